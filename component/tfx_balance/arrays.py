@@ -1,0 +1,50 @@
+"""Vectorised work on consecutive runs of an integer array."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+
+
+def starts(sizes: Array) -> Array:
+    """Where each run begins when runs of these sizes are laid end to end."""
+    return np.cumsum(sizes, dtype=np.int64) - sizes
+
+
+def ranges(first: Array | int, sizes: Array) -> Array:
+    """Concatenates `range(first[i], first[i] + sizes[i])` over all i."""
+    return np.arange(sizes.sum(), dtype=np.int64) + np.repeat(first - starts(sizes), sizes)
+
+
+def owners(sizes: Array) -> Array:
+    """For each element of runs of these sizes, the number of its run."""
+    return np.repeat(np.arange(len(sizes)), sizes)
+
+
+def groups(keys: Array) -> Iterator[tuple[int, Array]]:
+    """Yields each distinct key, in ascending order, with the ascending positions that hold it."""
+    order = np.argsort(keys, kind="stable")
+    if len(order):
+        for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+            yield int(keys[members[0]]), members
+
+
+def take_numbers(counters: Array, keys: Array, amounts: Array) -> Array:
+    """Gives each entry in turn `amounts[i]` numbers from `counters[keys[i]]`, and returns the first of them.
+
+    Advances `counters` in place.
+    """
+    order = np.argsort(keys, kind="stable")
+    before = starts(amounts[order])
+    first = np.empty(len(keys), np.int64)
+    first[order] = before - before[np.searchsorted(keys[order], keys[order])]
+    first += counters[keys]
+    np.add.at(counters, keys, amounts)
+    return first
+
+
+def ceil_div(a: Any, b: Any) -> Any:
+    return -(-a // b)

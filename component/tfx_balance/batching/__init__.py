@@ -1,0 +1,1 @@
+"""Which record goes into which batch. Plain Python and NumPy."""
