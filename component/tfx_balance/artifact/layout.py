@@ -1,0 +1,41 @@
+"""Where the files of an artifact lie.
+
+Every path is built from a split's name and numbers. An artifact stores no path, so it can be moved, and
+nothing in it can point outside it.
+"""
+
+FORMAT_VERSION = 1
+
+SPLIT_PREFIX = "Split-"
+
+
+def own_folder(root: str) -> str:
+    return f"{root}/balance"
+
+
+def manifest_path(root: str) -> str:
+    return f"{own_folder(root)}/manifest.json"
+
+
+def scratch_folder(root: str) -> str:
+    return f"{root}/balance-scratch"
+
+
+def split_folder(root: str, split: str) -> str:
+    return f"{root}/{SPLIT_PREFIX}{split}"
+
+
+def shard_path(root: str, split: str, number: int, shards: int) -> str:
+    return f"{split_folder(root, split)}/data_tfrecord-{number:05d}-of-{shards:05d}.gz"
+
+
+def pools_folder(root: str, split: str) -> str:
+    return f"{own_folder(root)}/pools-{split}"
+
+
+def index_path(root: str, split: str) -> str:
+    return f"{pools_folder(root, split)}/index.bin"
+
+
+def pool_path(root: str, split: str, number: int) -> str:
+    return f"{pools_folder(root, split)}/blocks-{number:05d}.bin"

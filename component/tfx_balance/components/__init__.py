@@ -1,0 +1,1 @@
+"""The TFX layer: it checks arguments, resolves artifacts and calls the packages below it."""

@@ -1,0 +1,1 @@
+"""From an artifact to a tf.data.Dataset. Imports neither TFX nor Beam."""

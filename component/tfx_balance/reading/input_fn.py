@@ -1,0 +1,87 @@
+"""The two input functions."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from tfx_balance.arrays import ceil_div
+from tfx_balance.batching import order, recipes
+from tfx_balance.errors import whole_number
+from tfx_balance.limits import MAX_BATCH_SIZE, MAX_SEED, MAX_START_STEP
+from tfx_balance.reading import datasets
+from tfx_balance.reading.pools import Pools
+from tfx_balance.reading.sources import FilePattern, Sources
+from tfx_balance.reading.tables import Tables
+
+DEFAULT_MEMORY_BUDGET = 1 << 30
+
+# One pass reads each record once, so more memory would gain it little.
+_EVAL_MEMORY_BUDGET = 128 << 20
+
+
+def balanced_input_fn(
+    file_pattern: FilePattern,
+    batches: recipes.Recipe,
+    *,
+    feature_spec: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    start_step: int = 0,
+    input_context: tf.distribute.InputContext | None = None,
+    memory_budget: int = DEFAULT_MEMORY_BUDGET,
+) -> tf.data.Dataset:
+    """Returns an endless dataset of (features, y) in which every batch follows the recipe exactly.
+
+    Each class's pool is read as a reshuffled cycle. No record comes again before all others of its class
+    have come, and none is twice in a batch unless its pool is too small.
+
+    Args:
+        file_pattern: `fn_args.train_files`: one or more patterns `<artifact>/Split-<name>/*` of
+            ClassBalancer's `balanced_examples`. Several are pooled.
+        batches: A recipe, such as `Equal(640)`.
+        feature_spec: As for `tf.io.parse_example`. The default is `ClassSummary.feature_spec`.
+        seed: With the artifact, the recipe, the worker and the step, it determines each batch.
+        start_step: The number of batches to skip. They are not read.
+        input_context: From `distribute_datasets_from_function`. Each input pipeline gets a stream of its
+            own, and the recipe's batch size is per replica.
+        memory_budget: Bytes for record buffers. Larger pools are streamed. It never changes a batch.
+
+    Raises:
+        BalanceError: The recipe does not fit the classes, or an argument is out of range.
+        ArtifactError: The pattern is not a whole ClassBalancer artifact.
+    """
+    worker = input_context.input_pipeline_id if input_context else 0
+    key = order.stream_key(whole_number("seed", seed, 0, MAX_SEED), worker)
+    start_step = whole_number("start_step", start_step, 0, MAX_START_STEP)
+    memory_budget = whole_number("memory_budget", memory_budget, 1)
+    sources = Sources.open(file_pattern)
+    drawn, schedule = recipes.resolve(batches, sources.classes)
+    pools = Pools(sources, drawn)
+    rows = functools.partial(
+        order.scheduled, schedule, pools.sizes, pools.block_rows, pools.y, key, start_step
+    )
+    tables = _tables(sources, feature_spec)
+    dataset = datasets.batches(pools, tables, rows, schedule.batch_size, memory_budget, endless=True)
+    return dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+
+
+def eval_input_fn(
+    file_pattern: FilePattern, batch_size: int, *, feature_spec: Mapping[str, Any] | None = None
+) -> tf.data.Dataset:
+    """Returns one pass over the pools as (features, y): every kept, labelled record once, with no repeats.
+
+    The order is fixed, and spreads each class evenly over the pass. The last batch may be short.
+    """
+    batch_size = whole_number("batch_size", batch_size, 1, MAX_BATCH_SIZE)
+    sources = Sources.open(file_pattern)
+    pools = Pools(sources, np.flatnonzero(sources.classes.pool_sizes))
+    rows = functools.partial(order.one_pass, pools.sizes, pools.y, batch_size)
+    tables = _tables(sources, feature_spec)
+    dataset = datasets.batches(pools, tables, rows, batch_size, _EVAL_MEMORY_BUDGET, endless=False)
+    return dataset.apply(tf.data.experimental.assert_cardinality(ceil_div(len(pools), batch_size)))
+
+
+def _tables(sources: Sources, feature_spec: Mapping[str, Any] | None) -> Tables:
+    return Tables(sources.feature_spec() if feature_spec is None else feature_spec)

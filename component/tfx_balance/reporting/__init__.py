@@ -1,0 +1,1 @@
+"""Statistics, findings and the report."""

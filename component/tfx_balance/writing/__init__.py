@@ -1,0 +1,1 @@
+"""The two Beam pipelines: one counts, and one carries out the plan."""

@@ -1,0 +1,138 @@
+"""Count, plan, write: the whole of ClassBalancer's work on `balanced_examples`, without TFX."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+import apache_beam as beam
+import numpy as np
+from absl import logging
+from tensorflow_metadata.proto.v0 import schema_pb2
+
+from tfx_balance import files
+from tfx_balance.artifact import features, layout, manifest
+from tfx_balance.planning.census import Census, Tally
+from tfx_balance.planning.plan import Plan, make_plan
+from tfx_balance.planning.settings import Settings
+from tfx_balance.reporting.outcome import Outcome
+from tfx_balance.writing import exchange
+from tfx_balance.writing.count import count_file
+from tfx_balance.writing.feature_spec import feature_spec
+from tfx_balance.writing.pool_files import PoolFiles
+from tfx_balance.writing.samples import Samples
+from tfx_balance.writing.scratch import Scratch
+from tfx_balance.writing.shards import Shards
+from tfx_balance.writing.write import Writer
+
+
+class Job:
+    """The launching process's part. It sees counts and statistics, and never a record."""
+
+    def __init__(self, root: str, settings: Settings, make_pipeline: Callable[[], beam.Pipeline]) -> None:
+        self._root, self._settings, self._make_pipeline = root, settings, make_pipeline
+        self._scratch = Scratch(layout.scratch_folder(root))
+
+    def run(
+        self,
+        splits: dict[str, list[str]],
+        schema: schema_pb2.Schema | None,
+        before_commit: Callable[[Outcome], None],
+    ) -> None:
+        """Balances the files of the input's splits. The artifact opens only once everything has succeeded."""
+        self._settings.check_balance_splits(self._settings.new_splits or list(splits))
+        self._remove_earlier_attempt()
+        try:
+            with self._scratch.raising_refusals():
+                whole = self._count_and_write(splits, schema, before_commit)
+            self._scratch.publish(layout.manifest_path(self._root), whole.encode())
+        finally:
+            files.remove_tree(self._scratch.folder)
+
+    def _remove_earlier_attempt(self) -> None:
+        self._scratch.clear()
+        files.remove_tree(layout.own_folder(self._root))
+        for name in files.names_in(self._root):
+            if name.startswith(layout.SPLIT_PREFIX):
+                files.remove_tree(f"{self._root}/{name}")
+
+    def _count_and_write(
+        self,
+        splits: dict[str, list[str]],
+        schema: schema_pb2.Schema | None,
+        before_commit: Callable[[Outcome], None],
+    ) -> manifest.Manifest:
+        settings, scratch = self._settings, self._scratch
+        paths = list(enumerate(path for paths in splits.values() for path in paths))
+
+        logging.info("Counting the classes in %d files.", len(paths))
+        with self._make_pipeline() as pipeline:
+            (
+                pipeline
+                | "ListFiles" >> beam.Create(paths)
+                | "CountClasses" >> beam.Map(count_file, settings, scratch)
+            )
+        tallies = files.in_threads(
+            lambda file: scratch.load_fields(f"tally-{file}", Tally), range(len(paths))
+        )
+        census = Census.add_up(splits, tallies, settings)
+
+        plan, numberings = make_plan(census, settings)
+        spec = feature_spec(census.features, int(plan.natural[:, :-1].sum()), settings.label_key, schema)
+        scratch.save(
+            "schema", {"proto": np.frombuffer(schema.SerializeToString() if schema else b"", np.uint8)}
+        )
+        scratch.save_fields("plan", plan)
+        list(
+            files.in_threads(
+                lambda file: scratch.save_fields(f"numbering-{file}", numberings[file]), range(len(paths))
+            )
+        )
+
+        logging.info("Writing %d records of %d classes.", plan.written.sum(), len(plan.labels))
+        writer = Writer(self._root, settings.feature_statistics)
+        for name in plan.splits:
+            files.gfile.makedirs(layout.split_folder(self._root, name))
+            files.gfile.makedirs(layout.pools_folder(self._root, name))
+        with self._make_pipeline() as pipeline:
+            (
+                pipeline
+                | "ListFiles" >> beam.Create(paths)
+                | "RouteRecords" >> beam.ParDo(_RouteRecords(writer, exchange.groups_in_memory(pipeline)))
+                | "GroupByTask" >> beam.GroupByKey()
+                | "WriteTasks" >> beam.ParDo(_WriteTasks(writer))
+            )
+
+        stored = {name: self._index_split(writer, plan, split) for split, name in enumerate(plan.splits)}
+        samples = [
+            writer.results(Samples, s) if settings.feature_statistics else {} for s in range(len(stored))
+        ]
+        label_kind = str(census.features[settings.label_key][0])
+        before_commit(Outcome(plan, census.records_by_split(), label_kind, writer.shared_records(), samples))
+        return manifest.Manifest(settings.label_key, plan.labels, plan.y, features.store(spec), stored)
+
+    def _index_split(self, writer: Writer, plan: Plan, split: int) -> manifest.StoredSplit:
+        pool_files, shards = (writer.results(kind, split).values() for kind in (PoolFiles, Shards))
+        index = b"".join(result["index"].tobytes() for result in pool_files)
+        self._scratch.publish(layout.index_path(self._root, plan.splits[split]), index)
+        return manifest.StoredSplit(
+            natural=plan.natural[split, :-1].tolist(),
+            kept=plan.kept[split, :-1].tolist(),
+            written=plan.written[split, :-1].tolist(),
+            shard_sizes=[result["size"] for result in shards],
+            pool_sizes=[result["size"] for result in pool_files],
+            index_sha256=manifest.sha256(index),
+        )
+
+
+class _RouteRecords(beam.DoFn):
+    def __init__(self, writer: Writer, park: bool) -> None:
+        self._writer, self._park = writer, park
+
+    def process(self, file: tuple[int, str]) -> Iterator[tuple[str, exchange.Parcel]]:
+        return self._writer.route_file(*file, self._park)
+
+
+class _WriteTasks(beam.DoFn):
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+
+    def process(self, task: tuple[str, Iterable[exchange.Parcel]]) -> None:
+        self._writer.run_task(*task)
