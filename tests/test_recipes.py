@@ -31,16 +31,12 @@ def resolve(recipe, sizes):
     return recipes.resolve(recipe, recipes.Classes(list(range(len(sizes))), sizes, sizes))
 
 
-def batches(recipe, sizes, steps, start=0, block_rows=4, seed=0, worker=0, chunk_rows=1 << 16):
+def batches(recipe, sizes, steps, start=0, block_rows=4, seed=0, worker=0):
     """The class and the pool row of every example, as arrays of shape (steps, batch size)."""
     drawn, schedule = resolve(recipe, sizes)
     pools = np.array(sizes)[drawn]
     key = order.stream_key(seed, worker)
-    chunks = order.scheduled(schedule, pools, np.minimum(pools, block_rows), drawn, key, start, chunk_rows)
-    rows = np.empty(0, np.int64)
-    while len(rows) < steps * schedule.batch_size:
-        rows = np.concatenate([rows, next(chunks)[0]])
-    rows = rows[: steps * schedule.batch_size].reshape(steps, -1)
+    rows, _ = order.Stream(schedule, pools, np.minimum(pools, block_rows), drawn, key).batches(start, steps)
     pool = np.searchsorted(pools.cumsum(), rows, side="right")
     return drawn[pool], rows - (pools.cumsum() - pools)[pool]
 
@@ -62,7 +58,7 @@ def test_resuming_at_any_step_continues_exactly(case, first):
     sizes, recipe = case
     whole = np.array(batches(recipe, sizes, 12, start=first))
     for step in range(1, 12):
-        resumed = batches(recipe, sizes, 12 - step, start=first + step, chunk_rows=50)
+        resumed = batches(recipe, sizes, 12 - step, start=first + step)
         assert (np.array(resumed) == whole[:, step:]).all()
 
 

@@ -5,31 +5,41 @@ records, and Beam's works record by record. Here the gzip trailer and every chec
 """
 
 import contextlib
-import struct
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
 import google_crc32c
+import numpy as np
 from isal import igzip, isal_zlib
 
 from tfx_balance import files
+from tfx_balance.arrays import Array
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_RECORD_BYTES
 
 CHUNK_BYTES = 8 << 20
 
-_HEADER = struct.Struct("<QI")
-_FOOTER = struct.Struct("<I")
+_HEADER_BYTES = 12
+_FOOTER_BYTES = 4
 _GZIP_MAGIC = b"\x1f\x8b"
 
 
-def _checksum(data: bytes) -> int:
-    crc = google_crc32c.value(data)
-    return int(((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
+def _checksums(items: Sequence[bytes]) -> Array:
+    crc = np.fromiter(map(google_crc32c.value, items), "<u4", len(items))
+    return (crc >> 15 | crc << 17) + np.uint32(0xA282EAD8)
 
 
-def _is_header(data: bytes) -> bool:
-    return len(data) == _HEADER.size and _HEADER.unpack(data)[1] == _checksum(data[:8])
+@functools.lru_cache(maxsize=1 << 16)
+def _header(length: int) -> bytes:
+    encoded = length.to_bytes(8, "little")
+    return encoded + _checksums([encoded]).tobytes()
+
+
+def _length_in(header: bytes) -> int | None:
+    """None if these bytes are no record's header."""
+    length = int.from_bytes(header[:8], "little")
+    return length if header == _header(length) else None
 
 
 class _File(files.gfile.GFile):  # type: ignore[name-defined]
@@ -43,11 +53,11 @@ class _File(files.gfile.GFile):  # type: ignore[name-defined]
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[IO[bytes]]:
     with _File(path, "rb") as file:
-        start = file.read(_HEADER.size)
+        start = file.read(_HEADER_BYTES)
         file.seek(0)
         if not start and path.endswith(".gz"):
             raise EOFError("it has 0 bytes")
-        if start.startswith(_GZIP_MAGIC) and not _is_header(start):
+        if start.startswith(_GZIP_MAGIC) and _length_in(start) is None:
             with igzip.IGzipFile(fileobj=file, mode="rb") as inflated:
                 yield inflated
         else:
@@ -58,10 +68,10 @@ def starts_like_tfrecords(path: str) -> bool | None:
     """Whether the file, plain or GZIP, begins with a record's header. None if it holds nothing."""
     try:
         with _opened(path) as file:
-            start = file.read(_HEADER.size)
+            start = file.read(_HEADER_BYTES)
     except (EOFError, OSError, isal_zlib.error):
         return False
-    return _is_header(start) if start else None
+    return _length_in(start) is not None if start else None
 
 
 def read(path: str) -> Iterator[list[bytes]]:
@@ -85,21 +95,22 @@ def _split(data: bytes, path: str) -> tuple[list[bytes], bytes, int]:
     """Returns the whole records, the bytes after them, and how many more the next record needs."""
     records: list[bytes] = []
     lengths: dict[bytes, int] = {}
-    at = needed = 0
-    while len(header := data[at : at + _HEADER.size]) == _HEADER.size:
-        if (length := lengths.get(header)) is None:
-            if not _is_header(header):
+    at, end, size = 0, 0, len(data)
+    while (start := at + _HEADER_BYTES) <= size:
+        if (length := lengths.get(header := data[at:start])) is None:
+            if (length := _length_in(header)) is None:
                 raise OSError("a record's length fails its checksum")
-            length = lengths[header] = _HEADER.unpack(header)[0]
             check_record_size(length, path)
-        end = at + _HEADER.size + length
-        if (needed := end + _FOOTER.size - len(data)) > 0:
+            lengths[header] = length
+        if (end := start + length + _FOOTER_BYTES) > size:
             break
-        records.append(data[end - length : end])
-        if _checksum(records[-1]) != _FOOTER.unpack_from(data, end)[0]:
-            raise OSError("a record fails its checksum")
-        at = end + _FOOTER.size
-    return records, data[at:], needed
+        records.append(data[start : start + length])
+        at = end
+    ends = np.cumsum(np.fromiter(map(len, records), np.int64, len(records)) + _HEADER_BYTES + _FOOTER_BYTES)
+    footers = np.frombuffer(data, np.uint8)[ends[:, None] + np.arange(-_FOOTER_BYTES, 0)]
+    if footers.tobytes() != _checksums(records).tobytes():
+        raise OSError("a record fails its checksum")
+    return records, data[at:], end - size
 
 
 def check_record_size(length: int, path: str) -> None:
@@ -110,15 +121,11 @@ def check_record_size(length: int, path: str) -> None:
         )
 
 
-def frame(records: Iterable[bytes]) -> list[bytes]:
+def frame(records: Sequence[bytes]) -> list[bytes]:
     """Wraps each record in its length and checksums. A record that repeats need be framed only once."""
-    headers: dict[int, bytes] = {}
-    frames = []
-    for record in records:
-        if (header := headers.get(length := len(record))) is None:
-            header = headers[length] = _HEADER.pack(length, _checksum(length.to_bytes(8, "little")))
-        frames.append(header + record + _FOOTER.pack(_checksum(record)))
-    return frames
+    headers = {length: _header(length) for length in set(map(len, records))}
+    footers = _checksums(records).view(f"V{_FOOTER_BYTES}").tolist()
+    return [headers[len(record)] + record + footer for record, footer in zip(records, footers, strict=True)]
 
 
 def compress(frames: Iterable[bytes]) -> bytes:

@@ -1,20 +1,21 @@
-"""Turns an order of rows into a dataset of parsed batches, within a memory budget."""
+"""Builds the tf.data pipelines: NumPy computes row numbers for many steps, and TensorFlow gathers them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfx_balance.arrays import Array
-from tfx_balance.batching.order import Chunk
+from tfx_balance.arrays import Array, ceil_div
+from tfx_balance.batching import order
 from tfx_balance.reading.pools import Pools
-from tfx_balance.reading.tables import Tables
+from tfx_balance.reading.tables import STRING_OVERHEAD, Tables
 
-# Given a number of rows to compute at a time, yields the same batches from the start.
-Order = Callable[[int], Iterator[Chunk]]
+Dataset = tf.data.Dataset
 
-# Enough rows to hide the fixed cost of a chunk, and few enough for its arrays to stay in the CPU's cache.
+# Rows computed at a time: few at first, so the first batch comes quickly, and then enough to hide the cost
+# of a call. A streaming reader takes as many as fill its buffer, so that it reads a block once for them all.
+_FIRST_CHUNK_ROWS = 1 << 12
 _CHUNK_ROWS = 1 << 16
 _MOST_CHUNK_ROWS = 1 << 20
 
@@ -22,58 +23,111 @@ _MOST_CHUNK_ROWS = 1 << 20
 _COPIES_IN_MEMORY = 2
 _COPIES_STREAMED = 4
 
-_NUMBERS = tf.TensorSpec([None], tf.int64)
+# A tf.data function call costs as much as gathering a small batch, so dense ones are gathered together.
+_GATHER_BYTES = 1 << 20
+
+_PASS_PART_BYTES = 16 << 20
+
+_STEPS = tf.TensorSpec([None], tf.int64)
+_RECORDS = tf.TensorSpec([None], tf.string)
 
 
-def batches(
-    pools: Pools, tables: Tables, order: Order, batch_size: int, memory_budget: int, *, endless: bool
-) -> tf.data.Dataset:
-    """A dataset of (features, y). Unless it is endless, its last batch may be short."""
+def _in_numpy(
+    function: Callable[..., Any], specs: Sequence[tf.TensorSpec]
+) -> Callable[..., tuple[tf.Tensor, ...]]:
+    def call(*arguments: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        results = tf.numpy_function(function, arguments, [spec.dtype for spec in specs], stateful=False)
+        return tuple(tf.ensure_shape(result, spec.shape) for result, spec in zip(results, specs, strict=True))
 
-    def cut(rows: tf.Tensor, y: tf.Tensor) -> tf.data.Dataset:
-        if endless:
-            shape = [-1, batch_size]
-            return tf.data.Dataset.from_tensor_slices((tf.reshape(rows, shape), tf.reshape(y, shape)))
-        firsts = tf.data.Dataset.range(0, tf.size(rows, tf.int64), batch_size)
-        return firsts.map(lambda i: (rows[i : i + batch_size], y[i : i + batch_size]))
+    return call
 
-    def gathered(table: Any, dataset: tf.data.Dataset) -> tf.data.Dataset:
-        return dataset.map(lambda rows, y: (tables.gather(table, rows), y))
 
+def endless(pools: Pools, stream: order.Stream, start: int, tables: Tables, memory_budget: int) -> Dataset:
+    """The stream's batches as (features, y), from one table if the pools fit the budget, else piece by piece."""
     table_bytes = pools.most_bytes_in_all() + len(pools) * tables.bytes_beside_record
-    if endless and _COPIES_IN_MEMORY * table_bytes <= memory_budget:
+    batch_bytes = ceil_div(table_bytes * stream.batch_size, len(pools))
+    by_step = tf.TensorSpec([None, stream.batch_size], tf.int64)
+    together = max(min(_GATHER_BYTES, memory_budget // 16) // batch_bytes, 1)
+
+    def chunks(rows: int) -> Dataset:
+        first, later = (max(each // stream.batch_size, 1) for each in (_FIRST_CHUNK_ROWS, rows))
+        spans = Dataset.from_tensors((tf.constant(start, tf.int64), tf.constant(first, tf.int64)))
+        spans = spans.concatenate(
+            Dataset.counter(start + first, later).map(lambda s: (s, tf.constant(later, tf.int64)))
+        )
+        return spans.map(_in_numpy(stream.batches, [by_step, by_step]))
+
+    def gather(table: Any, rows: tf.Tensor, y: tf.Tensor) -> Dataset:
+        if not tables.parse_first:
+            steps = Dataset.from_tensor_slices((rows, y))
+        else:
+            firsts = Dataset.range(0, tf.shape(rows, tf.int64)[0], together)
+            steps = firsts.map(lambda i: (rows[i : i + together], y[i : i + together]))
+        return steps.map(lambda some_rows, some_y: (tables.gather(table, some_rows), some_y))
+
+    if _COPIES_IN_MEMORY * table_bytes <= memory_budget:
         with tf.device("/CPU:0"):
-            table = tables.make(tf.constant(pools.read(np.arange(len(pools)))))
-        chunks = tf.data.Dataset.from_generator(lambda: order(_CHUNK_ROWS), output_signature=(_NUMBERS,) * 2)
-        return gathered(table, chunks.prefetch(1).flat_map(cut)).prefetch(2)
+            whole = tables.make(tf.constant(pools.read(np.arange(len(pools)))))
+        dataset = chunks(_CHUNK_ROWS).prefetch(1).flat_map(lambda rows, y: gather(whole, rows, y))
+    else:
+        piece_bytes = memory_budget // _COPIES_STREAMED
+        find_edges = _in_numpy(lambda rows: _piece_edges(pools, tables, rows, piece_bytes), [_STEPS, _STEPS])
+        read = _in_numpy(lambda rows: _read_piece(pools, rows), [_RECORDS, by_step])
 
-    most_bytes = memory_budget // _COPIES_STREAMED
-    chunk_rows = int(np.clip(most_bytes * len(pools) // table_bytes, _CHUNK_ROWS, _MOST_CHUNK_ROWS))
-    pieces = tf.data.Dataset.from_generator(
-        lambda: _pieces(pools, tables, order(chunk_rows if endless else _CHUNK_ROWS), batch_size, most_bytes),
-        output_signature=(tf.TensorSpec([None], tf.string), _NUMBERS, _NUMBERS),
+        def pieces(rows: tf.Tensor, y: tf.Tensor) -> Dataset:
+            def piece(first: tf.Tensor, end: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
+                records, places = read(rows[first:end])
+                return tables.make(records), places, y[first:end]
+
+            return Dataset.from_tensor_slices(find_edges(rows)).map(piece)
+
+        chunk_rows = int(np.clip(piece_bytes * len(pools) // table_bytes, _CHUNK_ROWS, _MOST_CHUNK_ROWS))
+        dataset = chunks(chunk_rows).flat_map(pieces).prefetch(1).flat_map(gather)
+
+    dataset = dataset.prefetch(2)
+    if tables.parse_first:
+        # tf.data would add a last prefetch, sized by the machine's memory and not by the budget.
+        options = tf.data.Options()
+        options.experimental_optimization.inject_prefetch = False
+        dataset = dataset.unbatch().with_options(options)
+    return dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+
+
+def _piece_edges(pools: Pools, tables: Tables, rows: Array, most_bytes: int) -> tuple[Array, Array]:
+    """Cuts batches into runs whose distinct records fit in `most_bytes`. A run has at least one batch."""
+    edges, look_ahead = [0], 1
+    while edges[-1] < len(rows):
+        ahead = rows[edges[-1] : edges[-1] + look_ahead]
+        distinct, first_use = np.unique(ahead, return_index=True)
+        row_bytes = pools.most_bytes(distinct) + tables.bytes_beside_record
+        so_far = np.bincount(first_use // rows.shape[1], row_bytes, len(ahead)).cumsum()
+        fitting = max(int(np.searchsorted(so_far, most_bytes, side="right")), 1)
+        if fitting < look_ahead:
+            edges.append(edges[-1] + fitting)
+        look_ahead = 2 * fitting
+    return np.array(edges[:-1], np.int64), np.array(edges[1:], np.int64)
+
+
+def _read_piece(pools: Pools, rows: Array) -> tuple[Array, Array]:
+    """The distinct records of these batches, and the place of each row among them."""
+    distinct, places = np.unique(rows, return_inverse=True)
+    return np.array(pools.read(distinct), object), places.reshape(rows.shape)
+
+
+def one_pass(pools: Pools, batch_size: int, feature_spec: Mapping[str, Any]) -> Dataset:
+    """Every row once, as (features, y). The last batch may be short."""
+    parts = ceil_div(pools.most_bytes_in_all() + len(pools) * STRING_OVERHEAD, _PASS_PART_BYTES)
+
+    def read(part: int) -> tuple[Array, Array]:
+        rows, y, mixed = order.part_of_pass(pools.sizes, pools.y, int(part), parts)
+        return np.array(pools.read(rows), object)[mixed], y[mixed]
+
+    return (
+        Dataset.range(parts)
+        .map(_in_numpy(read, [_RECORDS, _STEPS]))
+        .prefetch(1)
+        .rebatch(batch_size)
+        .map(lambda records, y: (tf.io.parse_example(records, feature_spec), y))
+        .apply(tf.data.experimental.assert_cardinality(ceil_div(len(pools), batch_size)))
+        .prefetch(2)
     )
-    pieces = pieces.map(lambda records, rows, y: (tables.make(records), rows, y)).prefetch(1)
-    return pieces.flat_map(lambda table, rows, y: gathered(table, cut(rows, y))).prefetch(2)
-
-
-def _pieces(
-    pools: Pools, tables: Tables, chunks: Iterator[Chunk], batch_size: int, most_bytes: int
-) -> Iterator[tuple[tf.Tensor, Array, Array]]:
-    """Yields the records of as many batches as fit in `most_bytes`, at least one, with rows into them."""
-    look_ahead = batch_size
-    for rows, y in chunks:
-        while len(rows):
-            distinct, first_use, places = np.unique(rows[:look_ahead], return_index=True, return_inverse=True)
-            row_bytes = pools.most_bytes(distinct) + tables.bytes_beside_record
-            so_far = np.cumsum(np.bincount(first_use // batch_size, row_bytes, -(-len(places) // batch_size)))
-            count = max(int(np.searchsorted(so_far, most_bytes, side="right")), 1) * batch_size
-            needed = first_use < count
-            places = (np.cumsum(needed) - 1)[places[:count]]
-            with tf.device("/CPU:0"):
-                records = tf.constant(pools.read(distinct[needed]))
-            yield records, places, y[: len(places)]
-            del records
-            if count < len(rows):
-                look_ahead = 2 * count
-            rows, y = rows[count:], y[count:]

@@ -1,15 +1,13 @@
 """The two input functions."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfx_balance.arrays import ceil_div
 from tfx_balance.batching import order, recipes
-from tfx_balance.errors import whole_number
+from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.limits import MAX_BATCH_SIZE, MAX_SEED, MAX_START_STEP
 from tfx_balance.reading import datasets
 from tfx_balance.reading.pools import Pools
@@ -17,9 +15,6 @@ from tfx_balance.reading.sources import FilePattern, Sources
 from tfx_balance.reading.tables import Tables
 
 DEFAULT_MEMORY_BUDGET = 1 << 30
-
-# One pass reads each record once, so more memory would gain it little.
-_EVAL_MEMORY_BUDGET = 128 << 20
 
 
 def balanced_input_fn(
@@ -59,12 +54,8 @@ def balanced_input_fn(
     sources = Sources.open(file_pattern)
     drawn, schedule = recipes.resolve(batches, sources.classes)
     pools = Pools(sources, drawn)
-    rows = functools.partial(
-        order.scheduled, schedule, pools.sizes, pools.block_rows, pools.y, key, start_step
-    )
-    tables = _tables(sources, feature_spec)
-    dataset = datasets.batches(pools, tables, rows, schedule.batch_size, memory_budget, endless=True)
-    return dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+    stream = order.Stream(schedule, pools.sizes, pools.block_rows, pools.y, key)
+    return datasets.endless(pools, stream, start_step, Tables(_spec(sources, feature_spec)), memory_budget)
 
 
 def eval_input_fn(
@@ -77,11 +68,14 @@ def eval_input_fn(
     batch_size = whole_number("batch_size", batch_size, 1, MAX_BATCH_SIZE)
     sources = Sources.open(file_pattern)
     pools = Pools(sources, np.flatnonzero(sources.classes.pool_sizes))
-    rows = functools.partial(order.one_pass, pools.sizes, pools.y, batch_size)
-    tables = _tables(sources, feature_spec)
-    dataset = datasets.batches(pools, tables, rows, batch_size, _EVAL_MEMORY_BUDGET, endless=False)
-    return dataset.apply(tf.data.experimental.assert_cardinality(ceil_div(len(pools), batch_size)))
+    return datasets.one_pass(pools, batch_size, _spec(sources, feature_spec))
 
 
-def _tables(sources: Sources, feature_spec: Mapping[str, Any] | None) -> Tables:
-    return Tables(sources.feature_spec() if feature_spec is None else feature_spec)
+def _spec(sources: Sources, given: Mapping[str, Any] | None) -> dict[str, Any]:
+    spec = sources.feature_spec() if given is None else given
+    if not isinstance(spec, Mapping) or not spec:
+        raise BalanceError(
+            f"There is no feature to parse: the feature spec is {spec!r}. "
+            "Pass feature_spec={name: tf.io.FixedLenFeature(...)}."
+        )
+    return dict(spec)

@@ -6,10 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfx_balance.errors import BalanceError
-
 # What Python or TensorFlow spends on a string beside its bytes.
-_STRING_OVERHEAD = 56
+STRING_OVERHEAD = 56
 
 
 class Tables:
@@ -20,26 +18,21 @@ class Tables:
     """
 
     def __init__(self, feature_spec: Mapping[str, Any]) -> None:
-        if not isinstance(feature_spec, Mapping) or not feature_spec:
-            raise BalanceError(
-                f"There is no feature to parse: the feature spec is {feature_spec!r}. "
-                "Pass feature_spec={name: tf.io.FixedLenFeature(...)}."
-            )
-        self._spec = dict(feature_spec)
-        self._parse_first = all(isinstance(f, tf.io.FixedLenFeature) for f in self._spec.values())
-        self.bytes_beside_record = _STRING_OVERHEAD
-        if self._parse_first:
+        self._spec = feature_spec
+        self.parse_first = all(isinstance(f, tf.io.FixedLenFeature) for f in self._spec.values())
+        self.bytes_beside_record = STRING_OVERHEAD
+        if self.parse_first:
             parsed = sum(
                 math.prod(tf.TensorShape(f.shape))
-                * (_STRING_OVERHEAD if f.dtype == tf.string else f.dtype.size)
+                * (STRING_OVERHEAD if f.dtype == tf.string else f.dtype.size)
                 for f in self._spec.values()
             )
-            self.bytes_beside_record = max(parsed, _STRING_OVERHEAD)
+            self.bytes_beside_record = max(parsed, STRING_OVERHEAD)
 
     def make(self, records: tf.Tensor) -> Any:
-        return tf.io.parse_example(records, self._spec) if self._parse_first else records
+        return tf.io.parse_example(records, self._spec) if self.parse_first else records
 
     def gather(self, table: Any, rows: tf.Tensor) -> dict[str, Any]:
-        if self._parse_first:
+        if self.parse_first:
             return {name: tf.gather(column, rows) for name, column in table.items()}
         return dict(tf.io.parse_example(tf.gather(table, rows), self._spec))

@@ -12,12 +12,11 @@ from tfx_balance.writing.scratch import Scratch
 CELL_NUMBER = np.dtype("<u4")
 
 # The decoder is fastest on batches that stay in the CPU's cache.
-_DECODE_RECORDS = 4096
+_DECODE_RECORDS = 512
 
 
-def count_file(numbered_path: tuple[int, str], settings: Settings, scratch: Scratch) -> None:
+def count_file(file: int, path: str, settings: Settings, scratch: Scratch) -> None:
     """Holds one chunk of records and the file's cells. Leaves `tally-<file>` and `cells-<file>`."""
-    file, path = numbered_path
     cells = Cells(settings)
     features: Features = {}
     counts, sizes = np.zeros(0, np.int64), np.zeros(0, np.int64)

@@ -13,8 +13,7 @@ from tfx_balance.planning.census import Census, Tally
 from tfx_balance.planning.plan import Plan, make_plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.reporting.outcome import Outcome
-from tfx_balance.writing import exchange
-from tfx_balance.writing.count import count_file
+from tfx_balance.writing import count, exchange
 from tfx_balance.writing.feature_spec import feature_spec
 from tfx_balance.writing.pool_files import PoolFiles
 from tfx_balance.writing.samples import Samples
@@ -67,7 +66,7 @@ class Job:
             (
                 pipeline
                 | "ListFiles" >> beam.Create(paths)
-                | "CountClasses" >> beam.Map(count_file, settings, scratch)
+                | "CountClasses" >> beam.ParDo(_CountClasses(settings, scratch))
             )
         tallies = files.in_threads(
             lambda file: scratch.load_fields(f"tally-{file}", Tally), range(len(paths))
@@ -120,6 +119,14 @@ class Job:
             pool_sizes=[result["size"] for result in pool_files],
             index_sha256=manifest.sha256(index),
         )
+
+
+class _CountClasses(beam.DoFn):
+    def __init__(self, settings: Settings, scratch: Scratch) -> None:
+        self._settings, self._scratch = settings, scratch
+
+    def process(self, file: tuple[int, str]) -> None:
+        count.count_file(*file, self._settings, self._scratch)
 
 
 class _RouteRecords(beam.DoFn):

@@ -61,7 +61,7 @@ class Shards(Destination):
         record, nth = owners(times), ranges(0, times)
         noise = randomness.fractions(randomness.seed_key(self.plan.seed, 2, self.split, copy[record], nth))
         place = ((nth + noise) / times[record] * 2**32).astype(np.int64)
-        frames = np.array(tfrecords.frame(records), dtype=object)
+        frames = np.array(tfrecords.frame(records.tolist()), dtype=object)
         # The low bits break ties, so that every sort gives the same order.
         data = tfrecords.compress(frames[np.sort(place << 30 | record) & (2**30 - 1)].tolist())
         self.scratch.publish(layout.shard_path(self.root, self.name, task, self._shards), data)
