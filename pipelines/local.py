@@ -1,0 +1,85 @@
+"""What the example pipelines share: a folder for each run, and a local runner that names each stage."""
+
+import argparse
+import contextlib
+import json
+import logging
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pipelines import quiet
+
+BEAM_ARGS = [
+    # Stays in this process. Newer DirectRunners would first download Prism.
+    "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner",
+    # Without an image, TFX copies itself into the temporary folder for every Beam component.
+    "--sdk_container_image=unused",
+]
+
+
+def parser(description: str | None, name: str) -> argparse.ArgumentParser:
+    made = argparse.ArgumentParser(description=description)
+    made.add_argument(
+        "--output", type=Path, default=Path("build") / name, help="gets a new folder for each run"
+    )
+    return made
+
+
+@contextlib.contextmanager
+def new_run(output: Path) -> Iterator[Path]:
+    """Yields a new folder under `output`, and sends the frameworks' messages to `log.txt` in it."""
+    output.mkdir(parents=True, exist_ok=True)
+    root = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=output)).resolve()
+    print(f"Writing to {root}", flush=True)
+    with quiet.log_to(root / "log.txt"):
+        yield root
+
+
+class _Stages(logging.Handler):
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self._terminal, self._count, self._started = sys.stdout, count, 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if match := re.fullmatch(r"Component (.*) is running\.", record.getMessage()):
+            self._started += 1
+            print(f"[{self._started}/{self._count}] {match[1]}", file=self._terminal, flush=True)
+
+
+def run(components: Sequence[Any], root: Path) -> None:
+    from absl import logging as absl_logging
+    from tfx import v1 as tfx
+
+    pipeline = tfx.dsl.Pipeline(
+        pipeline_name="example",
+        pipeline_root=str(root),
+        components=list(components),
+        metadata_connection_config=tfx.orchestration.metadata.sqlite_metadata_connection_config(
+            f"{root}/metadata.db"
+        ),
+        beam_pipeline_args=list(BEAM_ARGS),
+    )
+    stages = _Stages(len(components))
+    absl_logging.set_verbosity(absl_logging.INFO)
+    absl_logging.get_absl_logger().addHandler(stages)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            tfx.orchestration.LocalDagRunner().run(pipeline)
+    finally:
+        absl_logging.get_absl_logger().removeHandler(stages)
+
+
+def output_of(root: Path, component: str, name: str) -> Path:
+    """The folder of a component's output, in a root that has seen one run."""
+    (folder,) = (root / component / name).iterdir()
+    return folder
+
+
+def scores_of(root: Path, trainer: str = "Trainer") -> Any:
+    """What a Trainer module left in `scores.json` of its `model_run`."""
+    return json.loads((output_of(root, trainer, "model_run") / "scores.json").read_text())

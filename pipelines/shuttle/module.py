@@ -1,0 +1,83 @@
+"""Transform and Trainer code for Shuttle."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tensorflow_transform as tft
+from tfx import v1 as tfx
+
+from tfx_balance import ClassSummary, Equal, Tempered, balanced_input_fn
+
+LABEL = "Class"
+BATCH_SIZE = 448
+
+
+def preprocessing_fn(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    # The readings have rare, huge outliers, which asinh tames.
+    outputs = {
+        name: tft.scale_to_z_score(tf.asinh(tf.cast(values, tf.float32) / 10))
+        for name, values in inputs.items()
+        if name != LABEL
+    }
+    # Evaluator needs integer labels.
+    return {**outputs, LABEL: tft.compute_and_apply_vocabulary(inputs[LABEL], vocab_filename=LABEL)}
+
+
+def build_model(feature_spec: dict[str, Any], num_outputs: int) -> keras.Model:
+    inputs = {name: keras.Input(feature.shape, name=name) for name, feature in feature_spec.items()}
+    hidden = keras.layers.Concatenate()(list(inputs.values()))
+    for _ in range(2):
+        hidden = keras.layers.Dense(64, activation="relu")(hidden)
+    model = keras.Model(inputs, keras.layers.Dense(num_outputs)(hidden))
+    model.compile(
+        "adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True), steps_per_execution=50
+    )
+    return model
+
+
+def export(
+    model: keras.Model, feature_spec: dict[str, Any], offsets: np.ndarray, path: str, transform: Any = None
+) -> None:
+    """Saves a model whose signatures give `scores` for the training mix and real-world `probabilities`.
+
+    `serving_default` takes raw examples if there is a `transform`. `evaluate` gives Evaluator the scores of
+    examples that are already transformed.
+    """
+    module = tf.Module()
+    module.model_variables = [variable.value for variable in model.variables]
+    module.preprocess = transform and transform.transform_features_layer()
+    examples = tf.TensorSpec([None], tf.string, name="examples")
+
+    def predict(features: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        logits = model({name: features[name] for name in feature_spec})
+        return {"scores": tf.nn.softmax(logits), "probabilities": tf.nn.softmax(logits + offsets)}
+
+    @tf.function(input_signature=[examples])
+    def transformed(examples: tf.Tensor) -> dict[str, tf.Tensor]:
+        return predict(tf.io.parse_example(examples, feature_spec))
+
+    @tf.function(input_signature=[examples])
+    def raw(examples: tf.Tensor) -> dict[str, tf.Tensor]:
+        spec = {name: feature for name, feature in transform.raw_feature_spec().items() if name != LABEL}
+        return predict(module.preprocess(tf.io.parse_example(examples, spec)))
+
+    @tf.function(input_signature=[examples])
+    def scores(examples: tf.Tensor) -> tf.Tensor:
+        return transformed(examples)["scores"]
+
+    tf.saved_model.save(
+        module, path, {"serving_default": raw if transform else transformed, "evaluate": scores}
+    )
+
+
+def run_fn(fn_args: tfx.components.FnArgs) -> None:
+    keras.utils.set_random_seed(0)
+    # Power 1 keeps the natural mix, for comparison.
+    batches = Equal(BATCH_SIZE) if fn_args.custom_config["balanced"] else Tempered(BATCH_SIZE, power=1)
+    summary = ClassSummary.load(fn_args.train_files)
+    model = build_model(summary.feature_spec, summary.num_outputs)
+    model.fit(balanced_input_fn(fn_args.train_files, batches), steps_per_epoch=fn_args.train_steps, verbose=0)
+    transform = tft.TFTransformOutput(fn_args.transform_graph_path)
+    export(model, summary.feature_spec, summary.logit_offsets(batches), fn_args.serving_model_dir, transform)
