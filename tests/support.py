@@ -5,18 +5,17 @@ import dataclasses
 import itertools
 import json
 import os
+import socket
+from pathlib import Path
 
 import tensorflow as tf
+from tfx import v1 as tfx
 from tfx.types import Channel, artifact_utils, standard_artifacts
 
+from pipelines.local import BEAM_ARGS
 from tfx_balance import ClassBalancer
 from tfx_balance.components.executor import Executor
 
-# The second flag stops TFX from copying itself into the temporary folder for remote workers.
-BEAM_ARGS = [
-    "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner",
-    "--sdk_container_image=unused",
-]
 TWO_PROCESSES = [*BEAM_ARGS, "--direct_running_mode=multi_processing", "--direct_num_workers=2"]
 
 
@@ -135,3 +134,43 @@ def take(dataset, steps, feature="id"):
     """The feature and y of the first batches, as two arrays of shape (steps, batch size)."""
     features, y = next(iter(dataset.batch(steps)))
     return features[feature].numpy().reshape(y.shape), y.numpy()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def pipeline(components, root, **arguments):
+    """Pipelines under one root share their metadata."""
+    return tfx.dsl.Pipeline(
+        pipeline_name="test",
+        pipeline_root=str(root),
+        components=components,
+        metadata_connection_config=tfx.orchestration.metadata.sqlite_metadata_connection_config(
+            f"{root}/metadata.db"
+        ),
+        beam_pipeline_args=list(BEAM_ARGS),
+        **arguments,
+    )
+
+
+def run_pipeline(components, root, **arguments):
+    tfx.orchestration.LocalDagRunner().run(pipeline(components, root, **arguments))
+
+
+def outputs_in(root, component="ClassBalancer", name="balanced_examples"):
+    """A component's outputs under a pipeline root, oldest first. A cache hit adds none."""
+    return sorted(Path(root, component, name).iterdir(), key=lambda folder: int(folder.name))
+
+
+def examples_in(folder):
+    return Balanced({"balanced_examples": examples_at(folder, [])})
+
+
+def write_files(root, contents):
+    for name, content in contents.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+    return root

@@ -18,11 +18,11 @@ _TFRECORD_NAME = re.compile(r"tfrecord|\.tfrec\b", re.IGNORECASE)
 
 
 class ClassFile(NamedTuple):
-    """`path` is relative to `input_base`. `holds_records` is the same throughout a class's folder."""
+    """`path` is relative to `input_base`. `of_records` is the same throughout a class's folder."""
 
     label: str
     path: str
-    holds_records: bool
+    of_records: bool
 
 
 def parent_of(pattern: str) -> str:
@@ -80,7 +80,7 @@ def walk(input_base: str, folder: str) -> Iterator[str]:
         yield from walk(input_base, _join(folder, name))
 
 
-def _holds_records(path: str) -> bool | None:
+def holds_records(path: str) -> bool | None:
     """None for an empty file. A damaged TFRecord file counts by its name, so that reading it fails."""
     starts = tfrecords.starts_like_tfrecords(path)
     name = path.rpartition("/")[2]
@@ -89,25 +89,26 @@ def _holds_records(path: str) -> bool | None:
 
 def list_class(folder: str, input_base: str) -> Iterator[ClassFile]:
     paths = list(walk(input_base, folder))
-    kinds = (_holds_records(_join(input_base, path)) for path in paths)
-    holds_records = next((kind for kind in kinds if kind is not None), True)
-    return (ClassFile(folder.rpartition("/")[2], path, holds_records) for path in paths)
+    kinds = (holds_records(_join(input_base, path)) for path in paths)
+    named_so = any(_TFRECORD_NAME.search(path.rpartition("/")[2]) for path in paths)
+    of_records = next((kind for kind in kinds if kind is not None), named_so)
+    return (ClassFile(folder.rpartition("/")[2], path, of_records) for path in paths)
 
 
 def read_file(file: tuple[str, str, bool], input_base: str, label_key: str) -> Iterator[bytes]:
     """Yields serialised examples. Their features are in a fixed order, so equal input gives equal bytes."""
-    label, relative, holds_records = file
+    label, relative, of_records = file
     path = _join(input_base, relative)
-    kind = _holds_records(path)
-    if kind is None and not holds_records:
+    kind = holds_records(path)
+    if kind is None and not of_records:
         raise BalanceError(f"{path} is empty, so it cannot be an example. Restore it, or remove it.")
-    if kind is not None and kind != holds_records:
+    if kind is not None and kind != of_records:
         raise BalanceError(
             f"The folder of class {labels.quoted(label)} mixes TFRecord files with others, at {path}. "
             "Keep one kind in it."
         )
     for example in (
-        _records(path, label_key, label) if holds_records else [_whole_file(path, relative, label_key)]
+        _records(path, label_key, label) if of_records else [_whole_file(path, relative, label_key)]
     ):
         example.features.feature[label_key].bytes_list.value[:] = [label.encode()]
         yield example.SerializeToString(deterministic=True)

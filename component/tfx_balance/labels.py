@@ -9,8 +9,6 @@ from tfx_balance.errors import BalanceError
 
 Label = int | str
 
-_LISTED = 10
-
 
 def from_bytes(value: bytes) -> str:
     """Decodes UTF-8. Other bytes become lone surrogates, as in `os.fsdecode`, so no two labels merge."""
@@ -62,7 +60,7 @@ def quoted(label: Label) -> str:
     return f"'{display(label)}'" if isinstance(label, str) else str(label)
 
 
-def listed(labels: Sequence[Label]) -> str:
+def listed(labels: Sequence[Label], most: int = 10) -> str:
     """Lists the first few labels or names for a message."""
-    rest = f" and {len(labels) - _LISTED:,} more" if len(labels) > _LISTED else ""
-    return ", ".join(quoted(label) for label in labels[:_LISTED]) + rest
+    rest = f" and {len(labels) - most:,} more" if len(labels) > most else ""
+    return ", ".join(quoted(label) for label in labels[:most]) + rest

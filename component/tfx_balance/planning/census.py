@@ -123,9 +123,7 @@ class Census:
 def missing_feature(argument: str, name: str, found: Iterable[str]) -> BalanceError:
     names = sorted(found)
     nearest = difflib.get_close_matches(name, names, n=3)
-    listing = (
-        ", ".join(map(labels.quoted, [*nearest, *(n for n in names if n not in nearest)][:40])) or "none"
-    )
+    listing = labels.listed([*nearest, *(other for other in names if other not in nearest)], 40) or "none"
     return BalanceError(
-        f"No record has the feature {name!r}. Set {argument} to one of the {len(names):,} found: {listing}."
+        f"No record has the feature {name!r}. Set {argument} to one of those found: {listing}."
     )

@@ -1,10 +1,10 @@
 """Count, plan, write: the whole of ClassBalancer's work on `balanced_examples`, without TFX."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator
 
 import apache_beam as beam
 import numpy as np
-from absl import logging
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tfx_balance import files
@@ -20,6 +20,8 @@ from tfx_balance.writing.samples import Samples
 from tfx_balance.writing.scratch import Scratch
 from tfx_balance.writing.shards import Shards
 from tfx_balance.writing.write import Writer
+
+_LOG = logging.getLogger(__name__)
 
 
 class Job:
@@ -61,7 +63,7 @@ class Job:
         settings, scratch = self._settings, self._scratch
         paths = list(enumerate(path for paths in splits.values() for path in paths))
 
-        logging.info("Counting the classes in %d files.", len(paths))
+        _LOG.info("Counting the classes.")
         with self._make_pipeline() as pipeline:
             (
                 pipeline
@@ -85,7 +87,7 @@ class Job:
             )
         )
 
-        logging.info("Writing %d records of %d classes.", plan.written.sum(), len(plan.labels))
+        _LOG.info(f"Writing {plan.written.sum():,} records of {len(plan.labels):,} classes.")
         writer = Writer(self._root, settings.feature_statistics)
         for name in plan.splits:
             files.gfile.makedirs(layout.split_folder(self._root, name))

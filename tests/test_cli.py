@@ -1,0 +1,159 @@
+"""The installed command, in processes of its own."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import examples_in, sorted_records, write_examples, write_files, write_tfrecords
+
+ROOT = Path(__file__).parent.parent
+SHUTTLE = ROOT / "pipelines" / "shuttle" / "data" / "shuttle.csv"
+COMMAND = Path(sys.executable).with_name("tfx-balance")
+OUTPUTS = ["anomalies", "balanced_examples", "class_report", "class_statistics"]
+
+SHUTTLE_TABLE = """\
+Class      train before  train after    eval
+Rad.Flow         36,469       36,469   9,117
+High              7,122       36,469   1,781
+Bypass            2,614       36,469     653
+Fpv.Open            137       36,469      34
+Fpv.Close            40       36,469      10
+Bpv.Open             10       36,469       3
+Bpv.Close             8       36,469       2
+(total)          46,400      255,283  11,600
+"""
+
+
+def command(folder, *arguments, program=COMMAND, **environment):
+    """Runs in `folder`, and checks that standard error stays short and no temporary file is left."""
+    (folder / "tmp").mkdir(exist_ok=True)
+    environment = {**os.environ, "TMPDIR": str(folder / "tmp"), **environment}
+    done = subprocess.run([program, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
+    assert len(done.stderr.splitlines()) <= 25
+    assert "Traceback" not in done.stderr
+    assert not os.listdir(folder / "tmp")
+    return done
+
+
+def test_shuttle_from_a_wheel_outside_the_checkout(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    (wheel,) = tmp_path.glob("*.whl")
+    site = tmp_path / "site"
+    subprocess.run(
+        [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps", "-t", site, wheel],
+        check=True,
+    )
+    assert not list(site.rglob("*.csv"))
+    write_files(tmp_path, {"out/mine.txt": b"mine"})
+    installed = {"program": site / "bin" / "tfx-balance", "PYTHONPATH": str(site)}
+    where = command(
+        tmp_path,
+        "-c",
+        "import tfx_balance; print(tfx_balance.__file__)",
+        **{**installed, "program": sys.executable},
+    )
+    assert where.stdout.startswith(str(site))
+
+    done = command(tmp_path, "run", SHUTTLE, "--label", "Class", "--output", "out", **installed)
+    assert (done.returncode, done.stdout[: len(SHUTTLE_TABLE)]) == (0, SHUTTLE_TABLE), done.stderr
+    assert done.stdout.endswith("out/class_report/report.html\n")
+    assert "Counting the classes." in done.stderr
+    assert sorted(os.listdir(tmp_path / "out")) == [*OUTPUTS, "mine.txt"]
+    assert len(examples_in(tmp_path / "out/balanced_examples").records()) == 255_283
+    for artifact in ("out", "out/balanced_examples", "out/class_report"):
+        assert command(tmp_path, "show", artifact, **installed).stdout == SHUTTLE_TABLE
+
+    again = command(tmp_path, "run", SHUTTLE, "--label", "Class", "--output", "out", **installed)
+    assert (again.returncode, again.stderr.count("\n")) == (1, 1)
+    assert "already exists" in again.stderr
+
+
+def test_tfrecords_with_options(tmp_path):
+    records = sorted_records({"a": 40, "b\x1b[31m": 8, "skip": 4})
+    write_tfrecords(tmp_path / "data/plain.tfrecord", records[:20], "")
+    write_tfrecords(tmp_path / "data/packed.gz", records[20:])
+    options = [
+        "--per-class",
+        "10",
+        "--split-ratios",
+        "train=2,eval=1,test=1",
+        "--seed",
+        "4",
+        "--ignore-labels",
+        "skip",
+    ]
+    options += [
+        "--no-statistics",
+        "--beam-arg=--direct_running_mode=multi_processing",
+        "--beam-arg=--direct_num_workers=2",
+    ]
+    done = command(tmp_path, "run", "data", "--output", "out", *options)
+    assert [line.split() for line in done.stdout.splitlines()[1:4]] == [
+        ["a", "20", "10", "10", "10"],
+        ["b\\x1b[31m", "4", "10", "2", "2"],
+        ["(unlabelled)", "2", "0", "1", "1"],
+    ], done.stderr
+    assert sorted(os.listdir(tmp_path / "data")) == ["packed.gz", "plain.tfrecord"]
+
+
+@pytest.mark.parametrize("layout", ["classes", "splits", "examples"])
+def test_folders(tmp_path, layout):
+    counts = {"train": {"a": 8, "b": 4}, "eval": {"a": 2, "b": 1}}
+    if layout == "examples":
+        write_examples(tmp_path / "data", {split: sorted_records(each) for split, each in counts.items()})
+    else:
+        form = "{c}/{split}{i}.png" if layout == "classes" else "{split}/{c}/{i}.png"
+        paths = [
+            form.format(split=s, c=c, i=i)
+            for s, each in counts.items()
+            for c, n in each.items()
+            for i in range(n)
+        ]
+        write_files(tmp_path / "data", dict.fromkeys(paths, b"image"))
+    done = command(tmp_path, "run", "data", "--output", "out", "--no-statistics")
+    assert done.returncode == 0, done.stderr
+    balanced = examples_in(tmp_path / "out/balanced_examples")
+    assert (balanced.counts(), balanced.counts("eval")) == ({"a": 8, "b": 8}, {"a": 2, "b": 1})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["run", "gone.csv", "--output", "new/out"], "gone.csv does not exist"),
+        (["run", "data", "--output", "data/out"], "lies inside the data"),
+        (["run", "data", "--output", "new/out", "--per-class", "most"], "per_class must be"),
+        (["run", "data", "--output", "new/out", "--split-ratios", "8:2"], "train=8,eval=2"),
+        (["run", "data", "--output", "new/out"], "data/cut.gz is truncated"),
+        (["show", "data"], "holds no class report"),
+    ],
+)
+def test_an_error_is_short_and_leaves_nothing(tmp_path, arguments, message):
+    write_tfrecords(tmp_path / "data/cut.gz", sorted_records({"a": 50, "b": 50}))
+    os.truncate(tmp_path / "data/cut.gz", 300)
+    done = command(tmp_path, *arguments)
+    assert done.returncode
+    assert message in "\n".join(done.stderr.splitlines()[-2:])
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["cut.gz", "data", "tmp"]
+
+
+def test_a_stopped_run_leaves_nothing(tmp_path):
+    arguments = [COMMAND, "run", SHUTTLE, "--label", "Class", "--output", tmp_path / "out"]
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+        assert any("Counting" in line for line in process.stderr)
+        process.send_signal(signal.SIGTERM)
+        assert process.wait() == 130
+    assert not os.listdir(tmp_path)
+
+
+def test_help_loads_no_framework(tmp_path):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", COMMAND, "run", "--help"], capture_output=True, text=True
+    )
+    assert "--per-class" in done.stdout
+    assert not {"tensorflow", "tfx", "apache_beam", "numpy"} & set(done.stderr.split())

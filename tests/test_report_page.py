@@ -1,0 +1,105 @@
+"""report.html in headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.utils.capture import capture_output
+from playwright.sync_api import sync_playwright
+from tfx import v1 as tfx
+from tfx.orchestration.experimental.interactive.interactive_context import InteractiveContext
+from tfx.types import standard_artifacts
+
+from tests.support import BEAM_ARGS, balance, record, sorted_records, write_examples
+from tfx_balance import ClassBalancer
+
+HOSTILE = ["<script>document.title='x'</script>", '"><img src=missing.png>', "{{ 7*7 }}", "&amp;", "W" * 300]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not path and not os.environ.get("CI"):
+        pytest.skip("Chromium is not on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-background-networking"])
+
+
+def show(browser, html, width=1100):
+    """Opens the page, and checks that it fits and asks for nothing."""
+    page, requests = browser.new_page(viewport={"width": width, "height": 800}, offline=True), []
+    page.on("request", requests.append)
+    page.set_content(html)
+    assert not requests
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    return page
+
+
+def html_of(result):
+    with open(f"{result.outputs['class_report'].uri}/report.html", encoding="utf-8") as file:
+        return file.read()
+
+
+@pytest.mark.parametrize("width", [390, 1100])
+def test_two_classes(browser, tmp_path, width):
+    result = balance(
+        tmp_path, sorted_records({"yes": 2, "no": 800, None: 3}), per_class=400, feature_statistics=True
+    )
+    page = show(browser, html_of(result), width)
+    assert page.locator("dd").all_inner_texts() == ["805", "402", "400", "3", "398", "800", "400 : 1 → 1 : 1"]
+    rows = page.locator("section tbody tr")
+    assert [row.split() for row in rows.all_inner_texts()] == [
+        ["no", "800", "400", "400", "0", "400"],
+        ["yes", "2", "2", "0", "398", "400"],
+    ]
+    before, kept = (rows.first.locator(kind).bounding_box()["width"] for kind in (".before", ".kept"))
+    assert before == pytest.approx(2 * kept, abs=1)
+    assert rows.last.locator(".before").is_visible()
+    for finding in result.report["findings"]:
+        assert page.get_by_text(finding["advice"]).is_visible()
+    assert page.get_by_text("Features that differ most").is_visible()
+
+
+def test_ten_thousand_classes(browser, tmp_path):
+    html = html_of(
+        balance(tmp_path, sorted_records({c: 2 + 3000 // (c + 1) for c in range(10_000)}), per_class=4)
+    )
+    assert len(html) < 100_000
+    page = show(browser, html)
+    assert page.evaluate("document.documentElement.scrollHeight") < 1600
+    before, after = (
+        page.eval_on_selector_all(f".chart .{when}", "bars => bars.map(b => b.offsetHeight)")
+        for when in ("before", "after")
+    )
+    assert before == sorted(before, reverse=True)
+    assert before[0] > after[0] == after[-1] > before[-1] > 0
+    assert page.get_by_text("9,984 more classes").is_visible()
+
+
+def test_labels_stay_text(browser, tmp_path):
+    key = "<b>key</b>"
+    records = [record(**{key: label, "<i>x</i>": i}) for i, label in enumerate([*HOSTILE, b"\xff\x1b"])]
+    result = balance(tmp_path, records, label_key=key, per_class=100, feature_statistics=True)
+    page = show(browser, html_of(result))
+    assert page.locator("script, img, i").count() == 0
+    assert page.title() == f"Class report: {key}"
+    assert set(page.locator("section tbody th").all_inner_texts()) == {*HOSTILE, "\\xff\\x1b"}
+
+
+def test_a_notebook_shows_the_report(browser, tmp_path, monkeypatch):
+    shell = InteractiveShell.instance()
+    monkeypatch.setattr("builtins.__IPYTHON__", True, raising=False)
+    write_examples(tmp_path / "in", {"train": sorted_records({HOSTILE[1]: 5, "b": 2})})
+    context = InteractiveContext(pipeline_root=str(tmp_path), beam_pipeline_args=list(BEAM_ARGS))
+    importer = tfx.dsl.Importer(
+        str(tmp_path / "in"), standard_artifacts.Examples, properties={"split_names": '["train"]'}
+    )
+    context.run(importer.with_id("Importer"))
+    balancer = ClassBalancer(importer.outputs["result"], "label")
+    context.run(balancer)
+    with capture_output() as shown:
+        context.show(balancer.outputs["class_report"])
+    shell.clear_instance()
+    page = show(browser, shown.outputs[-1].data["text/html"])
+    assert page.frame_locator("iframe").locator("section tbody th").all_inner_texts() == [HOSTILE[1], "b"]
