@@ -1,14 +1,14 @@
 """The ways to get batches with tf.data alone, each written for speed."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
 
 from benchmarks import data
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 
 class Baselines:

@@ -9,6 +9,8 @@ import apache_beam as beam
 import numpy as np
 import pytest
 import tensorflow as tf
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.testing.util import assert_that, equal_to
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
@@ -126,6 +128,13 @@ def test_the_seed_alone_decides_records_and_order(tmp_path):
     assert set(first) != set(other)
 
 
+def test_the_order_of_the_split_names_does_not_matter(tmp_path):
+    write_examples(tmp_path / "in", {"train": sorted_records(COUNTS), "eval": sorted_records(COUNTS, 1000)})
+    orders = (["train", "eval"], ["eval", "train"])
+    first, second = (execute(examples_at(tmp_path / "in", names), tmp_path / names[0]) for names in orders)
+    assert (first.records(), first.records("eval")) == (second.records(), second.records("eval"))
+
+
 @pytest.mark.usefixtures("small_tasks")
 def test_a_split_is_ordinary_and_mixed(tmp_path):
     result = balance(tmp_path, sorted_records({"a": 600, "b": 60, "c": 6}))
@@ -136,9 +145,6 @@ def test_a_split_is_ordinary_and_mixed(tmp_path):
     labels = np.array(result.values("label"))
     assert all(len(set(window)) == 3 for window in labels.reshape(-1, 30))
     assert np.mean(labels[1:] != labels[:-1]) > 0.6
-
-    from apache_beam.runners.portability.fn_api_runner import FnApiRunner
-    from apache_beam.testing.util import assert_that, equal_to
 
     with beam.Pipeline(FnApiRunner()) as pipeline:
         assert_that(pipeline | beam.io.ReadFromTFRecord(result.pattern()[0]), equal_to(result.records()))

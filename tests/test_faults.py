@@ -110,7 +110,8 @@ FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (30_000,
 def test_a_broken_run_leaves_nothing_readable_and_a_rerun_succeeds(examples, good, tmp_path, fault, status):
     # A whole artifact from an earlier attempt must not survive either.
     execute(examples, tmp_path, split_ratios={"train": 1, "other": 1})
-    code = f"from tests.support import *\n{fault}\nexecute(examples_at({examples.uri!r}, ['all']), {str(tmp_path)!r}, **{ARGUMENTS})"
+    run = f"execute(examples_at({examples.uri!r}, ['all']), {str(tmp_path)!r}, **{ARGUMENTS})"
+    code = f"from tests.support import *\n{fault}\n{run}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert done.returncode == status, done.stderr
     assert fault is KILL or "File too large" in done.stderr

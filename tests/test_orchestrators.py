@@ -87,8 +87,14 @@ def test_a_span_resolver_trains_on_both_spans(tmp_path):
         resolver = tfx.dsl.Resolver(
             strategy_class=tfx.dsl.experimental.SpanRangeStrategy,
             config={"range_config": tfx.proto.RangeConfig(rolling_range=tfx.proto.RollingRange(num_spans=2))},
-            examples=balancer.outputs["balanced_examples"],
+            # The balancer's own channel would hold this run's span only.
+            examples=tfx.dsl.Channel(
+                type=tfx.types.standard_artifacts.Examples,
+                producer_component_id=balancer.id,
+                output_key="balanced_examples",
+            ),
         ).with_id("Spans")
+        resolver.add_upstream_node(balancer)
         module = str(Path(__file__).parent / "modules" / "list_records.py")
         trainer = tfx.components.Trainer(examples=resolver.outputs["examples"], module_file=module)
         run_pipeline([source, balancer, resolver, trainer], tmp_path)
@@ -103,18 +109,18 @@ def test_a_span_resolver_trains_on_both_spans(tmp_path):
 def test_runtime_parameters(tmp_path, ptype, given, counts):
     write_span(tmp_path, 1)
     source = example_gen(tmp_path)
-    late = {"per_class": RuntimeParameter("per_class", ptype=ptype), "seed": RuntimeParameter("seed", 0, int)}
+    late = {"per_class": RuntimeParameter("per_class", ptype=ptype), "seed": RuntimeParameter("seed", int, 0)}
     balancer = ClassBalancer(source.outputs["examples"], "label", feature_statistics=False, **late)
     compiled = compiler.Compiler().compile(support.pipeline([source, balancer], tmp_path))
     runtime_parameter_utils.substitute_runtime_parameter(compiled, {"per_class": given, "seed": 9})
-    tfx.orchestration.LocalDagRunner().run(compiled)
+    tfx.orchestration.LocalDagRunner().run_with_ir(compiled)
     assert examples_in(outputs_in(tmp_path)[0]).counts() == counts
     assert json.loads((outputs_in(tmp_path, name="class_report")[0] / "report.json").read_text())["seed"] == 9
 
 
 def test_a_wrong_default_of_a_runtime_parameter_fails_at_once():
     with pytest.raises(BalanceError, match="per_class must be"):
-        ClassBalancer(support.tfx_channel(), "label", per_class=RuntimeParameter("per_class", "most", str))
+        ClassBalancer(support.tfx_channel(), "label", per_class=RuntimeParameter("per_class", str, "most"))
 
 
 def compile_for_kubeflow(components, folder):
@@ -125,7 +131,7 @@ def compile_for_kubeflow(components, folder):
 
 
 def test_the_example_compiles_for_kubeflow(tmp_path):
-    late = {"per_class": RuntimeParameter("per_class", "max", str), "seed": RuntimeParameter("seed", 0, int)}
+    late = {"per_class": RuntimeParameter("per_class", str, "max"), "seed": RuntimeParameter("seed", int, 0)}
     spec = compile_for_kubeflow(shuttle.components(str(tmp_path), **late), tmp_path)
     parameters = spec.root.dag.tasks["ClassBalancer"].inputs.parameters
     assert [parameters[name].component_input_parameter for name in late] == list(late)

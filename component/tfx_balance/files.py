@@ -44,14 +44,21 @@ def size(path: str) -> int | None:
         return None
 
 
-def names_in(folder: str) -> list[str]:
-    """The sorted names in a folder. Object stores end those of folders with a slash, which is dropped."""
+@contextlib.contextmanager
+def utf8_names(folder: str) -> Iterator[None]:
+    """Explains the error that listing a folder gives when a name in it is not UTF-8."""
     try:
-        return sorted(name.rstrip("/") for name in gfile.listdir(folder))
+        yield
     except UnicodeDecodeError as error:
         raise BalanceError(
             f"{folder} holds {error.object!r}, and TensorFlow opens only UTF-8 names. Rename it."
         ) from None
+
+
+def names_in(folder: str) -> list[str]:
+    """The sorted names in a folder. Object stores end those of folders with a slash, which is dropped."""
+    with utf8_names(folder):
+        return sorted(name.rstrip("/") for name in gfile.listdir(folder))
 
 
 def visible_names_in(folder: str) -> list[str]:

@@ -95,7 +95,7 @@ def list_class(folder: str, input_base: str) -> Iterator[ClassFile]:
     return (ClassFile(folder.rpartition("/")[2], path, of_records) for path in paths)
 
 
-def read_file(file: tuple[str, str, bool], input_base: str, label_key: str) -> Iterator[bytes]:
+def read_file(file: ClassFile, input_base: str, label_key: str) -> Iterator[bytes]:
     """Yields serialised examples. Their features are in a fixed order, so equal input gives equal bytes."""
     label, relative, of_records = file
     path = _join(input_base, relative)

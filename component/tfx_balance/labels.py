@@ -21,8 +21,10 @@ def to_label(argument: str, value: object) -> Label:
         return str(value)
     if isinstance(value, bytes):
         return from_bytes(value)
-    if isinstance(value, numbers.Real) and value % 1 == 0:
-        return int(value // 1)
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, numbers.Real) and float(value).is_integer():
+        return int(float(value))
     raise BalanceError(f"{argument} holds {value!r}, but a label is a whole number or a string.")
 
 

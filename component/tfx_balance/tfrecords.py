@@ -7,7 +7,7 @@ records, and Beam's works record by record. Here the gzip trailer and every chec
 import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import IO
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -22,7 +22,8 @@ CHUNK_BYTES = 8 << 20
 
 _HEADER_BYTES = 12
 _FOOTER_BYTES = 4
-_GZIP_MAGIC = b"\x1f\x8b"
+_DAMAGE: Any = (EOFError, OSError, isal_zlib.error)
+_GZIP_MAGIC = b"\x1f\x8b\x08"
 
 
 def _checksums(items: Sequence[bytes]) -> Array:
@@ -42,7 +43,7 @@ def _length_in(header: bytes) -> int | None:
     return length if header == _header(length) else None
 
 
-class _File(files.gfile.GFile):  # type: ignore[name-defined]
+class _File(files.gfile.GFile):
     def readinto(self, buffer: memoryview) -> int:
         """ISA-L's gzip reader needs this, and GFile lacks it."""
         data = self.read(len(buffer))
@@ -51,7 +52,7 @@ class _File(files.gfile.GFile):  # type: ignore[name-defined]
 
 
 @contextlib.contextmanager
-def _opened(path: str) -> Iterator[IO[bytes]]:
+def _opened(path: str) -> Iterator[Any]:
     with _File(path, "rb") as file:
         start = file.read(_HEADER_BYTES)
         file.seek(0)
@@ -65,12 +66,15 @@ def _opened(path: str) -> Iterator[IO[bytes]]:
 
 
 def starts_like_tfrecords(path: str) -> bool | None:
-    """Whether the file, plain or GZIP, begins with a record's header. None if it holds nothing."""
+    """Whether the file, plain or GZIP, begins with a record's header. None if it holds nothing.
+
+    A GZIP file too damaged to tell counts as one, so that reading it names the damage.
+    """
     try:
         with _opened(path) as file:
             start = file.read(_HEADER_BYTES)
-    except (EOFError, OSError, isal_zlib.error):
-        return False
+    except _DAMAGE:
+        return True
     return _length_in(start) is not None if start else None
 
 
@@ -85,7 +89,7 @@ def read(path: str) -> Iterator[list[bytes]]:
                     yield records
             if rest:
                 raise EOFError("it ends inside a record")
-    except (EOFError, OSError, isal_zlib.error) as error:
+    except _DAMAGE as error:
         raise BalanceError(
             f"{path} is truncated, corrupt or no TFRecord file: {error}. Restore it, or write it again."
         ) from None

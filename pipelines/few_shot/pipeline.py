@@ -56,7 +56,8 @@ def main() -> None:
         local.run([example_gen, balancer, trainer], root)
         scores = local.scores_of(root)
         print(
-            f"5-way 1-shot accuracy on 60 unseen classes: {scores['before']:.3f} before training, {scores['after']:.3f} after"
+            f"5-way 1-shot accuracy on 60 unseen classes: "
+            f"{scores['before']:.3f} before training, {scores['after']:.3f} after"
         )
 
 

@@ -1,7 +1,7 @@
 """Pool files: compressed blocks of one class each, and the index that locates them."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable
 
 import google_crc32c
 import numpy as np
@@ -37,7 +37,7 @@ def choose_block_rows(pool_sizes: Array, record_bytes: Array) -> Array:
     return np.clip(rows, 1, 256)
 
 
-def encode_file(number: int, blocks: Iterable[tuple[int, Sequence[bytes]]]) -> tuple[bytes, Array]:
+def encode_file(number: int, blocks: Iterable[tuple[int, Collection[bytes]]]) -> tuple[bytes, Array]:
     """Turns (class, records) pairs into the bytes of pool file `number` and its index entries."""
     compressor = zstandard.ZstdCompressor(level=3)
     frames, entries, offset = [], [], 0

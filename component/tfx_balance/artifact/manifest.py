@@ -98,7 +98,7 @@ def load_index(root: str, name: str, split: StoredSplit) -> Array:
     data = files.read(path)
     if sha256(data) != split.index_sha256:
         raise damaged(path, "fails its checksum")
-    index = np.frombuffer(data, INDEX_ENTRY)
+    index: Array = np.frombuffer(data, INDEX_ENTRY)
     if (index["file"] >= len(split.pool_sizes)).any():
         raise damaged(path, "names a pool file that the manifest does not have")
     return index

@@ -125,7 +125,7 @@ class Cycles:
 
         number = blocks[owner] - 1
         whole = np.flatnonzero(slot != short_slot[owner])
-        index = slot - (slot > short_slot[owner])
+        index: Array = slot - (slot > short_slot[owner])
         # A pool of one window is shuffled whole, so the order of its blocks does not matter.
         domain = np.where(blocks > WINDOW_BLOCKS, blocks - 1, 0)[owner]
         number[whole] = randomness.permute(index[whole], domain[whole], key[owner][whole])

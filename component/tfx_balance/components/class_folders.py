@@ -69,6 +69,10 @@ class Executor(base_example_gen_executor.BaseExampleGenExecutor):
 
 
 class _InputProcessor(input_processor.FileBasedInputProcessor):
+    def resolve_span_and_version(self) -> tuple[int, int | None]:
+        with files.utf8_names(self._input_base_uri):
+            return super().resolve_span_and_version()
+
     def get_input_fingerprint(self, span: int, version: int | None) -> str:
         """Covers every file's path, size and time. TFX's own stops at the class folders themselves."""
         base, digest = self._input_base_uri, hashlib.sha256()

@@ -27,7 +27,8 @@ def input_files(inputs: Sequence[types.Artifact]) -> dict[str, list[str]]:
         raise BalanceError(
             "The input Examples name no split. Set split_names on the artifact or its Importer."
         )
-    return splits
+    # Transform lists its splits in an order that changes from run to run.
+    return {name: splits[name] for name in sorted(splits, key=lambda name: (name != "train", name))}
 
 
 def _split_files(examples: types.Artifact, split: str) -> list[str]:

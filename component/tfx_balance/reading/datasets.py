@@ -1,7 +1,7 @@
 """Builds the tf.data pipelines: NumPy computes row numbers for many steps, and TensorFlow gathers them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
@@ -11,7 +11,7 @@ from tfx_balance.batching import order
 from tfx_balance.reading.pools import Pools
 from tfx_balance.reading.tables import STRING_OVERHEAD, Tables
 
-Dataset = tf.data.Dataset
+Dataset: TypeAlias = tf.data.Dataset
 
 # Rows computed at a time: few at first, so the first batch comes quickly, and then enough to hide the cost
 # of a call. A streaming reader takes as many as fill its buffer, so that it reads a block once for them all.

@@ -10,6 +10,7 @@ import numpy as np
 from tfx_balance import files, labels
 from tfx_balance.arrays import Array
 from tfx_balance.artifact import features, layout, manifest
+from tfx_balance.artifact.manifest import Manifest, StoredSplit
 from tfx_balance.batching.recipes import Classes
 from tfx_balance.errors import ArtifactError, BalanceError
 from tfx_balance.labels import Label
@@ -25,11 +26,11 @@ class Source:
 
     root: str
     name: str
-    manifest: manifest.Manifest
+    manifest: Manifest
     index: Array
 
     @property
-    def split(self) -> manifest.StoredSplit:
+    def split(self) -> StoredSplit:
         return self.manifest.splits[self.name]
 
 

@@ -1,6 +1,6 @@
 """TFDV's drift measures between two sets of statistics."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from tensorflow_data_validation.api import validation_api
@@ -8,7 +8,7 @@ from tensorflow_metadata.proto.v0 import anomalies_pb2, schema_pb2, statistics_p
 
 from tfx_balance.arrays import Array
 
-_Dataset = statistics_pb2.DatasetFeatureStatistics
+_Dataset: TypeAlias = statistics_pb2.DatasetFeatureStatistics
 _Feature = statistics_pb2.FeatureNameStatistics
 _Histogram = statistics_pb2.Histogram
 

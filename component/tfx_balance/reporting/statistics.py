@@ -1,6 +1,7 @@
 """TFDV statistics of the natural data: computed on samples, scaled to exact class counts, and compared."""
 
 import dataclasses
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,8 +15,8 @@ from tfx_balance.planning.samples import ALL_EXAMPLES
 from tfx_balance.reporting.distances import Distance, distances
 from tfx_balance.reporting.outcome import Outcome
 
-Dataset = statistics_pb2.DatasetFeatureStatistics
-DatasetList = statistics_pb2.DatasetFeatureStatisticsList
+Dataset: TypeAlias = statistics_pb2.DatasetFeatureStatistics
+DatasetList: TypeAlias = statistics_pb2.DatasetFeatureStatisticsList
 Feature = statistics_pb2.FeatureNameStatistics
 
 _COUNT_FIELDS = {"num_non_missing", "num_missing", "tot_num_values", "num_zeros", "num_nan"}
