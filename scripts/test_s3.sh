@@ -19,4 +19,8 @@ serve "$port" .tools/s3.log $weed server -dir=.tools/s3-data -ip=127.0.0.1 -ip.b
   -master.telemetry=false -master.volumeSizeLimitMB=256 -volume.preStopSeconds=0 -s3 -s3.port="$port" -s3.port.grpc="$(free_port)"
 echo "s3.bucket.create -name bucket" | $weed shell "-master=127.0.0.1:${ports[0]#*=}.${ports[1]#*=}"
 
-S3_ENDPOINT=http://127.0.0.1:$port PYTHONPATH=.tools/tensorflow-io .venv/bin/pytest -m object_store tests/test_runners.py
+# Without this, tensorflow-io returns the server's error page as data after a seek.
+export S3_DISABLE_MULTI_PART_DOWNLOAD=1
+# tensorflow-io's AWS client aborts when Python shuts down, so the process skips that.
+S3_ENDPOINT=http://127.0.0.1:$port PYTHONPATH=.tools/tensorflow-io .venv/bin/python -u -c \
+  'import os, pytest; os._exit(pytest.main(["-m", "object_store", "tests/test_runners.py"]))'

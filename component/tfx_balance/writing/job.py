@@ -50,7 +50,8 @@ class Job:
     def _remove_earlier_attempt(self) -> None:
         self._scratch.clear()
         files.remove_tree(layout.own_folder(self._root))
-        for name in files.names_in(self._root):
+        # On an object store, a folder without files may not exist.
+        for name in files.names_in(self._root) if files.gfile.isdir(self._root) else []:
             if name.startswith(layout.SPLIT_PREFIX):
                 files.remove_tree(f"{self._root}/{name}")
 
