@@ -30,7 +30,7 @@ exec unshare --mount bash -euc '
   mount -t proc proc "$tree/proc"
   mount --rbind /dev "$tree/dev"
   mount --bind . "$tree/src"
-  inside() { chroot "$tree" env --chdir=/src --unset=CI --unset=TMPDIR PATH=/venv/bin:/usr/bin LANG=C.UTF-8 python "$@"; }
+  inside() { chroot "$tree" env -i --chdir=/src HOME=/root PYTHONDONTWRITEBYTECODE=1 PATH=/venv/bin:/usr/bin LANG=C.UTF-8 python "$@"; }
   inside -m pip install --quiet --no-index --no-deps --no-build-isolation --force-reinstall .
   inside -m pytest -n 2 --dist loadfile "$@"
 ' bash "$tree" "$@"

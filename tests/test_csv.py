@@ -32,6 +32,7 @@ def test_a_clean_file(tmp_path):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.rstrip(),
+        CLEAN.replace("2.5", "2.500"),
         CLEAN.replace(",", ";"),
         CLEAN.replace(",", "\t"),
         "sep=;\n" + CLEAN.replace(",", ";").replace("2.5", "2,5"),
@@ -66,6 +67,7 @@ def test_as_spreadsheets_save_it(tmp_path, text):
         (CLEAN + '1,1,1,"dog\n', "line 5: unexpected end of data"),
         (CLEAN.replace("2.5", '"1,250"'), "line 2: column 'weight' holds numbers, but '1,250'"),
         (CLEAN.replace(",", ";").replace("2.5", "1,250"), "'1,250' is not plainly one"),
+        (CLEAN.replace(",", ";").replace("2.5", "1.250"), "'1.250' is not plainly one"),
         (CLEAN.replace("2.5", "$2.50"), r"'\$2.50' is not plainly one"),
         (
             CLEAN + "1,1,1,dog\n" * 20 + "1O,1,1,dog\n",

@@ -101,6 +101,7 @@ def test_any_bytes_are_a_safe_label(tmp_path):
         (["cat", "Cat", "dog"], {}, "both 'Cat' and 'cat'"),
         (["cat", "cat ", "dog"], {}, "both 'cat' and 'cat '"),
         (["caf\u00e9", "cafe\u0301"], {}, "Unicode form"),
+        (["a b", "a\u00a0b"], {}, "Unicode form"),
         ([1, "1"], {}, "disagree on a type"),
         ([1, "1"], {"files": 2}, "disagree on a type"),
         (["", []], {}, "no labelled record"),

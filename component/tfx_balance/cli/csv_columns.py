@@ -14,6 +14,7 @@ _FORMS = re.compile(
     r"|(?P<missing>#?n/?a|nan|null|none|[?-])"
     r"|(?P<code>0\d+|\d{19,})"
     r"|(?P<integer>[+-]?\d{1,18})"
+    r"|(?P<point_or_thousands>[+-]?[1-9]\d{0,2}\.\d{3})"
     r"|(?P<float>[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|inf))"
     r"|(?P<comma_or_thousands>[+-]?[1-9]\d{0,2},\d{3})"
     r"|(?P<comma>[+-]?\d+,\d+(?:e[+-]?\d+)?)"
@@ -27,8 +28,8 @@ _MOSTLY = 0.9
 
 
 class Column:
-    def __init__(self, name: str, path: Path, decimal_comma: bool) -> None:
-        self.name, self._path, self._decimal_comma = name, path, decimal_comma
+    def __init__(self, name: str, path: Path, delimiter: str) -> None:
+        self.name, self._path, self._delimiter = name, path, delimiter
         self._counts: collections.Counter[str] = collections.Counter()
         self._first: dict[str, tuple[int, str]] = {}
 
@@ -64,11 +65,19 @@ class Column:
             return "text"
         if forms == {"integer"}:
             return "integer"
-        if forms <= {"integer", "code", "float"}:
+        plain = {"integer", "code", "float"}
+        # Where commas may be decimal, 1.234 may be over a thousand, unless another cell shows otherwise.
+        if "float" in forms or self._delimiter != ";":
+            plain.add("point_or_thousands")
+        if forms <= plain:
             return "float"
-        if self._decimal_comma and "comma" in forms and forms <= {"integer", "comma", "comma_or_thousands"}:
+        if (
+            self._delimiter != ","
+            and "comma" in forms
+            and forms <= {"integer", "comma", "comma_or_thousands"}
+        ):
             return "float"
-        line, cell = min(self._first[form] for form in forms - {"integer", "code", "float"})
+        line, cell = min(self._first[form] for form in forms - plain)
         raise BalanceError(
             f"{self._path}, line {line}: column {self.name!r} holds numbers, but {cell[:60]!r} is not plainly one. "
             "Write numbers like -1234.5, or name the column in --text to keep it as text."

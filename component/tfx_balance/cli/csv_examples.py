@@ -78,7 +78,7 @@ def _body(path: Path, delimiter: str, header: Row) -> Iterator[Row]:
 def read(path: Path, label_key: str, text_columns: Sequence[str]) -> Iterator[list[bytes]]:
     """Yields chunks of records. A first pass finds each column's type, so memory stays flat."""
     delimiter, header = _find_header(path, label_key)
-    columns = [Column(name, path, decimal_comma=delimiter != ",") for name in header[1] if name]
+    columns = [Column(name, path, delimiter) for name in header[1] if name]
     if unknown := sorted(set(text_columns) - {column.name for column in columns}):
         raise BalanceError(
             f"--text names {labels.listed(unknown)}, which {path} does not have. Check the name."

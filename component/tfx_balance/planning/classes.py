@@ -66,7 +66,7 @@ def _listed_classes(found: list[Label], settings: Settings) -> list[Label]:
 def _refuse_lookalikes(label_key: str, texts: Iterable[str]) -> None:
     seen: dict[str, str] = {}
     for text in texts:
-        other = seen.setdefault(unicodedata.normalize("NFC", text.strip().casefold()), text)
+        other = seen.setdefault(unicodedata.normalize("NFKC", text).strip().casefold(), text)
         if other != text:
             raise BalanceError(
                 f"Feature {label_key!r} has both {labels.quoted(other)} and {labels.quoted(text)}, which differ "

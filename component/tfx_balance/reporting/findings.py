@@ -48,7 +48,7 @@ _KINDS = {
     "shares_differ": (
         "Class shares differ between splits",
         _Info.COMPARATOR_L_INFTY_HIGH,
-        "Unless that is intended, cut stratified splits with split_ratios.",
+        "Use split_ratios, and scores by class. Tiny classes or large groups can skew even stratified splits.",
     ),
     "identical_records": (
         "Identical records in two splits",

@@ -44,13 +44,13 @@ def _view(classes: list[labels.Label], by_class: dict[str, list[int]]) -> dict[s
 
 
 def _chart(natural: Array, written: Array, top: int) -> dict[str, Any]:
-    """Heights in per cent, on a log scale. A bar is the mean of its neighbouring ranks."""
+    """Heights in per cent, on a log scale. A bar shows the largest of the classes that it covers."""
 
     def height(count: float) -> float:
         return round(100 * float(np.log1p(count) / np.log1p(top)), 1)
 
     def bars(counts: Array) -> list[float]:
-        return [height(part.mean()) for part in np.array_split(counts, min(len(counts), _CHART_BARS))]
+        return [height(part.max()) for part in np.array_split(counts, min(len(counts), _CHART_BARS))]
 
     ticks = [(10**power, height(10**power)) for power in range(len(str(top)))]
     return {"before": bars(natural), "after": bars(written), "ticks": ticks}
