@@ -15,7 +15,7 @@ from benchmarks.measure import Result, Rounds, in_new_process, memory_megabytes,
 from tfx_balance import ClassBlocks, ClassSummary, Equal, Recipe, SingleClass, balanced_input_fn
 
 ROUNDS = 5
-SECONDS_EACH = 0.6
+SECONDS_EACH = 0.4
 
 
 class Drain:
@@ -88,8 +88,10 @@ def workload(
             "file per class": baselines.file_per_class(size, case.run_length, cached=False),
         }
         check_batches([datasets["in memory"], datasets["streamed"]], case.each)
+        # The cache is full only once the largest class has been read to its end.
+        warm_up = {"file per class, cached": len(summary.classes) * max(summary.counts.values())}
         rounds = Rounds(
-            {side: Drain(dataset, 2 * len(records)) for side, dataset in datasets.items()}, ROUNDS
+            {side: Drain(each, warm_up.get(side, 100_000)) for side, each in datasets.items()}, ROUNDS
         )
         print(f"{label}, examples per second:")
         for side in datasets:

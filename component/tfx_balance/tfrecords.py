@@ -133,5 +133,5 @@ def frame(records: Sequence[bytes]) -> list[bytes]:
 
 
 def compress(frames: Iterable[bytes]) -> bytes:
-    """The bytes of a GZIP TFRecord file. They hold no time, so a retried task writes the same ones."""
+    """The bytes of a GZIP TFRecord file. They hold no time stamp."""
     return bytes(igzip.compress(b"".join(frames), compresslevel=2, mtime=0))

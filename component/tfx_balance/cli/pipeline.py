@@ -10,7 +10,6 @@ from tfx.types import artifact_utils, standard_artifacts
 from tfx_balance import files, folders, tfrecords
 from tfx_balance.artifact.layout import SPLIT_PREFIX
 from tfx_balance.cli import csv_examples
-from tfx_balance.cli.run import DEFAULT_RATIOS
 from tfx_balance.components.balancer import ClassBalancer
 from tfx_balance.components.class_folders import ClassFolderExampleGen
 from tfx_balance.errors import BalanceError
@@ -23,6 +22,7 @@ _LOCAL_BEAM_ARGS = [
 ]
 
 _UNSPLIT = "all"
+_DEFAULT_RATIOS = {"train": 8, "eval": 2}
 
 _LOG = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def run(
     """Returns the folder that holds ClassBalancer's outputs."""
     source, splits = _source([path.absolute() for path in data], arguments["label_key"], text_columns, work)
     if len(splits) == 1 or arguments["group_key"]:
-        arguments = {**arguments, "split_ratios": arguments["split_ratios"] or DEFAULT_RATIOS}
+        arguments = {**arguments, "split_ratios": arguments["split_ratios"] or _DEFAULT_RATIOS}
     (examples,) = source.outputs.values()
     balancer = ClassBalancer(examples, **arguments)
     names_runner = any(argument.startswith("--runner") for argument in beam_args)

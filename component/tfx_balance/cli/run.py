@@ -17,8 +17,6 @@ from tfx_balance.reporting.table import REPORT_HTML, REPORT_JSON
 
 OUTPUTS = ("balanced_examples", "class_statistics", "anomalies", "class_report")
 
-DEFAULT_RATIOS = {"train": 8, "eval": 2}
-
 _LOG = logging.getLogger(__name__)
 
 
@@ -38,7 +36,7 @@ def run(options: argparse.Namespace, terminal: TextIO) -> None:
         **{name: getattr(options, name) for name in ("group_key", "classes", "ignore_labels", "one_hot")},
     }
     # Fail before the slow imports. Which splits there are is known only once the data is.
-    Settings(**{**arguments, "split_ratios": options.split_ratios or DEFAULT_RATIOS, "balance_splits": ()})
+    Settings(**{**arguments, "balance_splits": (), "group_key": None})
     _check_paths(options.data, options.output)
 
     progress = logging.getLogger("tfx_balance")

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterable, Iterator
 
 import apache_beam as beam
-import numpy as np
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tfx_balance import files
@@ -42,10 +41,32 @@ class Job:
         self._remove_earlier_attempt()
         try:
             with self._scratch.raising_refusals():
-                whole = self._count_and_write(splits, schema, before_commit)
-            self._scratch.publish(layout.manifest_path(self._root), whole.encode())
+                self._run(splits, schema, before_commit)
         finally:
             files.remove_tree(self._scratch.folder)
+
+    def _run(
+        self,
+        splits: dict[str, list[str]],
+        schema: schema_pb2.Schema | None,
+        before_commit: Callable[[Outcome], None],
+    ) -> None:
+        settings = self._settings
+        paths = list(enumerate(path for paths in splits.values() for path in paths))
+        census = Census.add_up(splits, self._count(paths), settings)
+        plan, numberings = make_plan(census, settings)
+        spec = feature_spec(census.features, int(plan.natural[:, :-1].sum()), settings.label_key, schema)
+
+        writer = Writer(self._root, settings.feature_statistics)
+        writer.hand_over(plan, numberings, schema.SerializeToString() if schema else b"")
+        self._write(paths, plan, writer)
+
+        stored = {name: self._index_split(writer, plan, split) for split, name in enumerate(plan.splits)}
+        samples = [writer.results(Samples, split) for split in range(len(stored))]
+        label_kind = str(census.features[settings.label_key][0])
+        before_commit(Outcome(plan, census.records_by_split(), label_kind, writer.shared_records(), samples))
+        whole = manifest.Manifest(settings.label_key, plan.labels, plan.y, features.store(spec), stored)
+        self._scratch.publish(layout.manifest_path(self._root), whole.encode())
 
     def _remove_earlier_attempt(self) -> None:
         self._scratch.clear()
@@ -55,41 +76,18 @@ class Job:
             if name.startswith(layout.SPLIT_PREFIX):
                 files.remove_tree(f"{self._root}/{name}")
 
-    def _count_and_write(
-        self,
-        splits: dict[str, list[str]],
-        schema: schema_pb2.Schema | None,
-        before_commit: Callable[[Outcome], None],
-    ) -> manifest.Manifest:
-        settings, scratch = self._settings, self._scratch
-        paths = list(enumerate(path for paths in splits.values() for path in paths))
-
+    def _count(self, paths: list[tuple[int, str]]) -> Iterator[Tally]:
         _LOG.info("Counting the classes.")
         with self._make_pipeline() as pipeline:
             (
                 pipeline
                 | "ListFiles" >> beam.Create(paths)
-                | "CountClasses" >> beam.ParDo(_CountClasses(settings, scratch))
+                | "CountClasses" >> beam.ParDo(_CountClasses(self._settings, self._scratch))
             )
-        tallies = files.in_threads(
-            lambda file: scratch.load_fields(f"tally-{file}", Tally), range(len(paths))
-        )
-        census = Census.add_up(splits, tallies, settings)
+        return files.in_threads(lambda file: self._scratch.load_fields(f"tally-{file[0]}", Tally), paths)
 
-        plan, numberings = make_plan(census, settings)
-        spec = feature_spec(census.features, int(plan.natural[:, :-1].sum()), settings.label_key, schema)
-        scratch.save(
-            "schema", {"proto": np.frombuffer(schema.SerializeToString() if schema else b"", np.uint8)}
-        )
-        scratch.save_fields("plan", plan)
-        list(
-            files.in_threads(
-                lambda file: scratch.save_fields(f"numbering-{file}", numberings[file]), range(len(paths))
-            )
-        )
-
+    def _write(self, paths: list[tuple[int, str]], plan: Plan, writer: Writer) -> None:
         _LOG.info(f"Writing {plan.written.sum():,} records of {len(plan.labels):,} classes.")
-        writer = Writer(self._root, settings.feature_statistics)
         for name in plan.splits:
             files.gfile.makedirs(layout.split_folder(self._root, name))
             files.gfile.makedirs(layout.pools_folder(self._root, name))
@@ -102,24 +100,22 @@ class Job:
                 | "WriteTasks" >> beam.ParDo(_WriteTasks(writer))
             )
 
-        stored = {name: self._index_split(writer, plan, split) for split, name in enumerate(plan.splits)}
-        samples = [
-            writer.results(Samples, s) if settings.feature_statistics else {} for s in range(len(stored))
-        ]
-        label_kind = str(census.features[settings.label_key][0])
-        before_commit(Outcome(plan, census.records_by_split(), label_kind, writer.shared_records(), samples))
-        return manifest.Manifest(settings.label_key, plan.labels, plan.y, features.store(spec), stored)
-
     def _index_split(self, writer: Writer, plan: Plan, split: int) -> manifest.StoredSplit:
-        pool_files, shards = (writer.results(kind, split).values() for kind in (PoolFiles, Shards))
-        index = b"".join(result["index"].tobytes() for result in pool_files)
-        self._scratch.publish(layout.index_path(self._root, plan.splits[split]), index)
+        name = plan.splits[split]
+        pool_files, shards = (writer.results(kind, split) for kind in (PoolFiles, Shards))
+        index = b"".join(result["index"].tobytes() for result in pool_files.values())
+        self._scratch.publish(layout.index_path(self._root, name), index)
+
+        # Measured here, since two attempts at a task can compress the same records to different sizes.
+        def sizes(paths: Iterable[str]) -> list[int]:
+            return [stat.length for stat in files.in_threads(files.gfile.stat, paths)]
+
         return manifest.StoredSplit(
             natural=plan.natural[split, :-1].tolist(),
             kept=plan.kept[split, :-1].tolist(),
             written=plan.written[split, :-1].tolist(),
-            shard_sizes=[result["size"] for result in shards],
-            pool_sizes=[result["size"] for result in pool_files],
+            shard_sizes=sizes(layout.shard_path(self._root, name, task, len(shards)) for task in shards),
+            pool_sizes=sizes(layout.pool_path(self._root, name, task) for task in pool_files),
             index_sha256=manifest.sha256(index),
         )
 

@@ -61,4 +61,4 @@ class PoolFiles(Destination):
             task, zip(position.tolist(), np.split(records, edges[1:]), strict=True)
         )
         self.scratch.publish(layout.pool_path(self.root, self.name, task), data)
-        return {"size": len(data), "index": index}
+        return {"index": index}

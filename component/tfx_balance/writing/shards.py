@@ -65,4 +65,4 @@ class Shards(Destination):
         # The low bits break ties, so that every sort gives the same order.
         data = tfrecords.compress(frames[np.sort(place << 30 | record) & (2**30 - 1)].tolist())
         self.scratch.publish(layout.shard_path(self.root, self.name, task, self._shards), data)
-        return {"size": len(data)}
+        return {}

@@ -55,6 +55,14 @@ class Writer:
             for split in range(len(self._plan.splits))
         ]
 
+    def hand_over(self, plan: Plan, numberings: list[Numbering], schema: bytes) -> None:
+        """For the launching process: leaves what the workers need."""
+        scratch = self._scratch
+        scratch.save_fields("plan", plan)
+        scratch.save("schema", {"proto": np.frombuffer(schema, np.uint8)})
+        named = ((f"numbering-{file}", numbering) for file, numbering in enumerate(numberings))
+        list(files.in_threads(lambda pair: scratch.save_fields(*pair), named))
+
     def route_file(self, file: int, path: str, park: bool) -> Iterator[tuple[str, exchange.Parcel]]:
         """Holds one chunk of the file at a time."""
         with self._scratch.noting_refusals():
@@ -97,7 +105,8 @@ class Writer:
 
     def results(self, kind: type[Destination], split: int) -> dict[int, dict[str, Any]]:
         """What each task returned. Fails if the runner left one out."""
-        tasks = self._destinations[split][kind.__name__].tasks()
+        destination = self._destinations[split].get(kind.__name__)
+        tasks = destination.tasks() if destination else []
         names = (f"{kind.__name__}_{split}_{task}" for task in tasks)
         return dict(zip(tasks, files.in_threads(self._scratch.load, names), strict=True))
 
