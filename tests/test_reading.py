@@ -134,6 +134,11 @@ def test_batches_come_from_the_pool_and_never_from_its_repeats(tmp_path):
     check_cycles([30, 7], y, ids)
 
 
+def test_a_step_counter_and_a_float_budget_are_taken_as_they_are(ten):
+    resumed = balanced_input_fn(ten, Equal(10), start_step=tf.constant(3), memory_budget=1e5)
+    assert (take(resumed, 2)[0] == take(balanced_input_fn(ten, Equal(10)), 5)[0][3:]).all()
+
+
 def test_each_worker_has_its_own_stream(ten):
     contexts = [tf.distribute.InputContext(3, worker, 6) for worker in range(3)]
     streams = [take(balanced_input_fn(ten, Equal(20), input_context=context), 50) for context in contexts]

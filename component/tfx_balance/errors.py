@@ -1,6 +1,8 @@
 """The errors that this package raises, and the argument check that all its parts share."""
 
-import numbers
+import contextlib
+import operator
+from typing import Any
 
 
 class BalanceError(ValueError):
@@ -11,11 +13,11 @@ class ArtifactError(BalanceError):
     """A path is not a whole `balanced_examples` artifact that this release can read."""
 
 
-def whole_number(name: str, value: object, least: int, most: int | None = None) -> int:
-    """Returns `value` as an int, if it is a Python or NumPy integer in the range."""
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
-        number = int(value)
-        if number >= least and (most is None or number <= most):
+def whole_number(name: str, value: Any, least: int, most: int | None = None) -> int:
+    """Returns `value` as an int, if it is an integer in the range: Python's, NumPy's or a scalar tensor."""
+    with contextlib.suppress(TypeError):
+        number = operator.index(value)
+        if not isinstance(value, bool) and number >= least and (most is None or number <= most):
             return number
     allowed = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
     raise BalanceError(f"{name} must be a whole number {allowed}, not {value!r}.")

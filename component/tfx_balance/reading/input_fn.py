@@ -1,5 +1,7 @@
 """The two input functions."""
 
+import math
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +27,7 @@ def balanced_input_fn(
     seed: int = 0,
     start_step: int = 0,
     input_context: tf.distribute.InputContext | None = None,
-    memory_budget: int = DEFAULT_MEMORY_BUDGET,
+    memory_budget: float = DEFAULT_MEMORY_BUDGET,
 ) -> tf.data.Dataset:
     """Returns an endless dataset of (features, y) in which every batch follows the recipe exactly.
 
@@ -50,12 +52,15 @@ def balanced_input_fn(
     worker = input_context.input_pipeline_id if input_context else 0
     key = order.stream_key(whole_number("seed", seed, 0, MAX_SEED), worker)
     start_step = whole_number("start_step", start_step, 0, MAX_START_STEP)
-    memory_budget = whole_number("memory_budget", memory_budget, 1)
+    if not isinstance(memory_budget, numbers.Real) or not 1 <= memory_budget < math.inf:
+        raise BalanceError(f"memory_budget must be a number of bytes, such as 2e9, not {memory_budget!r}.")
     sources = Sources.open(file_pattern)
     drawn, schedule = recipes.resolve(batches, sources.classes)
     pools = Pools(sources, drawn)
     stream = order.Stream(schedule, pools.sizes, pools.block_rows, pools.y, key)
-    return datasets.endless(pools, stream, start_step, Tables(_spec(sources, feature_spec)), memory_budget)
+    return datasets.endless(
+        pools, stream, start_step, Tables(_spec(sources, feature_spec)), int(memory_budget)
+    )
 
 
 def eval_input_fn(
