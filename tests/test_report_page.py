@@ -87,7 +87,7 @@ def test_labels_stay_text(browser, tmp_path):
     assert set(page.locator("section tbody th").all_inner_texts()) == {*HOSTILE, "\\xff\\x1b"}
 
 
-def test_a_notebook_shows_the_report(browser, tmp_path, monkeypatch):
+def test_a_notebook_shows_the_report(request, tmp_path, monkeypatch):
     shell = InteractiveShell.instance()
     monkeypatch.setattr("builtins.__IPYTHON__", True, raising=False)
     write_examples(tmp_path / "in", {"train": sorted_records({HOSTILE[1]: 5, "b": 2})})
@@ -101,5 +101,7 @@ def test_a_notebook_shows_the_report(browser, tmp_path, monkeypatch):
     with capture_output() as shown:
         context.show(balancer.outputs["class_report"])
     shell.clear_instance()
-    page = show(browser, shown.outputs[-1].data["text/html"])
+    html = shown.outputs[-1].data["text/html"]
+    assert "<iframe sandbox" in html
+    page = show(request.getfixturevalue("browser"), html)
     assert page.frame_locator("iframe").locator("section tbody th").all_inner_texts() == [HOSTILE[1], "b"]

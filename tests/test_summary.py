@@ -60,6 +60,7 @@ def test_every_kind_of_feature_parses_with_static_shapes(tmp_path, memory_budget
         dataset = balanced_input_fn(pattern, Equal(12), feature_spec=given, memory_budget=memory_budget)
         assert dataset.cardinality() == tf.data.INFINITE_CARDINALITY
         assert dataset.element_spec[0]["box"] == tf.TensorSpec([12, 4], tf.float32)
+        assert given or dataset.element_spec[0]["words"].shape.as_list() == [12, None]
         assert dataset.element_spec[1] == tf.TensorSpec([12], tf.int64)
         for features, y in (next(iter(dataset)), next(iter(eval_input_fn(pattern, 12, feature_spec=given)))):
             ids = features["id"].numpy()[:, 0]

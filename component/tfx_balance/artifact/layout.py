@@ -8,6 +8,10 @@ FORMAT_VERSION = 1
 
 SPLIT_PREFIX = "Split-"
 
+# Both are in `class_report`. The first is also in the own folder of `balanced_examples`.
+REPORT_JSON = "report.json"
+REPORT_HTML = "report.html"
+
 
 def own_folder(root: str) -> str:
     return f"{root}/balance"

@@ -94,7 +94,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _table_of(folder: Path) -> str:
     places = [folder, folder / "class_report", Path(layout.own_folder(str(folder)))]
-    for path in (place / table.REPORT_JSON for place in places):
+    for path in (place / layout.REPORT_JSON for place in places):
         if path.is_file():
             try:
                 return table.render(json.loads(path.read_bytes()))

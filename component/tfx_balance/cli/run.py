@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from tfx_balance.artifact.layout import REPORT_HTML, REPORT_JSON
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.settings import Settings
-from tfx_balance.reporting.table import REPORT_HTML, REPORT_JSON
 
 OUTPUTS = ("balanced_examples", "class_statistics", "anomalies", "class_report")
 

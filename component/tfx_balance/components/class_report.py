@@ -6,7 +6,7 @@ from tfx import types
 from tfx.orchestration.experimental.interactive import visualizations
 
 from tfx_balance import files
-from tfx_balance.reporting.table import REPORT_HTML
+from tfx_balance.artifact.layout import REPORT_HTML
 
 
 class ClassReport(types.Artifact):

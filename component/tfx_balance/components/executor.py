@@ -18,7 +18,6 @@ from tfx_balance.planning.settings import Settings
 from tfx_balance.reporting import findings, page, statistics
 from tfx_balance.reporting.outcome import Outcome
 from tfx_balance.reporting.report import build_report
-from tfx_balance.reporting.table import REPORT_HTML, REPORT_JSON
 from tfx_balance.writing.job import Job
 
 
@@ -77,5 +76,5 @@ def _write_reports(settings: Settings, outputs: dict[str, types.Artifact], outco
 
     report = build_report(outcome, settings, described, found)
     for folder in (outputs["class_report"].uri, layout.own_folder(outputs["balanced_examples"].uri)):
-        files.write(f"{folder}/{REPORT_JSON}", json.dumps(report).encode())
-    files.write(f"{outputs['class_report'].uri}/{REPORT_HTML}", page.render(report).encode())
+        files.write(f"{folder}/{layout.REPORT_JSON}", json.dumps(report).encode())
+    files.write(f"{outputs['class_report'].uri}/{layout.REPORT_HTML}", page.render(report).encode())

@@ -35,4 +35,8 @@ class Tables:
     def gather(self, table: Any, rows: tf.Tensor) -> dict[str, Any]:
         if self.parse_first:
             return {name: tf.gather(column, rows) for name, column in table.items()}
-        return dict(tf.io.parse_example(tf.gather(table, rows), self._spec))
+        features = tf.io.parse_example(tf.gather(table, rows), self._spec)
+        for values in features.values():
+            if isinstance(values, tf.SparseTensor):
+                values.set_shape([rows.shape[0], *values.shape[1:]])
+        return dict(features)

@@ -4,9 +4,6 @@ from typing import Any
 
 from tfx_balance import labels
 
-REPORT_JSON = "report.json"
-REPORT_HTML = "report.html"
-
 _ROWS = 30
 _LABEL_WIDTH = 40
 
