@@ -36,7 +36,8 @@ def run(options: argparse.Namespace, terminal: TextIO) -> None:
         **{name: getattr(options, name) for name in ("group_key", "classes", "ignore_labels", "one_hot")},
     }
     # Fail before the slow imports. Which splits there are is known only once the data is.
-    Settings(**{**arguments, "balance_splits": (), "group_key": None})
+    early: dict[str, Any] = {**arguments, "balance_splits": (), "group_key": None}
+    Settings(**early)
     _check_paths(options.data, options.output)
 
     progress = logging.getLogger("tfx_balance")

@@ -36,7 +36,8 @@ def _in_numpy(
     function: Callable[..., Any], specs: Sequence[tf.TensorSpec]
 ) -> Callable[..., tuple[tf.Tensor, ...]]:
     def call(*arguments: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        results = tf.numpy_function(function, arguments, [spec.dtype for spec in specs], stateful=False)
+        # Marked stateful, or tf.data would run a copy on every core, each with buffers of its own.
+        results = tf.numpy_function(function, arguments, [spec.dtype for spec in specs], stateful=True)
         return tuple(tf.ensure_shape(result, spec.shape) for result, spec in zip(results, specs, strict=True))
 
     return call
