@@ -1,6 +1,7 @@
 """Times `balanced_input_fn` against tf.data baselines."""
 
 import dataclasses
+import math
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -21,7 +22,8 @@ SECONDS_EACH = 0.4
 class Drain:
     """Pulls batches inside a tf.function. Calling it returns examples per second of wall time."""
 
-    def __init__(self, dataset: tf.data.Dataset, warm_up_examples: int) -> None:
+    def __init__(self, dataset: tf.data.Dataset, warm_up_examples: int, period: int = 1) -> None:
+        """A dataset that refills its buffers every `period` examples is timed over whole periods."""
         iterator = iter(dataset)
 
         @tf.function
@@ -34,6 +36,8 @@ class Drain:
         self.pull(1)
         self._steps = max(warm_up_examples // self._batch_size, 4)
         self._steps = max(int(self._steps * SECONDS_EACH / seconds(self.pull, self._steps)), 4)
+        period_steps = math.ceil(period / self._batch_size)
+        self._steps = math.ceil(self._steps / period_steps) * period_steps
 
     def __call__(self) -> float:
         # Spend what was prefetched during the others' turns, and afterwards let the buffers fill off the clock.
@@ -88,11 +92,13 @@ def workload(
             "file per class": baselines.file_per_class(size, case.run_length, cached=False),
         }
         check_batches([datasets["in memory"], datasets["streamed"]], case.each)
-        # The cache is full only once the largest class has been read to its end.
-        warm_up = {"file per class, cached": len(summary.classes) * max(summary.counts.values())}
-        rounds = Rounds(
-            {side: Drain(each, warm_up.get(side, 100_000)) for side, each in datasets.items()}, ROUNDS
-        )
+        # A file per class starts over, and its cache is full, once the largest class has been read.
+        period = len(summary.classes) * max(summary.counts.values())
+        drains = {
+            side: Drain(dataset, period, period) if side.startswith("file per") else Drain(dataset, 100_000)
+            for side, dataset in datasets.items()
+        }
+        rounds = Rounds(drains, ROUNDS)
         print(f"{label}, examples per second:")
         for side in datasets:
             print(f"  {side:28}{rounds.median(side):12,.0f}")

@@ -24,7 +24,7 @@ _COPIES_IN_MEMORY = 2
 _COPIES_STREAMED = 4
 
 # A tf.data function call costs as much as gathering a small batch, so dense ones are gathered together.
-_GATHER_BYTES = 1 << 20
+_GATHER_BYTES = 8 << 20
 
 _PASS_PART_BYTES = 16 << 20
 
