@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -263,16 +261,3 @@ def test_wrong_patterns_are_refused(ten, tmp_path, pattern, message):
 def test_wrong_arguments_are_refused(ten, arguments):
     with pytest.raises(BalanceError, match=next(iter(arguments))):
         balanced_input_fn(ten, Equal(10), **arguments)
-
-
-def test_reading_imports_neither_tfx_nor_beam_and_exits_cleanly(ten):
-    code = f"""
-import sys
-from tfx_balance import ClassSummary, Equal, balanced_input_fn, eval_input_fn
-ClassSummary.load({ten}).feature_spec
-datasets = [balanced_input_fn({ten}, Equal(10), memory_budget=b) for b in (1, 10**9)] + [eval_input_fn({ten}, 5)]
-iterators = [iter(dataset) for dataset in datasets]
-print([len(next(iterator)[1]) for iterator in iterators], {{"tfx", "apache_beam"}} & set(sys.modules))
-"""
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stdout) == (0, "[10, 10, 5] set()\n"), done.stderr

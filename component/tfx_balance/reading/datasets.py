@@ -1,6 +1,6 @@
 """Builds the tf.data pipelines: NumPy computes row numbers for many steps, and TensorFlow gathers them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from tfx_balance.arrays import Array, ceil_div
 from tfx_balance.batching import order
+from tfx_balance.reading.numpy_stages import in_numpy, until_exit
 from tfx_balance.reading.pools import Pools
 from tfx_balance.reading.tables import STRING_OVERHEAD, Tables
 
@@ -32,17 +33,6 @@ _STEPS = tf.TensorSpec([None], tf.int64)
 _RECORDS = tf.TensorSpec([None], tf.string)
 
 
-def _in_numpy(
-    function: Callable[..., Any], specs: Sequence[tf.TensorSpec]
-) -> Callable[..., tuple[tf.Tensor, ...]]:
-    def call(*arguments: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        # Marked stateful, or tf.data would run a copy on every core, each with buffers of its own.
-        results = tf.numpy_function(function, arguments, [spec.dtype for spec in specs], stateful=True)
-        return tuple(tf.ensure_shape(result, spec.shape) for result, spec in zip(results, specs, strict=True))
-
-    return call
-
-
 def endless(pools: Pools, stream: order.Stream, start: int, tables: Tables, memory_budget: int) -> Dataset:
     """The stream's batches as (features, y), from one table if the pools fit the budget, else piece by piece."""
     table_bytes = pools.most_bytes_in_all() + len(pools) * tables.bytes_beside_record
@@ -56,7 +46,7 @@ def endless(pools: Pools, stream: order.Stream, start: int, tables: Tables, memo
         spans = spans.concatenate(
             Dataset.counter(start + first, later).map(lambda s: (s, tf.constant(later, tf.int64)))
         )
-        return spans.map(_in_numpy(stream.batches, [by_step, by_step]))
+        return until_exit(spans).map(in_numpy(stream.batches, [by_step, by_step]))
 
     def gather(table: Any, rows: tf.Tensor, y: tf.Tensor) -> Dataset:
         if not tables.parse_first:
@@ -72,26 +62,27 @@ def endless(pools: Pools, stream: order.Stream, start: int, tables: Tables, memo
         dataset = chunks(_CHUNK_ROWS).prefetch(1).flat_map(lambda rows, y: gather(whole, rows, y))
     else:
         piece_bytes = memory_budget // _COPIES_STREAMED
-        find_edges = _in_numpy(lambda rows: _piece_edges(pools, tables, rows, piece_bytes), [_STEPS, _STEPS])
-        read = _in_numpy(lambda rows: _read_piece(pools, rows), [_RECORDS, by_step])
+        find_edges = in_numpy(lambda rows: _piece_edges(pools, tables, rows, piece_bytes), [_STEPS, _STEPS])
+        read = in_numpy(lambda rows: _read_piece(pools, rows), [_RECORDS, by_step])
 
         def pieces(rows: tf.Tensor, y: tf.Tensor) -> Dataset:
             def piece(first: tf.Tensor, end: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
                 records, places = read(rows[first:end])
                 return tables.make(records), places, y[first:end]
 
-            return Dataset.from_tensor_slices(find_edges(rows)).map(piece)
+            return until_exit(Dataset.from_tensor_slices(find_edges(rows))).map(piece)
 
         chunk_rows = int(np.clip(piece_bytes * len(pools) // table_bytes, _CHUNK_ROWS, _MOST_CHUNK_ROWS))
-        dataset = chunks(chunk_rows).flat_map(pieces).prefetch(1).flat_map(gather)
+        dataset = until_exit(chunks(chunk_rows)).flat_map(pieces).prefetch(1).flat_map(gather)
 
-    dataset = dataset.prefetch(2)
+    # A cancelled prefetch ends early. Asserted after it, that would be an error for `ignore_errors` to skip forever.
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)).prefetch(2)
     if tables.parse_first:
         # tf.data would add a last prefetch, sized by the machine's memory and not by the budget.
         options = tf.data.Options()
         options.experimental_optimization.inject_prefetch = False
         dataset = dataset.unbatch().with_options(options)
-    return dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+    return dataset
 
 
 def _piece_edges(pools: Pools, tables: Tables, rows: Array, most_bytes: int) -> tuple[Array, Array]:
@@ -124,8 +115,8 @@ def one_pass(pools: Pools, batch_size: int, feature_spec: Mapping[str, Any]) -> 
         return np.array(pools.read(rows), object)[mixed], y[mixed]
 
     return (
-        Dataset.range(parts)
-        .map(_in_numpy(read, [_RECORDS, _STEPS]))
+        until_exit(Dataset.range(parts))
+        .map(in_numpy(read, [_RECORDS, _STEPS]))
         .prefetch(1)
         .rebatch(batch_size)
         .map(lambda records, y: (tf.io.parse_example(records, feature_spec), y))
