@@ -24,8 +24,11 @@ _MOST_CHUNK_ROWS = 1 << 20
 _COPIES_IN_MEMORY = 2
 _COPIES_STREAMED = 4
 
-# A tf.data function call costs as much as gathering a small batch, so dense ones are gathered together.
+# A tf.data function call costs as much as gathering a small batch, so several are gathered together.
 _GATHER_BYTES = 8 << 20
+
+# Batches parsed in parallel, where they cannot be parsed beforehand.
+_PARSED_AT_ONCE = 4
 
 _PASS_PART_BYTES = 16 << 20
 
@@ -49,12 +52,8 @@ def endless(pools: Pools, stream: order.Stream, start: int, tables: Tables, memo
         return until_exit(spans).map(in_numpy(stream.batches, [by_step, by_step]))
 
     def gather(table: Any, rows: tf.Tensor, y: tf.Tensor) -> Dataset:
-        if not tables.parse_first:
-            steps = Dataset.from_tensor_slices((rows, y))
-        else:
-            firsts = Dataset.range(0, tf.shape(rows, tf.int64)[0], together)
-            steps = firsts.map(lambda i: (rows[i : i + together], y[i : i + together]))
-        return steps.map(lambda some_rows, some_y: (tables.gather(table, some_rows), some_y))
+        firsts = Dataset.range(0, tf.shape(rows, tf.int64)[0], together)
+        return firsts.map(lambda i: (tables.gather(table, rows[i : i + together]), y[i : i + together]))
 
     if _COPIES_IN_MEMORY * table_bytes <= memory_budget:
         with tf.device("/CPU:0"):
@@ -75,14 +74,15 @@ def endless(pools: Pools, stream: order.Stream, start: int, tables: Tables, memo
         chunk_rows = int(np.clip(piece_bytes * len(pools) // table_bytes, _CHUNK_ROWS, _MOST_CHUNK_ROWS))
         dataset = until_exit(chunks(chunk_rows)).flat_map(pieces).prefetch(1).flat_map(gather)
 
-    # A cancelled prefetch ends early. Asserted after it, that would be an error for `ignore_errors` to skip forever.
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)).prefetch(2)
-    if tables.parse_first:
-        # tf.data would add a last prefetch, sized by the machine's memory and not by the budget.
-        options = tf.data.Options()
-        options.experimental_optimization.inject_prefetch = False
-        dataset = dataset.unbatch().with_options(options)
-    return dataset
+    # Before the prefetch: a cancelled one ends early, and `ignore_errors` would skip that error forever.
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
+    dataset = dataset.prefetch(2).unbatch()
+    if not tables.parse_first:
+        dataset = dataset.map(lambda records, y: (tables.parse(records), y), _PARSED_AT_ONCE)
+    # tf.data would add a last prefetch, sized by the machine's memory and not by the budget.
+    options = tf.data.Options()
+    options.experimental_optimization.inject_prefetch = False
+    return dataset.with_options(options)
 
 
 def _piece_edges(pools: Pools, tables: Tables, rows: Array, most_bytes: int) -> tuple[Array, Array]:

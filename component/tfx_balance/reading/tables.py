@@ -32,11 +32,13 @@ class Tables:
     def make(self, records: tf.Tensor) -> Any:
         return tf.io.parse_example(records, self._spec) if self.parse_first else records
 
-    def gather(self, table: Any, rows: tf.Tensor) -> dict[str, Any]:
-        if self.parse_first:
-            return {name: tf.gather(column, rows) for name, column in table.items()}
-        features = tf.io.parse_example(tf.gather(table, rows), self._spec)
+    def gather(self, table: Any, rows: tf.Tensor) -> Any:
+        """Features if `parse_first`, and otherwise records for `parse`."""
+        return tf.nest.map_structure(lambda column: tf.gather(column, rows), table)
+
+    def parse(self, batch: tf.Tensor) -> dict[str, Any]:
+        features = tf.io.parse_example(batch, self._spec)
         for values in features.values():
             if isinstance(values, tf.SparseTensor):
-                values.set_shape([rows.shape[0], *values.shape[1:]])
+                values.set_shape([batch.shape[0], *values.shape[1:]])
         return dict(features)
