@@ -70,13 +70,14 @@ def execute(
     executor(executor.Context(beam_pipeline_args=list(BEAM_ARGS))).Do(inputs, outputs, properties)
 
 
-def balance(root: Path, **arguments: Any) -> Path:
+def balance(root: Path, output: Path | None = None, **arguments: Any) -> Path:
     """Runs ClassBalancer's executor on the Examples at `root`, and returns its `balanced_examples`."""
     channel = types.Channel(type=standard_artifacts.Examples)
     component = ClassBalancer(channel, "label", **{"feature_statistics": False, **arguments})
-    outputs = {name: artifact(root / name, output.type) for name, output in component.outputs.items()}
+    output = output or root
+    outputs = {name: artifact(output / name, each.type) for name, each in component.outputs.items()}
     execute(Executor, {"examples": artifact(root)}, outputs, component.exec_properties)
-    return root / "balanced_examples"
+    return output / "balanced_examples"
 
 
 def split_files(root: Path) -> list[str]:

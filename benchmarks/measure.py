@@ -4,8 +4,7 @@ import dataclasses
 import multiprocessing
 import statistics
 import time
-from collections.abc import Callable, Mapping
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -53,6 +52,7 @@ def memory_megabytes(field: Literal["VmRSS", "VmHWM"]) -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 
-def in_new_process(function: Callable[..., Any], *args: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+def in_new_processes(function: Callable[..., float], calls: Iterable[tuple[Any, ...]]) -> list[float]:
+    """Makes each call in a process of its own. Two run at once, so this measures memory but not time."""
+    with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
+        return pool.starmap(function, calls, chunksize=1)

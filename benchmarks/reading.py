@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import statistics
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,7 +13,7 @@ import tensorflow as tf
 
 from benchmarks import data
 from benchmarks.baselines import Baselines
-from benchmarks.measure import Result, Rounds, in_new_process, memory_megabytes, seconds
+from benchmarks.measure import Result, Rounds, in_new_processes, memory_megabytes, seconds
 from tfx_balance import ClassBlocks, ClassSummary, Equal, Recipe, SingleClass, balanced_input_fn
 
 ROUNDS = 5
@@ -159,9 +160,9 @@ def streaming_growth(pattern: str) -> float:
 
 
 def streaming_memory(balanced: Path) -> Result:
-    rounds = Rounds({"growth": lambda: in_new_process(streaming_growth, f"{balanced}/Split-train/*")}, 3)
+    growths = in_new_processes(streaming_growth, [(f"{balanced}/Split-train/*",)] * 3)
     what = "Memory growth when streaming 2 GB at a 100 MB budget"
-    return Result(what, rounds.median("growth"), "at most", 300, "one epoch", unit=" MB")
+    return Result(what, statistics.median(growths), "at most", 300, "one epoch", unit=" MB")
 
 
 def run(root: Path) -> Iterator[Result]:

@@ -12,7 +12,7 @@ from tfx.components.statistics_gen.executor import Executor as StatisticsExecuto
 from tfx.types import standard_artifacts
 
 from benchmarks import data, reading
-from benchmarks.measure import Result, Rounds, in_new_process, memory_megabytes, seconds
+from benchmarks.measure import Result, Rounds, in_new_processes, memory_megabytes, seconds
 from tfx_balance.writing import count, write
 
 ROUNDS = 3
@@ -62,9 +62,19 @@ def stock_statistics(root: Path) -> None:
     data.execute(StatisticsExecutor, {"examples": data.artifact(root)}, outputs, {"exclude_splits": "null"})
 
 
-def peak_memory(root: Path) -> float:
-    data.balance(root)
+def peak_memory(root: Path, output: Path) -> float:
+    data.balance(root, output)
     return memory_megabytes("VmHWM")
+
+
+def memory(root: Path) -> Iterator[Result]:
+    large = data.write_examples(root / "large", data.images([20_000] * 10, 10_000), 20_000)
+    small = data.write_examples(root / "small", data.images([2_000] * 10, 10_000), 20_000)
+    peaks = in_new_processes(peak_memory, [(r, r / str(i)) for r in (large, small) for i in range(ROUNDS)])
+    of_large, of_small = statistics.median(peaks[:ROUNDS]), statistics.median(peaks[ROUNDS:])
+    detail = f"{of_large:,.0f} and {of_small:,.0f} MB"
+    yield Result("Peak memory for 2 GB against 200 MB", of_large / of_small, "at most", 1.5, detail)
+    yield reading.streaming_memory(large / "0" / "balanced_examples")
 
 
 def largest_task(name: str, root: Path) -> Result:
@@ -113,14 +123,7 @@ def run(root: Path) -> Iterator[Result]:
         1,
     )
 
-    large = data.write_examples(root / "large", data.images([20_000] * 10, 10_000), 20_000)
-    small = data.write_examples(root / "small", data.images([2_000] * 10, 10_000), 20_000)
-    peaks = Rounds(
-        {r.name: functools.partial(in_new_process, peak_memory, r) for r in (large, small)}, ROUNDS
-    )
-    detail = f"{peaks.median('large'):,.0f} and {peaks.median('small'):,.0f} MB"
-    yield Result("Peak memory for 2 GB against 200 MB", peaks.ratio("large", "small"), "at most", 1.5, detail)
-    yield reading.streaming_memory(large / "balanced_examples")
+    yield from memory(root)
 
     # All records in one GZIP file is the worst case, since such a file cannot be split.
     for name, counts in (
