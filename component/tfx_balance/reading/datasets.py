@@ -17,7 +17,8 @@ Dataset: TypeAlias = tf.data.Dataset
 # Rows computed at a time: few at first, so the first batch comes quickly, and then enough to hide the cost
 # of a call. A streaming reader takes as many as fill its buffer, so that it reads a block once for them all.
 _FIRST_CHUNK_ROWS = 1 << 12
-_CHUNK_ROWS = 1 << 16
+_CHUNK_ROWS = 1 << 18
+_LEAST_CHUNK_ROWS = 1 << 16
 _MOST_CHUNK_ROWS = 1 << 20
 
 # A table exists twice while it is made. When streaming, one more is in use and one may wait.
@@ -71,7 +72,8 @@ def endless(pools: Pools, stream: order.Stream, start: int, tables: Tables, memo
 
             return until_exit(Dataset.from_tensor_slices(find_edges(rows))).map(piece)
 
-        chunk_rows = int(np.clip(piece_bytes * len(pools) // table_bytes, _CHUNK_ROWS, _MOST_CHUNK_ROWS))
+        piece_rows = piece_bytes * len(pools) // table_bytes
+        chunk_rows = int(np.clip(piece_rows, _LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS))
         dataset = until_exit(chunks(chunk_rows)).flat_map(pieces).prefetch(1).flat_map(gather)
 
     # Before the prefetch: a cancelled one ends early, and `ignore_errors` would skip that error forever.

@@ -1,6 +1,7 @@
 """The first pass: counts each input file, and notes the cell of each record for the second."""
 
 import numpy as np
+import pyarrow as pa
 
 from tfx_balance import files, tfrecords
 from tfx_balance.arrays import Array
@@ -25,7 +26,9 @@ def count_file(file: int, path: str, settings: Settings, scratch: Scratch) -> No
         noted.write(b"")
         for records in tfrecords.read(path):
             batches = (records[i : i + _DECODE_RECORDS] for i in range(0, len(records), _DECODE_RECORDS))
-            cell = np.concatenate([_cells_of(batch, path, settings, cells, features) for batch in batches])
+            # Decoding is most of the work, and it releases the GIL.
+            decoded = files.in_threads(lambda batch: decoding.decode(batch, path), batches)
+            cell = np.concatenate([_cells_of(batch, settings, cells, features) for batch in decoded])
             noted.write(cell.astype(CELL_NUMBER).tobytes())
             counts, sizes = (
                 np.pad(column, (0, len(cells.numbers) - len(column))) for column in (counts, sizes)
@@ -36,9 +39,8 @@ def count_file(file: int, path: str, settings: Settings, scratch: Scratch) -> No
     scratch.save_fields(f"tally-{file}", Tally(list(cells.numbers), counts, sizes, features))
 
 
-def _cells_of(records: list[bytes], path: str, settings: Settings, cells: Cells, features: Features) -> Array:
+def _cells_of(batch: pa.RecordBatch, settings: Settings, cells: Cells, features: Features) -> Array:
     """Returns the cell number of each record, and adds what it sees to `cells` and `features`."""
-    batch = decoding.decode(records, path)
     labels, label_index = decoding.find_labels(batch, settings)
     groups, group_index = decoding.find_groups(batch, settings.group_key)
     labelled = np.array([label is not None for label in labels])[label_index]
