@@ -34,13 +34,18 @@ def shuttle() -> list[bytes]:
 
 def images(counts: Sequence[int], size: int) -> Iterator[bytes]:
     """Records in random class order, with `size` bytes in `image` that compress to about half."""
-    rng = np.random.default_rng(0)
+    rng, noise_size = np.random.default_rng(0), size // 2
+    stand_in = b"?" * noise_size
     example = tf.train.Example()
-    label, image = example.features.feature["label"], example.features.feature["image"]
-    for number in rng.permutation(np.repeat(np.arange(len(counts)), counts)).tolist():
-        label.int64_list.value[:] = [number]
-        image.bytes_list.value[:] = [rng.bytes(size // 2).ljust(size, b"\0")]
-        yield example.SerializeToString(deterministic=True)
+    example.features.feature["image"].bytes_list.value.append(stand_in.ljust(size, b"\0"))
+    around_noise = []
+    for number in range(len(counts)):
+        example.features.feature["label"].int64_list.value[:] = [number]
+        around_noise.append(example.SerializeToString(deterministic=True).split(stand_in))
+    numbers = rng.permutation(np.repeat(np.arange(len(counts)), counts))
+    for some in np.array_split(numbers, len(numbers) // 1000 + 1):
+        noises = np.frombuffer(rng.bytes(len(some) * noise_size), f"V{noise_size}").tolist()
+        yield from (noise.join(around_noise[n]) for n, noise in zip(some.tolist(), noises, strict=True))
 
 
 def write_examples(root: Path, records: Iterable[bytes], records_per_file: int) -> Path:
