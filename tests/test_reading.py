@@ -162,7 +162,7 @@ def test_a_late_start_reads_only_what_it_needs(ten, monkeypatch):
 
 
 def test_streaming_100_000_classes_keeps_one_file_open(tmp_path, monkeypatch):
-    monkeypatch.setattr(destinations, "TASK_BYTES", 200_000)
+    monkeypatch.setattr(destinations, "TASK_BYTES", 50_000)
     template = record(label="000000", id="ABCDEF")
     records = [
         template.replace(b"000000", b"%06d" % (i // 2)).replace(b"ABCDEF", b"%06d" % i)

@@ -6,7 +6,8 @@ records, and Beam's works record by record. Here the gzip trailer and every chec
 
 import contextlib
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+import io
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import google_crc32c
@@ -19,6 +20,9 @@ from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_RECORD_BYTES
 
 CHUNK_BYTES = 8 << 20
+
+# Few enough that small records are still in the CPU's cache when they are compressed.
+_JOINED_FRAMES = 2048
 
 _HEADER_BYTES = 12
 _FOOTER_BYTES = 4
@@ -132,6 +136,10 @@ def frame(records: Sequence[bytes]) -> list[bytes]:
     return [headers[len(record)] + record + footer for record, footer in zip(records, footers, strict=True)]
 
 
-def compress(frames: Iterable[bytes]) -> bytes:
+def compress(frames: Sequence[bytes]) -> bytes:
     """The bytes of a GZIP TFRecord file. They hold no time stamp."""
-    return bytes(igzip.compress(b"".join(frames), compresslevel=2, mtime=0))
+    buffer = io.BytesIO()
+    with igzip.IGzipFile(fileobj=buffer, mode="wb", compresslevel=2, mtime=0) as file:
+        for first in range(0, len(frames), _JOINED_FRAMES):
+            file.write(b"".join(frames[first : first + _JOINED_FRAMES]))
+    return buffer.getvalue()

@@ -1,6 +1,7 @@
 """What every kind of output has in common: records are routed to tasks, and each task writes one thing."""
 
 import abc
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,15 +15,15 @@ from tfx_balance.writing.scratch import Scratch
 # What a task holds for a record beside its bytes.
 RECORD_OVERHEAD = 64
 
-# A task holds its records a few times over. Large jobs get larger tasks, since every chunk of the input
-# sends a packet to every task.
+# A task holds its records a few times over. Every chunk of the input sends a packet to every task, so
+# beyond this many tasks, their size and their number both grow with the square root of the job.
+_FEW_TASKS = 16
 TASK_BYTES = 16 << 20
 _LARGEST_TASK_BYTES = 128 << 20
-_ENOUGH_TASKS = 512
 
 
 def task_bytes(total_bytes: int) -> int:
-    return min(max(ceil_div(total_bytes, _ENOUGH_TASKS), TASK_BYTES), _LARGEST_TASK_BYTES)
+    return min(max(math.isqrt(total_bytes * TASK_BYTES // _FEW_TASKS), TASK_BYTES), _LARGEST_TASK_BYTES)
 
 
 def task_count(total_bytes: int) -> int:
@@ -40,10 +41,9 @@ class Placed(NamedTuple):
         return pa.table({"record": self.records.take(chosen), **columns})
 
 
-def sorted_records(table: pa.Table, column: str) -> tuple[Array, Array]:
-    """Returns the order that sorts a task's rows by the column, and its records in that order."""
-    order = np.argsort(table[column].to_numpy())
-    return order, table["record"].to_numpy()[order]
+def sorted_records(table: pa.Table, column: str) -> Array:
+    """A task's records, in order of the column."""
+    return np.asarray(table["record"].to_numpy()[np.argsort(table[column].to_numpy())])
 
 
 class Destination(abc.ABC):

@@ -10,7 +10,7 @@ import pyarrow as pa
 from tfx_balance import randomness, tfrecords
 from tfx_balance.arrays import Array, ceil_div, groups, owners, ranges, starts
 from tfx_balance.artifact import layout
-from tfx_balance.writing.destinations import RECORD_OVERHEAD, Destination, Placed, sorted_records, task_count
+from tfx_balance.writing.destinations import RECORD_OVERHEAD, Destination, Placed, task_count
 
 # Bounds the memory that routing takes when records repeat into many shards.
 _ROUTED_AT_ONCE = 1 << 20
@@ -54,14 +54,15 @@ class Shards(Destination):
                 yield task, placed.packet(kept[record[chosen]], copy=copy[chosen], times=times[chosen])
 
     def write(self, task: int, table: pa.Table) -> dict[str, Any]:
-        order, records = sorted_records(table, "copy")
+        order = np.argsort(table["copy"].to_numpy())
         copy, times = table["copy"].to_numpy()[order], table["times"].to_numpy()[order]
         self.expect(task, times.sum(), ceil_div(self._written.sum() - task, self._shards))
         # Each repeat of a record gets a random place in its own part of the file, which keeps them apart.
         record, nth = owners(times), ranges(0, times)
         noise = randomness.fractions(randomness.seed_key(self.plan.seed, 2, self.split, copy[record], nth))
         place = ((nth + noise) / times[record] * 2**32).astype(np.int64)
-        frames = np.array(tfrecords.frame(records.tolist()), dtype=object)
+        # Framed in the order in which they lie in memory, which is faster.
+        frames = np.array(tfrecords.frame(table["record"].to_numpy().tolist()), dtype=object)[order]
         # The low bits break ties, so that every sort gives the same order.
         data = tfrecords.compress(frames[np.sort(place << 30 | record) & (2**30 - 1)].tolist())
         self.scratch.publish(layout.shard_path(self.root, self.name, task, self._shards), data)
