@@ -1,6 +1,7 @@
 """Times `balanced_input_fn` against tf.data baselines."""
 
 import dataclasses
+import gc
 import math
 import statistics
 import time
@@ -32,13 +33,18 @@ class Drain:
             for _ in tf.range(steps):
                 next(iterator)
 
-        self.pull = lambda steps: pull(tf.constant(steps))
+        self._pull = pull
         self._batch_size = len(next(iterator)[1])
         self.pull(1)
         self._steps = max(warm_up_examples // self._batch_size, 4)
         self._steps = max(int(self._steps * SECONDS_EACH / seconds(self.pull, self._steps)), 4)
         period_steps = math.ceil(period / self._batch_size)
         self._steps = math.ceil(self._steps / period_steps) * period_steps
+
+    def pull(self, steps: int) -> None:
+        # The default executor hands every `next` to another thread, which costs more than a small batch.
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            self._pull(tf.constant(steps))
 
     def __call__(self) -> float:
         # Spend what was prefetched during the others' turns, and afterwards let the buffers fill off the clock.
@@ -108,6 +114,8 @@ def workload(
             for side in slow if len(summary.classes) <= 10 else slow[:2]:
                 # These can take minutes for one full batch, so they get small ones.
                 print(f"  {side:28}{Drain(getattr(baselines, side)(8), 64)():12,.0f}")
+                # Until it is collected, its iterator goes on prefetching.
+                gc.collect()
         for side, to, target in (
             ("in memory", "file per class, cached", targets[0]),
             ("in memory", "parsing alone", 0.75),
