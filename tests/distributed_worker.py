@@ -35,9 +35,10 @@ def main(kind, pattern, output):
 
         with strategy.scope():
             inputs = {"x": keras.Input((1,))}
-            model = keras.Model(inputs, keras.layers.Dense(3)(inputs["x"]))
+            # A fixed start and small steps, so that the loss falls by more than its noise after the first epoch.
+            model = keras.Model(inputs, keras.layers.Dense(3, kernel_initializer="zeros")(inputs["x"]))
             model.compile(
-                keras.optimizers.Adam(0.1), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+                keras.optimizers.Adam(0.02), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
             )
         batches = balanced_input_fn(
             pattern, Equal(12), feature_spec={"x": tf.io.FixedLenFeature([1], tf.float32)}
