@@ -30,10 +30,11 @@ def output_of(code, pattern):
 def test_reading_imports_neither_tfx_nor_beam(pattern):
     code = """
 ClassSummary.load(pattern).feature_spec
-next(iter(balanced_input_fn(pattern, Equal(10)))), next(iter(eval_input_fn(pattern, 5)))
-print({"tfx", "apache_beam"} & set(sys.modules))
+datasets = [balanced_input_fn(pattern, Equal(10), memory_budget=b) for b in (1, 10**9)]
+iterators = [iter(dataset) for dataset in (*datasets, eval_input_fn(pattern, 5))]
+print([len(next(iterator)[1]) for iterator in iterators], {"tfx", "apache_beam"} & set(sys.modules))
 """
-    assert output_of(code, pattern) == "set()\n"
+    assert output_of(code, pattern) == "[10, 10, 5] set()\n"
 
 
 def test_a_program_ends_while_its_iterators_are_reading_ahead(pattern):
