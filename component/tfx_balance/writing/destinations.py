@@ -41,9 +41,9 @@ class Placed(NamedTuple):
         return pa.table({"record": self.records.take(chosen), **columns})
 
 
-def sorted_records(table: pa.Table, column: str) -> Array:
-    """A task's records, in order of the column."""
-    return np.asarray(table["record"].to_numpy()[np.argsort(table[column].to_numpy())])
+def sorted_records(table: pa.Table) -> Array:
+    """A task's records, in order of `row`."""
+    return np.asarray(table["record"].to_numpy()[np.argsort(table["row"].to_numpy())])
 
 
 class Destination(abc.ABC):

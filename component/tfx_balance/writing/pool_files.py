@@ -52,7 +52,7 @@ class PoolFiles(Destination):
     def write(self, task: int, table: pa.Table) -> dict[str, Any]:
         low, high = self._edges[task : task + 2]
         self.expect(task, len(table), high - low)
-        records = sorted_records(table, "row")
+        records = sorted_records(table)
         first = np.clip(self._first_row, low, high) - low
         blocks_each = ceil_div(np.diff(first, append=high - low), self._block_rows)
         position = owners(blocks_each)

@@ -35,7 +35,7 @@ class Samples(Destination):
     def write(self, task: int, table: pa.Table) -> dict[str, Any]:
         in_all, in_slice = self._sizes
         self.expect(task, len(table), in_all.sum() if task == ALL_EXAMPLES else in_slice[task])
-        batch = decoding.decode(sorted_records(table, "row").tolist(), f"split '{self.name}'")
+        batch = decoding.decode(sorted_records(table).tolist(), f"split '{self.name}'")
         schema = self.scratch.load("schema")["proto"].tobytes()
         described = {"natural": statistics.describe(batch, schema)}
         # A pool is the records of lowest rank too. One that is as large as the sample cannot differ from it.
