@@ -5,6 +5,7 @@ import multiprocessing
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Literal
 
@@ -54,5 +55,11 @@ def memory_megabytes(field: Literal["VmRSS", "VmHWM"]) -> float:
 
 def in_new_processes(function: Callable[..., float], calls: Iterable[tuple[Any, ...]]) -> list[float]:
     """Makes each call in a process of its own. Two run at once, so this measures memory but not time."""
-    with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
-        return pool.starmap(function, calls, chunksize=1)
+
+    # Unlike multiprocessing.Pool, this raises if its process is killed, as for want of memory.
+    def call(arguments: tuple[Any, ...]) -> float:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return process.submit(function, *arguments).result()
+
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(call, calls))
