@@ -15,7 +15,8 @@ import pytest
 import tensorflow as tf
 
 from tests.support import BEAM_ARGS, examples_at, execute, record, sorted_records, take, write_examples
-from tfx_balance import ArtifactError, BalanceError, Equal, balanced_input_fn, eval_input_fn, files, tfrecords
+from tfx_balance import ArtifactError, BalanceError, Equal, balanced_input_fn, eval_input_fn
+from tfx_balance.artifact import files, tfrecords
 from tfx_balance.artifact.blocks import INDEX_ENTRY
 from tfx_balance.writing import count, write
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from tests.support import balance, examples_at, execute, record, sorted_records
-from tfx_balance import BalanceError, ClassSummary, Equal, tfrecords
+from tfx_balance import BalanceError, ClassSummary, Equal
+from tfx_balance.artifact import tfrecords
 from tfx_balance.planning.census import Cells
 from tfx_balance.planning.quotas import resolve_quotas
 from tfx_balance.planning.settings import Settings

@@ -23,9 +23,8 @@ from tfx_balance import (
     SingleClass,
     balanced_input_fn,
     eval_input_fn,
-    files,
-    tfrecords,
 )
+from tfx_balance.artifact import files, tfrecords
 from tfx_balance.reading import datasets
 from tfx_balance.reading.pools import Pools
 from tfx_balance.writing import destinations

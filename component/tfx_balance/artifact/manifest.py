@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tfx_balance import files
 from tfx_balance.arrays import Array
-from tfx_balance.artifact import layout
+from tfx_balance.artifact import files, layout
 from tfx_balance.artifact.blocks import INDEX_ENTRY
 from tfx_balance.artifact.features import StoredFeatures
 from tfx_balance.errors import ArtifactError

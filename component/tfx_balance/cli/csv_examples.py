@@ -7,7 +7,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from tfx_balance import labels, limits, tfrecords
+from tfx_balance import labels, limits
+from tfx_balance.artifact import tfrecords
 from tfx_balance.cli.csv_columns import Column
 from tfx_balance.errors import BalanceError
 

@@ -7,12 +7,13 @@ from typing import Any
 from tfx import v1 as tfx
 from tfx.types import artifact_utils, standard_artifacts
 
-from tfx_balance import files, folders, tfrecords
+from tfx_balance.artifact import files, tfrecords
 from tfx_balance.artifact.layout import SPLIT_PREFIX
 from tfx_balance.cli import csv_examples
 from tfx_balance.components.balancer import ClassBalancer
 from tfx_balance.components.class_folders import ClassFolderExampleGen
 from tfx_balance.errors import BalanceError
+from tfx_balance.inputs import folders
 
 _LOCAL_BEAM_ARGS = [
     # Stays in this process. Newer DirectRunners would first download Prism.

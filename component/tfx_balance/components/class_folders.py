@@ -14,8 +14,10 @@ from tfx.components.example_gen import base_example_gen_executor, component, dri
 from tfx.dsl.components.base import executor_spec
 from tfx.proto import example_gen_pb2, range_config_pb2
 
-from tfx_balance import files, folders, labels
+from tfx_balance import labels
+from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
+from tfx_balance.inputs import folders
 from tfx_balance.planning.settings import check_feature_name
 
 

@@ -5,7 +5,7 @@ import html
 from tfx import types
 from tfx.orchestration.experimental.interactive import visualizations
 
-from tfx_balance import files
+from tfx_balance.artifact import files
 from tfx_balance.artifact.layout import REPORT_HTML
 
 

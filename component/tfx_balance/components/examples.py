@@ -8,8 +8,7 @@ from tfx.components.util import examples_utils
 from tfx.proto import example_gen_pb2
 from tfx.types import artifact_utils
 
-from tfx_balance import files
-from tfx_balance.artifact import layout, manifest
+from tfx_balance.artifact import files, layout, manifest
 from tfx_balance.errors import BalanceError
 from tfx_balance.writing.decoding import not_examples
 

@@ -10,8 +10,7 @@ from tfx.dsl.components.base import base_beam_executor
 from tfx.types import artifact_utils
 from tfx.utils import io_utils
 
-from tfx_balance import files
-from tfx_balance.artifact import layout
+from tfx_balance.artifact import files, layout
 from tfx_balance.components import examples
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.settings import Settings

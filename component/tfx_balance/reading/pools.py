@@ -4,9 +4,8 @@ import itertools
 
 import numpy as np
 
-from tfx_balance import files
 from tfx_balance.arrays import Array, groups, starts
-from tfx_balance.artifact import layout, manifest
+from tfx_balance.artifact import files, layout, manifest
 from tfx_balance.artifact.blocks import BlockDecoder
 from tfx_balance.reading.sources import Sources
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfx_balance import files, labels
+from tfx_balance import labels
 from tfx_balance.arrays import Array
-from tfx_balance.artifact import features, layout, manifest
+from tfx_balance.artifact import features, files, layout, manifest
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
 from tfx_balance.batching.recipes import Classes
 from tfx_balance.errors import ArtifactError, BalanceError

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from tfx_balance import files, tfrecords
 from tfx_balance.arrays import Array
+from tfx_balance.artifact import files, tfrecords
 from tfx_balance.planning.census import Cells, Features, Tally, merge_features
 from tfx_balance.planning.settings import Settings
 from tfx_balance.writing import decoding

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 import apache_beam as beam
 import pyarrow as pa
 
-from tfx_balance import files
+from tfx_balance.artifact import files
 from tfx_balance.writing.scratch import Scratch
 
 # (packet id, the packet's bytes or nothing, the scratch file that holds them or nothing, offset, length)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 import apache_beam as beam
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from tfx_balance import files
-from tfx_balance.artifact import features, layout, manifest
+from tfx_balance.artifact import features, files, layout, manifest
 from tfx_balance.planning.census import Census, Tally
 from tfx_balance.planning.plan import Plan, make_plan
 from tfx_balance.planning.settings import Settings

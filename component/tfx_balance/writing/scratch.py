@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tfx_balance import files
+from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 
 _Record = TypeVar("_Record")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfx_balance import randomness, tfrecords
+from tfx_balance import randomness
 from tfx_balance.arrays import Array, ceil_div, groups, owners, ranges, starts
-from tfx_balance.artifact import layout
+from tfx_balance.artifact import layout, tfrecords
 from tfx_balance.writing.destinations import RECORD_OVERHEAD, Destination, Placed, task_count
 
 # Bounds the memory that routing takes when records repeat into many shards.

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfx_balance import files, tfrecords
 from tfx_balance.arrays import Array, groups, take_numbers
-from tfx_balance.artifact import layout
+from tfx_balance.artifact import files, layout, tfrecords
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.plan import Numbering, Plan
 from tfx_balance.writing import exchange

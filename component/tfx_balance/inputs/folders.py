@@ -7,7 +7,8 @@ from typing import NamedTuple
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
-from tfx_balance import files, labels, tfrecords
+from tfx_balance import labels
+from tfx_balance.artifact import files, tfrecords
 from tfx_balance.errors import BalanceError
 
 CONTENT_KEY = "content"

@@ -14,8 +14,8 @@ import google_crc32c
 import numpy as np
 from isal import igzip, isal_zlib
 
-from tfx_balance import files
 from tfx_balance.arrays import Array
+from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_RECORD_BYTES
 
