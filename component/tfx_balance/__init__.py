@@ -12,21 +12,31 @@ if TYPE_CHECKING:
         ClassRuns,
         Episodes,
         Equal,
+        Phases,
+        Progressive,
         Ratios,
         Recipe,
+        RepeatFactors,
         SingleClass,
         Tempered,
     )
+    from tfx_balance.batching.sampler import BalancedSampler
     from tfx_balance.components.balancer import ClassBalancer
     from tfx_balance.components.class_folders import ClassFolderExampleGen
     from tfx_balance.components.class_report import ClassReport
     from tfx_balance.errors import ArtifactError, BalanceError
+    from tfx_balance.reading.array_dataset import balanced_dataset
     from tfx_balance.reading.input_fn import balanced_input_fn, eval_input_fn
+    from tfx_balance.reading.numpy_batches import balanced_batches, eval_batches
     from tfx_balance.reading.summary import ClassSummary
+    from tfx_balance.standalone.api import balance
+    from tfx_balance.standalone.result import Balanced
 
 __all__ = [
     "ArtifactError",
     "BalanceError",
+    "Balanced",
+    "BalancedSampler",
     "ClassBalancer",
     "ClassBlocks",
     "ClassFolderExampleGen",
@@ -35,22 +45,34 @@ __all__ = [
     "ClassSummary",
     "Episodes",
     "Equal",
+    "Phases",
+    "Progressive",
     "Ratios",
     "Recipe",
+    "RepeatFactors",
     "SingleClass",
     "Tempered",
+    "balance",
+    "balanced_batches",
+    "balanced_dataset",
     "balanced_input_fn",
+    "eval_batches",
     "eval_input_fn",
 ]
 
 _NAMES_BY_MODULE = {
-    "batching.recipes": "ClassBlocks ClassRuns Episodes Equal Ratios Recipe SingleClass Tempered",
+    "batching.recipes": "ClassBlocks ClassRuns Episodes Equal Phases Progressive Ratios Recipe RepeatFactors SingleClass Tempered",
+    "batching.sampler": "BalancedSampler",
     "components.balancer": "ClassBalancer",
     "components.class_folders": "ClassFolderExampleGen",
     "components.class_report": "ClassReport",
     "errors": "ArtifactError BalanceError",
+    "reading.array_dataset": "balanced_dataset",
     "reading.input_fn": "balanced_input_fn eval_input_fn",
+    "reading.numpy_batches": "balanced_batches eval_batches",
     "reading.summary": "ClassSummary",
+    "standalone.api": "balance",
+    "standalone.result": "Balanced",
 }
 
 

@@ -8,6 +8,13 @@ import numpy.typing as npt
 
 Array = npt.NDArray[Any]
 
+# What an array holds. NumPy's stubs lose the element type in most arithmetic, so these inform only the reader.
+Counts = Array  # int64: how many
+Indices = Array  # int64: which, counted from 0
+Keys = Array  # uint64: hashes and random keys
+Mask = Array  # bool
+Floats = Array
+
 
 def starts(sizes: Array) -> Array:
     """Where each run begins when runs of these sizes are laid end to end."""
