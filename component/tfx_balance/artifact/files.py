@@ -1,80 +1,203 @@
-"""File access through TensorFlow's file layer, so that every path may have a scheme such as gs://."""
+"""Files by path, wherever they lie. TensorFlow is imported only for a scheme that nothing else knows.
 
+On every scheme, a missing file is a FileNotFoundError, and any other failure an OSError that names the path.
+"""
+
+import collections
 import concurrent.futures
 import contextlib
+import fnmatch
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO, TypeVar
 
-import tensorflow as tf
+from tfx_balance.artifact.stores.base import Buffer, Entry, Range, Store, not_utf8, visible
+from tfx_balance.artifact.stores.local import LocalStore
 
-from tfx_balance.errors import BalanceError
-
-gfile = tf.io.gfile
+__all__ = [
+    "Entry",
+    "Range",
+    "entries",
+    "exists",
+    "glob",
+    "in_threads",
+    "is_folder",
+    "is_local",
+    "make_folder",
+    "open_read",
+    "publish",
+    "read",
+    "read_ranges",
+    "remove_tree",
+    "size",
+    "visible",
+    "write",
+]
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _THREADS = 16
+# Neighbouring ranges are merged up to this size. Beyond it, several requests at once are faster than one.
+_MERGED_BYTES = 8 << 20
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+_WILDCARD = re.compile(r"[*?[]")
+_LOCAL = LocalStore()
 
-_LITTER = re.compile(
-    r"(\.|~\$).*|.*(~|:Zone\.Identifier|_\$folder\$)|(eh)?thumbs\.db|desktop\.ini|Icon\r|__MACOSX|@eaDir"
-    r"|\$RECYCLE\.BIN|System Volume Information|lost\+found|__pycache__|_SUCCESS|",
-    re.IGNORECASE | re.DOTALL,
-)
+
+def _store(path: str) -> Store:
+    scheme = _SCHEME.match(path)
+    if scheme is None or scheme[1] == "file":
+        return _LOCAL
+    from tfx_balance.artifact.stores.gfile import GFileStore
+
+    return GFileStore()
+
+
+def is_local(path: str) -> bool:
+    """Whether the path has no scheme, so that Python's own `open` takes it."""
+    return _SCHEME.match(path) is None
 
 
 def read(path: str) -> bytes:
-    with gfile.GFile(path, "rb") as file:
-        return bytes(file.read())
+    return _store(path).read(path)
 
 
-def write(path: str, data: bytes) -> None:
-    gfile.makedirs(path.rpartition("/")[0])
-    with gfile.GFile(path, "wb") as file:
-        file.write(data)
+def open_read(path: str, start: int = 0) -> BinaryIO:
+    """A stream for reading in order, from byte `start`. Its `read` and `readinto` are short only at the end."""
+    return _store(path).open_read(path, start)
+
+
+def read_ranges(ranges: Sequence[Range]) -> list[memoryview]:
+    """The bytes of each (path, offset, size), in the order given. Raises EOFError if a file is too short.
+
+    No other byte is fetched. Ranges that touch or overlap are read as one, and share their memory.
+    """
+    merged: list[Range] = []
+    places = {}
+    for path, offset, length in sorted({wanted for wanted in ranges if wanted[2]}):
+        last_path, start, so_far = merged[-1] if merged else (None, 0, 0)
+        if path == last_path and offset <= start + so_far and offset + length - start <= _MERGED_BYTES:
+            merged[-1] = (path, start, max(so_far, offset + length - start))
+        else:
+            merged.append((path, offset, length))
+        places[path, offset, length] = len(merged) - 1, offset - merged[-1][1]
+
+    fetched: list[memoryview] = []
+    for store, in_store in itertools.groupby(merged, lambda wanted: _store(wanted[0])):
+        fetched += store.read_ranges(list(in_store))
+    for (path, offset, length), data in zip(merged, fetched, strict=True):
+        if len(data) != length:
+            raise EOFError(f"{path} ends before byte {offset + length:,}. It was cut short or replaced.")
+
+    def cut(wanted: Range) -> memoryview:
+        index, start = places[wanted]
+        return fetched[index][start : start + wanted[2]]
+
+    return [cut(wanted) if wanted[2] else memoryview(b"") for wanted in ranges]
+
+
+def write(path: str, data: Buffer) -> None:
+    """Makes the folders that the file needs."""
+    _store(path).write(path, data)
+
+
+def publish(path: str, data: Buffer, staging: str) -> None:
+    """Writes a file that appears whole or not at all, also when several attempts write it at once.
+
+    Unfinished attempts stay in the folder `staging`, which must be on the same file system as the file.
+    """
+    _store(path).publish(path, data, staging)
 
 
 def size(path: str) -> int | None:
-    """The file's length in bytes, or None if it is missing."""
+    """The file's length in bytes, or None if there is no such file."""
+    return _store(path).size(path)
+
+
+def is_folder(path: str) -> bool:
+    return _store(path).is_folder(path)
+
+
+def exists(path: str) -> bool:
+    """Whether there is such a file or folder."""
+    return size(path) is not None or is_folder(path)
+
+
+def make_folder(folder: str) -> None:
+    """Only a folder that may stay empty needs this."""
+    _store(folder).make_folder(folder)
+
+
+def entries(folder: str, recursive: bool = False) -> list[Entry]:
+    """The files and folders in a folder, sorted by name. A recursive listing enters only `visible` folders."""
+    return sorted(_store(folder).entries(folder, recursive), key=lambda entry: entry.name)
+
+
+def glob(pattern: str) -> list[str]:
+    """The sorted files and folders that match. The wildcards are *, ? and [], and none matches a slash."""
+    wildcard = _WILDCARD.search(pattern)
+    if wildcard is None:
+        return [pattern] if exists(pattern) else []
+    fixed = pattern[: pattern.rfind("/", 0, wildcard.start()) + 1]
+    part, slash, rest = pattern[len(fixed) :].partition("/")
+    return sorted(
+        _matches(fixed, [part, *filter(None, rest.split("/"))], bool(slash) and pattern.endswith("/"))
+    )
+
+
+def _matches(folder: str, parts: list[str], folders_only: bool) -> list[str]:
+    """`folder` is empty or ends with a slash, and is no pattern, whatever characters it has."""
     try:
-        return int(gfile.stat(path).length)
-    except tf.errors.NotFoundError:
-        return None
-
-
-@contextlib.contextmanager
-def utf8_names(folder: str) -> Iterator[None]:
-    """Explains the error that listing a folder gives when a name in it is not UTF-8."""
-    try:
-        yield
-    except UnicodeDecodeError as error:
-        raise BalanceError(
-            f"{folder} holds {error.object!r}, and TensorFlow opens only UTF-8 names. Rename it."
-        ) from None
-
-
-def names_in(folder: str) -> list[str]:
-    """The sorted names in a folder. Object stores end those of folders with a slash, which is dropped."""
-    with utf8_names(folder):
-        return sorted(name.rstrip("/") for name in gfile.listdir(folder))
-
-
-def visible_names_in(folder: str) -> list[str]:
-    """Leaves out hidden files, and what operating systems and tools leave behind."""
-    return [name for name in names_in(folder) if not _LITTER.fullmatch(name)]
+        listed = entries(folder)
+    except FileNotFoundError:
+        return []
+    part, *rest = parts
+    found = [entry for entry in listed if fnmatch.fnmatchcase(entry.name, part.replace("[^", "[!"))]
+    if not rest:
+        return [folder + entry.name for entry in found if entry.is_folder or not folders_only]
+    inner = [f"{folder}{entry.name}/" for entry in found if entry.is_folder]
+    return list(itertools.chain(*in_threads(lambda path: _matches(path, rest, folders_only), inner)))
 
 
 def remove_tree(folder: str) -> None:
-    with contextlib.suppress(tf.errors.NotFoundError):
-        if gfile.exists(folder):
-            gfile.rmtree(folder)
+    """A folder that is missing is no error."""
+    _store(folder).remove_tree(folder)
 
 
 def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
     """Maps in order, a few items at a time: on an object store, every small request takes a while."""
-    items = iter(items)
+    pending: collections.deque[concurrent.futures.Future[_Result]] = collections.deque()
     with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
-        while some := list(itertools.islice(items, _THREADS)):
-            yield from pool.map(function, some)
+        for item in items:
+            if len(pending) == _THREADS:
+                yield pending.popleft().result()
+            pending.append(pool.submit(function, item))
+        while pending:
+            yield pending.popleft().result()
+
+
+@contextlib.contextmanager
+def utf8_names(folder: str) -> Iterator[None]:
+    """Explains the error that TensorFlow's listing of a folder gives when a name in it is not UTF-8."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise not_utf8(folder, error.object) from None
+
+
+def names_in(folder: str) -> list[str]:
+    return [entry.name for entry in entries(folder)]
+
+
+def visible_names_in(folder: str) -> list[str]:
+    return [name for name in names_in(folder) if visible(name)]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "gfile":
+        raise AttributeError(name)
+    import tensorflow as tf
+
+    return tf.io.gfile

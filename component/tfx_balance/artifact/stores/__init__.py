@@ -1,0 +1,1 @@
+"""The kinds of place where files lie. The rest of the package reaches them through `artifact.files`."""
