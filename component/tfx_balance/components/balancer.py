@@ -1,6 +1,5 @@
 """The ClassBalancer component."""
 
-from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfx import types
@@ -9,30 +8,24 @@ from tfx.dsl.placeholder import placeholder
 from tfx.orchestration.data_types import RuntimeParameter
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
+from typing_extensions import Unpack
 
 from tfx_balance.artifact.layout import FORMAT_VERSION
 from tfx_balance.components.class_report import ClassReport
 from tfx_balance.components.executor import Executor
 from tfx_balance.errors import BalanceError
-from tfx_balance.labels import Label
-from tfx_balance.planning.settings import Settings
+from tfx_balance.planning.settings import PROPERTY_TYPES, Options, Settings, shows_options
+
+_LATE = (RuntimeParameter, placeholder.Placeholder)
 
 
 class ClassBalancerSpec(types.ComponentSpec):
     """Parameters are text or integers, which every orchestrator carries unchanged."""
 
     PARAMETERS = {  # noqa: RUF012
-        "label_key": ExecutionParameter(type=str),
+        **{name: ExecutionParameter(type=kind, optional=True) for name, kind in PROPERTY_TYPES.items()},
+        # A RuntimeParameter may give a number or text.
         "per_class": ExecutionParameter(type=Any),
-        "balance_splits": ExecutionParameter(type=str),
-        "seed": ExecutionParameter(type=int),
-        "split_ratios": ExecutionParameter(type=str),
-        "fold": ExecutionParameter(type=str),
-        "group_key": ExecutionParameter(type=str, optional=True),
-        "classes": ExecutionParameter(type=str),
-        "ignore_labels": ExecutionParameter(type=str),
-        "one_hot": ExecutionParameter(type=int),
-        "feature_statistics": ExecutionParameter(type=int),
         # TFX's cache key ignores the package's version, so a new format must show here.
         "format_version": ExecutionParameter(type=int),
     }
@@ -83,46 +76,26 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
     SPEC_CLASS = ClassBalancerSpec
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
 
+    @shows_options
     def __init__(
         self,
         examples: types.BaseChannel,
         label_key: str,
         *,
-        per_class: str | int | Mapping[Any, int] | RuntimeParameter | None = "max",
-        balance_splits: Iterable[str] = ("train",),
-        seed: int | RuntimeParameter = 0,
-        split_ratios: Mapping[str, float] | None = None,
-        fold: tuple[int, int] | None = None,
-        group_key: str | None = None,
-        classes: Sequence[Label] | None = None,
-        ignore_labels: Iterable[Label] = (),
-        one_hot: bool = False,
         schema: types.BaseChannel | None = None,
-        feature_statistics: bool = True,
+        **options: Unpack[Options[RuntimeParameter]],
     ) -> None:
         if not isinstance(examples, types.BaseChannel):
             raise BalanceError(
                 f"examples must be a channel, such as example_gen.outputs['examples'], not {type(examples).__name__}."
             )
-        given: dict[str, Any] = {"per_class": per_class, "seed": seed}
-        late = {k: v for k, v in given.items() if isinstance(v, RuntimeParameter | placeholder.Placeholder)}
+        known: dict[str, Any] = dict(options)
+        late = {name: known.pop(name) for name in ("per_class", "seed") if isinstance(known.get(name), _LATE)}
         # What is known only at run time is checked then. A default can be checked now.
-        known = {name: value for name, value in given.items() if name not in late}
         known |= {
             k: v.default for k, v in late.items() if isinstance(v, RuntimeParameter) and v.default is not None
         }
-        settings = Settings(
-            label_key,
-            balance_splits=balance_splits,
-            split_ratios=split_ratios,
-            fold=fold,
-            group_key=group_key,
-            classes=classes,
-            ignore_labels=ignore_labels,
-            one_hot=one_hot,
-            feature_statistics=feature_statistics,
-            **known,
-        )
+        settings = Settings(label_key, **known)
         outputs = {
             name: types.Channel(type=output.type) for name, output in ClassBalancerSpec.OUTPUTS.items()
         }

@@ -28,7 +28,7 @@ def resolve_quotas(per_class: PerClass, natural: Array, class_labels: Sequence[L
     if isinstance(per_class, int):
         return present * per_class
     named = {"max": natural.max(), "min": natural[present].min(), "median": np.median(natural[present])}
-    each, before = int(named[per_class]), int(natural.sum())
+    each, before = int(named[per_class.replace("auto", "max")]), int(natural.sum())
     after = each * int(present.sum())
     if after > limits.MAX_GROWTH * before and after > limits.GROWTH_FROM_RECORDS:
         raise BalanceError(

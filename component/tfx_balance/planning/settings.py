@@ -1,54 +1,101 @@
-"""ClassBalancer's arguments: checked once, and carried through every orchestrator as text and integers."""
+"""The arguments that `ClassBalancer` and `balance` share, and every check of them that needs no data.
 
+`Options` says what a caller may pass, and `Settings` holds each default and the checked value. Signatures and
+execution properties are derived from the two. Importing this module loads no NumPy, so that the command can
+refuse a wrong argument at once.
+"""
+
+import ast
+import contextlib
 import dataclasses
+import inspect
+import itertools
 import json
+import math
+import numbers
 import re
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from fractions import Fraction
-from typing import Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from typing_extensions import TypedDict
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.labels import Label
-from tfx_balance.limits import MAX_PER_CLASS, MAX_SEED, MAX_SPLITS
+from tfx_balance.limits import MAX_CLASSES, MAX_PER_CLASS, MAX_SEED, MAX_SPLITS
 from tfx_balance.weights import to_weight
 
-PerClass = str | int | dict[Label, int] | None
+if TYPE_CHECKING:
+    from tfx_balance.strata import StratumName
 
-NAMED_PER_CLASS = ("max", "min", "median")
+PerClass = str | int | dict["StratumName", int] | None
+
+NAMED_PER_CLASS = ("auto", "max", "min", "median")
 
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
-_AS_JSON = ("balance_splits", "split_ratios", "fold", "classes", "ignore_labels")
+
+# What may stand in for a value that is known only when a pipeline runs. `balance` passes `Never`.
+Late = TypeVar("Late")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Options(TypedDict, Generic[Late], total=False):
+    """The keyword arguments, as a caller gives them. `ClassBalancer` explains each."""
+
+    per_class: str | int | Mapping[Any, int] | Late | None
+    balance_splits: Iterable[str]
+    seed: int | Late
+    split_ratios: Mapping[str, float] | None
+    fold: tuple[int, int] | None
+    group_key: str | None
+    time_key: str | None
+    separate_duplicates: bool
+    resplit_transformed: bool
+    attributes: Sequence[str]
+    bins: int | Iterable[float] | None
+    multi_label: bool
+    classes: Sequence[Label] | None
+    ignore_labels: Iterable[Label]
+    one_hot: bool
+    feature_statistics: bool
 
 
 @dataclasses.dataclass
 class Settings:
-    """See `ClassBalancer` for the meaning of each field. Construction checks and normalises them."""
+    """`label_key` and the `Options`. Construction checks them, and turns each into one form."""
 
     label_key: str
-    per_class: PerClass = "max"
-    balance_splits: Any = ("train",)
+    _: dataclasses.KW_ONLY
+    per_class: PerClass = "auto"
+    balance_splits: Any = ("train",)  # a sorted list of names
     seed: int = 0
-    split_ratios: Any = None
-    fold: Any = None
+    split_ratios: Any = None  # a dict of name to Fraction, in the order given
+    fold: Any = None  # (i, k)
     group_key: str | None = None
-    classes: Any = None
-    ignore_labels: Any = ()
+    time_key: str | None = None
+    separate_duplicates: bool = False
+    resplit_transformed: bool = False
+    attributes: Any = ()  # a list of names, in the order given
+    bins: Any = None  # an int, or a list of rising floats
+    multi_label: bool = False
+    classes: Any = None  # a list of labels
+    ignore_labels: Any = ()  # a sorted list of labels, as text
     one_hot: bool = False
     feature_statistics: bool = True
 
     def __post_init__(self) -> None:
         check_feature_name("label_key", self.label_key)
-        self.per_class = _per_class(self.per_class)
+        for name in _FLAGS:
+            setattr(self, name, _flag(name, getattr(self, name)))
         self.seed = whole_number("seed", self.seed, 0, MAX_SEED)
         names = _items("balance_splits", self.balance_splits)
         self.balance_splits = sorted({_split_name("balance_splits", name) for name in names})
-        for name in ("one_hot", "feature_statistics"):
-            if getattr(self, name) not in (True, False):
-                raise BalanceError(f"{name} must be True or False, not {getattr(self, name)!r}.")
-            setattr(self, name, bool(getattr(self, name)))
         self._check_labels()
-        self._check_splitting()
+        self._check_strata()
+        self._check_per_class()
+        self._check_splits()
+        self._check_units()
 
     def _check_labels(self) -> None:
         ignored = _items("ignore_labels", self.ignore_labels)
@@ -63,32 +110,108 @@ class Settings:
         if both := sorted(set(map(str, self.classes)) & set(self.ignore_labels)):
             raise BalanceError(f"Both classes and ignore_labels name {labels.listed(both)}. Choose one.")
 
-    def _check_splitting(self) -> None:
+    def _check_strata(self) -> None:
+        self.attributes = _attributes(self.attributes)
+        if self.label_key in self.attributes:
+            raise BalanceError(
+                f"attributes names the label, {self.label_key!r}, which every stratum has already. Leave it out."
+            )
+        if self.multi_label and self.attributes:
+            raise BalanceError(
+                "attributes cannot go with multi_label, where a record's stratum is its rarest label. "
+                "Give only one of them."
+            )
+        if self.bins is None:
+            return
+        self.bins = _bins(self.bins)
+        for name in ("multi_label", "one_hot", "classes", "ignore_labels"):
+            if getattr(self, name):
+                raise BalanceError(
+                    f"bins is for a label that is one number, and {name} for labels that are classes. "
+                    "Give only one of them."
+                )
+
+    def _check_per_class(self) -> None:
+        given = _read_per_class(self.per_class) if isinstance(self.per_class, str) else self.per_class
+        if isinstance(given, Mapping):
+            self.per_class = self._by_stratum(given)
+        elif given is None or (isinstance(given, str) and given in NAMED_PER_CLASS):
+            self.per_class = given
+        else:
+            self.per_class = whole_number("per_class", given, 1, MAX_PER_CLASS)
+
+    def _by_stratum(self, given: Mapping[Any, Any]) -> dict["StratumName", int]:
+        from tfx_balance import strata
+
+        totals, seen = {}, set()
+        for key, total in given.items():
+            name = strata.to_name("per_class", key)
+            quoted = strata.quoted(name)
+            if isinstance(name, tuple) and not self.attributes:
+                raise BalanceError(f"per_class names the stratum {quoted}. Give attributes too, or a label.")
+            if isinstance(name, tuple) and (len(name) != 1 + len(self.attributes) or name[0] is None):
+                form = ", ".join([self.label_key, *self.attributes])
+                raise BalanceError(f"per_class names {quoted}, but a stratum is written ({form}).")
+            if name is None and not self.multi_label:
+                raise BalanceError(
+                    "per_class names None, but records without a label are a stratum only with multi_label. "
+                    "Leave it out."
+                )
+            if strata.as_text(name) in seen:
+                raise BalanceError(f"per_class names {quoted} more than once. Name each once.")
+            seen.add(strata.as_text(name))
+            totals[name] = whole_number(f"per_class[{quoted}]", total, 0, MAX_PER_CLASS)
+        if both := [name for name in totals if isinstance(name, tuple) and str(name[0]) in seen]:
+            raise BalanceError(
+                f"per_class names the stratum {strata.quoted(both[0])}, and also its whole class. "
+                "Name the class or its strata."
+            )
+        return totals
+
+    def _check_splits(self) -> None:
         if self.split_ratios is not None and self.fold is not None:
             raise BalanceError("split_ratios and fold both cut new splits. Give only one of them.")
         if self.split_ratios is not None:
             self.split_ratios = _split_ratios(self.split_ratios)
         if self.fold is not None:
-            pair = _items("fold", self.fold)
-            if len(pair) != 2:
-                raise BalanceError(
-                    f"fold must be (i, k), such as (0, 5) for the first of 5, not {self.fold!r}."
-                )
-            folds = whole_number("fold's k", pair[1], 2, MAX_SPLITS)
-            self.fold = (whole_number("fold's i", pair[0], 0, folds - 1), folds)
-        if self.group_key is not None:
-            check_feature_name("group_key", self.group_key)
-            if self.group_key == self.label_key:
-                raise BalanceError("group_key must differ from label_key, or no class could be split.")
-            if not self.new_splits:
-                raise BalanceError("group_key applies to new splits only. Give split_ratios or fold too.")
+            self.fold = _fold(self.fold)
         if self.new_splits:
             self.check_balance_splits(self.new_splits)
+
+    def _check_units(self) -> None:
+        for name in ("group_key", "time_key"):
+            if (key := getattr(self, name)) is None:
+                continue
+            check_feature_name(name, key)
+            if key == self.label_key:
+                raise BalanceError(f"{name} must differ from label_key, or no class could be split.")
+            if self.separate_duplicates:
+                raise BalanceError(
+                    f"separate_duplicates cannot go with {name}: equal records have the same {key!r}, "
+                    "which keeps them in one split. Give only one of them."
+                )
+        if self.group_key in self.attributes:
+            raise BalanceError(
+                f"{self.group_key!r} is both group_key and an attribute, so no stratum could be split. Choose one."
+            )
+        if self.time_key is not None and self.split_ratios is None:
+            raise BalanceError(
+                "time_key cuts by time in the order of split_ratios, earliest first. Give split_ratios, such as "
+                f"{{'train': 8, 'eval': 2}}{', in place of fold' if self.fold else ''}."
+            )
+        for name in ("group_key", "separate_duplicates"):
+            if getattr(self, name):
+                self.require_new_splits(name)
 
     @property
     def new_splits(self) -> list[str]:
         """The names of the splits to cut, or none where the input's splits stay."""
         return ["train", "eval"] if self.fold else list(self.split_ratios or ())
+
+    def require_new_splits(self, argument: str) -> None:
+        """Refuses an argument, such as `previous`, that would do nothing where the input's splits stay."""
+        if not self.new_splits:
+            raise BalanceError(f"{argument} applies to new splits only. Give split_ratios or fold too.")
 
     def check_balance_splits(self, splits: list[str]) -> None:
         if unknown := [name for name in self.balance_splits if name not in splits]:
@@ -97,34 +220,72 @@ class Settings:
                 "Name some of those."
             )
 
+    def check_transformed(self) -> None:
+        """Refuses new splits. Call it when the input is known to be Transform's output."""
+        if self.new_splits and not self.resplit_transformed:
+            raise BalanceError(
+                "The examples come from Transform, which was fitted on records that new splits would move to "
+                "eval. Split first, and balance afterwards:\n"
+                "    splitter = ClassBalancer(example_gen.outputs['examples'], label_key, per_class=None, "
+                f"{'fold' if self.fold else 'split_ratios'}=...)\n"
+                "    transform = Transform(examples=splitter.outputs['balanced_examples'], ...)\n"
+                "    balancer = ClassBalancer(transform.outputs['transformed_examples'], label_key)\n"
+                "If only Transform can make the label, pass resplit_transformed=True."
+            )
+
     def to_properties(self) -> dict[str, str | int]:
-        """The execution properties. They are equal whenever the settings are, so that caching hits."""
-        properties = {**vars(self), "one_hot": int(self.one_hot)}
-        properties["feature_statistics"] = int(self.feature_statistics)
+        """Text and integers, which every orchestrator carries. Equal settings give equal ones, for caching."""
+        properties = {**vars(self), "per_class": _write_per_class(self.per_class)}
         if self.split_ratios:
             properties["split_ratios"] = [[name, str(ratio)] for name, ratio in self.split_ratios.items()]
         properties |= {name: json.dumps(properties[name]) for name in _AS_JSON}
-        if isinstance(self.per_class, dict):
-            properties["per_class"] = json.dumps(
-                {str(k): v for k, v in self.per_class.items()}, sort_keys=True
-            )
-        else:
-            properties["per_class"] = str(self.per_class).lower()
+        properties |= {name: int(properties[name]) for name in _FLAGS}
         return {name: value for name, value in properties.items() if value is not None}
 
     @classmethod
     def from_properties(cls, properties: Mapping[str, Any]) -> "Settings":
-        names = [field.name for field in dataclasses.fields(cls) if properties.get(field.name) is not None]
-        values = {
-            name: json.loads(properties[name]) if name in _AS_JSON else properties[name] for name in names
-        }
+        values = {name: properties[name] for name in PROPERTY_TYPES if properties.get(name) is not None}
         for name, value in values.items():
-            # Kubeflow may hand over an integer as a double.
-            if isinstance(value, float) and value.is_integer():
+            if name in _AS_JSON:
+                values[name] = json.loads(value)
+            elif isinstance(value, float) and value.is_integer():
+                # Kubeflow may hand over an integer as a double.
                 values[name] = int(value)
+            elif isinstance(value, str) and PROPERTY_TYPES[name] is int:
+                # Airflow hands over a runtime parameter as text.
+                with contextlib.suppress(ValueError):
+                    values[name] = int(value)
         if values.get("split_ratios"):
             values["split_ratios"] = {name: Fraction(ratio) for name, ratio in values["split_ratios"]}
         return cls(**values)
+
+
+_FIELDS = dataclasses.fields(Settings)
+_FLAGS = [field.name for field in _FIELDS if field.type is bool]
+# Lists, tuples and dicts travel as JSON.
+_AS_JSON = [field.name for field in _FIELDS if field.type is Any]
+
+# The type of each execution property.
+PROPERTY_TYPES: dict[str, type] = {field.name: int if field.type in (bool, int) else str for field in _FIELDS}
+
+
+def shows_options(function: Function) -> Function:
+    """Makes `help` list each option, with its type and default, in place of `**options: Unpack[Options]`."""
+    signature = inspect.signature(function)
+    own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    defaults = {field.name: field.default for field in _FIELDS}
+    options = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=defaults[name], annotation=given)
+        for name, given in Options.__annotations__.items()
+        if name not in signature.parameters
+    ]
+    function.__signature__ = signature.replace(parameters=[*own, *options])  # type: ignore[attr-defined]
+    return function
+
+
+def check_feature_name(argument: str, value: object) -> None:
+    if not isinstance(value, str) or not value:
+        raise BalanceError(f"{argument} must be the name of a feature, not {value!r}.")
 
 
 def _items(argument: str, value: Any) -> list[Any]:
@@ -133,9 +294,10 @@ def _items(argument: str, value: Any) -> list[Any]:
     return list(value)
 
 
-def check_feature_name(argument: str, value: object) -> None:
-    if not isinstance(value, str) or not value:
-        raise BalanceError(f"{argument} must be the name of a feature, not {value!r}.")
+def _flag(argument: str, value: Any) -> bool:
+    if isinstance(value, Iterable) or value not in (True, False):
+        raise BalanceError(f"{argument} must be True or False, not {value!r}.")
+    return bool(value)
 
 
 def _split_name(argument: str, name: object) -> str:
@@ -157,21 +319,75 @@ def _split_ratios(ratios: Any) -> dict[str, Fraction]:
     return exact
 
 
-def _per_class(value: Any) -> PerClass:
-    """Also reads the text of a RuntimeParameter or a command line: 'none', '500' or '{"cat": 500}'."""
-    if isinstance(value, str) and value not in NAMED_PER_CLASS:
-        try:
-            value = None if value.lower() == "none" else json.loads(value)
-        except ValueError:
+def _fold(fold: Any) -> tuple[int, int]:
+    pair = _items("fold", fold)
+    if len(pair) != 2:
+        raise BalanceError(f"fold must be (i, k), such as (0, 5) for the first of 5, not {fold!r}.")
+    folds = whole_number("fold's k", pair[1], 2, MAX_SPLITS)
+    return whole_number("fold's i", pair[0], 0, folds - 1), folds
+
+
+def _attributes(attributes: Any) -> list[str]:
+    if isinstance(attributes, Set):
+        raise BalanceError("attributes sets the order in a stratum's name, which a set lacks. Pass a list.")
+    names = _items("attributes", attributes)
+    for name in names:
+        check_feature_name("Each of attributes", name)
+    if twice := sorted({name for name in names if names.count(name) > 1}):
+        raise BalanceError(f"attributes names {labels.listed(twice)} more than once. Name each once.")
+    return [str(name) for name in names]
+
+
+def _bins(bins: Any) -> int | list[float]:
+    if isinstance(bins, str | bytes | Mapping | Set) or not isinstance(bins, Iterable):
+        return whole_number("bins, unless it is a list of edges,", bins, 2, MAX_CLASSES)
+    edges = list(bins)
+    if not 3 <= len(edges) <= MAX_CLASSES + 1:
+        raise BalanceError(
+            f"bins has {len(edges):,} edges, but needs 3 to {MAX_CLASSES + 1:,}. "
+            "Give the outer edges too: [0, 5, 10] makes two bins."
+        )
+    for edge in edges:
+        if isinstance(edge, bool) or not isinstance(edge, numbers.Real) or not math.isfinite(edge):
             raise BalanceError(
-                f"per_class must be 'max', 'min', 'median', a number, a dict of label to number, or None, "
-                f"not {value!r}."
-            ) from None
-    if value is None or (isinstance(value, str) and value in NAMED_PER_CLASS):
-        return value
-    if isinstance(value, Mapping):
-        return {
-            label: whole_number(f"per_class[{labels.quoted(label)}]", total, 0, MAX_PER_CLASS)
-            for label, total in labels.by_label("per_class", value).items()
-        }
-    return whole_number("per_class", value, 1, MAX_PER_CLASS)
+                f"bins holds {edge!r}, but an edge is a finite number. "
+                "The outer edges need not cover the data, since a value outside them goes to the nearest bin."
+            )
+    edges = [float(edge) for edge in edges]
+    for lower, upper in itertools.pairwise(edges):
+        if upper <= lower:
+            raise BalanceError(
+                f"The edges of bins must rise, but {upper!r} follows {lower!r}. Sort them, and drop repeats."
+            )
+    return edges
+
+
+def _write_per_class(per_class: PerClass) -> str:
+    """A dict travels as pairs, since a key in JSON cannot be a tuple or None."""
+    if not isinstance(per_class, dict):
+        return str(per_class).lower()
+    from tfx_balance import strata
+
+    pairs = [(strata.as_text(name), total) for name, total in per_class.items()]
+    return json.dumps(sorted(pairs, key=repr))
+
+
+def _read_per_class(text: str) -> Any:
+    """Reads the text of a RuntimeParameter or a command line.
+
+    That is a name, 'none', '500', a dict in JSON or Python such as '{(1, "Female"): 500}', or pairs in JSON.
+    """
+    if text in NAMED_PER_CLASS:
+        return text
+    if text.lower() == "none":
+        return None
+    for parse in (json.loads, ast.literal_eval):
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            value = parse(text)
+            if isinstance(value, list):
+                return {tuple(name) if isinstance(name, list) else name: total for name, total in value}
+            return value
+    raise BalanceError(
+        "per_class must be 'auto', 'max', 'min', 'median', a number, a dict of label to number, or None, "
+        f"not {text!r}."
+    )
