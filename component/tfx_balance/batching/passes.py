@@ -1,0 +1,91 @@
+"""One pass over all rows, for evaluation."""
+
+import dataclasses
+
+import numpy as np
+
+from tfx_balance import randomness
+from tfx_balance.arrays import Counts, Floats, Indices, owners, ranges, starts
+from tfx_balance.batching.contents import Contents
+from tfx_balance.errors import whole_number
+
+
+@dataclasses.dataclass(frozen=True)
+class Piece:
+    """Ascending `rows` to read, and the `order` to give them in: `records[order]`.
+
+    `strata` and `y` are in that order already.
+    """
+
+    rows: Indices
+    order: Indices
+    strata: Indices
+    y: Indices
+
+
+class Pass:
+    """One worker's share of a pass. Together the workers give every row once, and their shares differ by 1 at most.
+
+    Rows count over the pools of all strata, laid end to end. Each stratum of each span is spread evenly over
+    the pass, so its start is a fair sample. Shares and pieces end on the edges of blocks, so a block is read
+    about once.
+    """
+
+    def __init__(self, contents: Contents, *, worker: int = 0, workers: int = 1) -> None:
+        workers = whole_number("workers", workers, 1)
+        worker = whole_number("worker", worker, 0, workers - 1)
+        self._strata, spans = np.nonzero(contents.kept.T)
+        sizes = contents.kept[spans, self._strata]
+        self._y, self._first_row = contents.y[self._strata], starts(sizes)
+        self._block_rows = np.minimum(contents.block_rows[spans, self._strata], sizes)
+        if contents.is_one_of_format_1 and workers == 1:
+            self._block_rows = np.ones_like(sizes)
+            keys = randomness.seed_key(0, self._y)
+        else:
+            keys = randomness.seed_key(0, self._strata, spans)
+        self._offset = randomness.fractions(keys)
+        self._low = self._high = np.zeros_like(sizes)
+        for number in range(worker + 1):
+            self._low = self._high
+            dither = randomness.fractions(randomness.derive(keys, number))
+            self._high = self._low + _share(sizes - self._low, self._block_rows, dither, workers - number)
+
+    def __len__(self) -> int:
+        """The rows in this worker's share."""
+        return int((self._high - self._low).sum())
+
+    def piece(self, number: int, pieces: int) -> Piece:
+        """One of the `pieces` that the share is read in. They are of about one size, and some may be empty."""
+        first, end = self._edge(number, pieces), self._edge(number + 1, pieces)
+        counts = end - first
+        owner, nth = owners(counts), ranges(0, counts)
+        if (self._block_rows == 1).all():
+            # This order is the same for any number of pieces, as format 1 needs.
+            place = (nth + (first - self._low)[owner] + self._offset[owner]) / (self._high - self._low)[owner]
+        else:
+            place = (nth + self._offset[owner]) / counts[owner]
+        order = np.argsort(place, kind="stable")
+        pool = owner[order]
+        return Piece((self._first_row + first)[owner] + nth, order, self._strata[pool], self._y[pool])
+
+    def _edge(self, number: int, pieces: int) -> Indices:
+        if number in (0, pieces):
+            return self._high if number else self._low
+        ideal = self._low + (self._high - self._low) * (number / pieces)
+        blocks = np.ceil(ideal / self._block_rows - self._offset).astype(np.int64)
+        return np.clip(blocks * self._block_rows, self._low, self._high)
+
+
+def _share(left: Counts, block_rows: Counts, dither: Floats, workers: int) -> Counts:
+    """The rows that the first of these workers takes from each pool: whole blocks, but for a few pools."""
+    blocks = np.floor(left / workers / block_rows + dither).astype(np.int64)
+    taken = np.minimum(blocks * block_rows, left)
+    missing = -(-int(left.sum()) // workers) - int(taken.sum())
+    room = left - taken if missing > 0 else taken
+    # A block from each pool in turn keeps the mix.
+    while missing:
+        offered = np.minimum(room, block_rows)
+        moved = np.clip(abs(missing) - starts(offered), 0, offered)
+        room, taken = room - moved, taken + np.sign(missing) * moved
+        missing -= int(np.sign(missing) * moved.sum())
+    return taken
