@@ -3,101 +3,210 @@
 import dataclasses
 import hashlib
 import json
-from typing import Any
+from collections.abc import Collection
+from typing import Any, Literal
 
 import numpy as np
 
-from tfx_balance.arrays import Array
-from tfx_balance.artifact import files, layout
-from tfx_balance.artifact.blocks import INDEX_ENTRY
-from tfx_balance.artifact.features import StoredFeatures
+from tfx_balance.artifact import files, format_1, layout
+from tfx_balance.artifact.damage import DamageError
+from tfx_balance.artifact.features import Feature, Features, ValueType
+from tfx_balance.artifact.pool_files import PoolFile, crc32c
 from tfx_balance.errors import ArtifactError
-from tfx_balance.labels import Label
+from tfx_balance.strata import Strata
+
+RecordKind = Literal["example", "sequence_example"]
+
+# An entry of a units file: a unit's 128-bit identity, and the part that it went to.
+UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("part", "<u2")])
+
+# An entry of a label pairs file: how many natural records of a stratum have the label of a class.
+LABEL_PAIR = np.dtype([("stratum", "<u4"), ("class", "<u4"), ("count", "<u8")])
+
+
+@dataclasses.dataclass(frozen=True)
+class StoredFile:
+    """A file's length and checksum. Format 1 has no checksum of whole files."""
+
+    size: int
+    crc32c: int | None
+
+    @classmethod
+    def of(cls, data: bytes | memoryview) -> "StoredFile":
+        return cls(memoryview(data).nbytes, crc32c(data))
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """How the records hold their label."""
+
+    type: ValueType
+    one_hot: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """What the input was: its records by split, and a digest of the Transform graph that encoded them."""
+
+    records: dict[str, int]
+    transform: str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Units:
+    """How the input was cut into new splits, and the files that say where each unit went.
+
+    Attributes:
+        fold: (i, k) for fold i of k.
+        parts: The split of each part number. Folds have k parts.
+        files: They hold `UNIT` entries, also for units that earlier artifacts placed and this input lacks.
+        ancestors: The digests of all earlier artifacts whose placements were kept.
+    """
+
+    group_key: str | None
+    time_key: str | None
+    separate_duplicates: bool
+    fold: tuple[int, int] | None
+    parts: list[str]
+    files: list[StoredFile]
+    ancestors: list[str]
+
+    @property
+    def digest(self) -> str:
+        return digest(self)
 
 
 @dataclasses.dataclass(frozen=True)
 class StoredSplit:
-    """The plan that a split was written by, with a count for each class, and the sizes of its files."""
+    """The plan that a split was written by, and its files.
+
+    Attributes:
+        natural, kept, written: By stratum, the records before balancing, in the pool, and in `Split-<name>/`.
+        unlabelled: The records that are in no stratum.
+        record_bytes, block_rows: By stratum, the mean length of a record, and the rows in a block.
+        label_totals: By class, the natural records that have its label.
+        label_pairs: For multi-label data, the file of `LABEL_PAIR` entries.
+    """
 
     natural: list[int]
     kept: list[int]
     written: list[int]
-    shard_sizes: list[int]
-    pool_sizes: list[int]
-    index_sha256: str
+    unlabelled: int
+    record_bytes: list[int]
+    block_rows: list[int]
+    label_totals: list[int]
+    shards: list[StoredFile]
+    pools: list[PoolFile]
+    label_pairs: StoredFile | None
 
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    label_key: str
-    labels: list[Label]
-    y: list[int]
-    features: StoredFeatures
+    """Everything that is known of an artifact. `units` is None where the input's splits stayed."""
+
+    version: int
+    strata: Strata
+    target: Target
+    record_kind: RecordKind
+    features: Features
+    origin: Origin
+    units: Units | None
     splits: dict[str, StoredSplit]
 
     def encode(self) -> bytes:
-        content = {**vars(self), "splits": {name: vars(split) for name, split in self.splits.items()}}
-        document = {"format_version": layout.FORMAT_VERSION, "sha256": _digest(content), "content": content}
-        return json.dumps(document).encode()
+        content = _plain(self)
+        document = {"format_version": content.pop("version"), "sha256": digest(content), "content": content}
+        return json.dumps(document, default=_plain, separators=(",", ":")).encode()
 
 
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def _plain(value: Any) -> Any:
+    """The JSON form of what `json` does not know. Fields that have their default value are left out."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, bytes):
+        return value.hex()
+    fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+    return {f.name: item for f, item in fields if f.default is dataclasses.MISSING or item != f.default}
 
 
-def _digest(content: Any) -> str:
-    return sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode())
+def digest(content: Any) -> str:
+    text = json.dumps(content, default=_plain, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
-def damaged(path: str, fault: str) -> ArtifactError:
-    return ArtifactError(
-        f"The artifact is damaged: {path} {fault}. Copy the whole artifact again, or rerun ClassBalancer."
-    )
+def load(root: str, splits: Collection[str] | None = None) -> Manifest:
+    """Reads the manifest of an artifact of any format.
 
-
-def load(root: str) -> Manifest:
+    Args:
+        splits: The splits whose pools will be read; by default, all. Format 1 describes a split's pools in
+            a file of their own, so the others come with their counts alone.
+    """
     path = layout.manifest_path(root)
-    if not files.gfile.exists(path):
-        if any(files.gfile.exists(folder(root)) for folder in (layout.own_folder, layout.scratch_folder)):
-            raise damaged(path, "is missing, so the run that wrote it may not have finished")
-        raise ArtifactError(
-            f"{root} was not written by ClassBalancer, or a later component such as Transform rewrote it. "
-            "Put ClassBalancer after Transform, and give Trainer "
-            "examples=balancer.outputs['balanced_examples']."
-        )
     try:
         document = json.loads(files.read(path))
         version = document["format_version"]
-        newer = version > layout.FORMAT_VERSION
-        if not newer:
-            content = document["content"]
-            if version != layout.FORMAT_VERSION or document["sha256"] != _digest(content):
-                raise ValueError("wrong checksum or version")
-            splits = {name: StoredSplit(**split) for name, split in content["splits"].items()}
-            return Manifest(**{**content, "splits": splits})
-    except (ValueError, KeyError, TypeError) as error:
-        raise damaged(path, f"cannot be read ({error})") from error
-    raise ArtifactError(
-        f"{root} has format version {version}, and this tfx-balance reads up to version "
-        f"{layout.FORMAT_VERSION}. Please upgrade tfx-balance."
+        if version > layout.FORMAT_VERSION:
+            raise ArtifactError(
+                f"{root} has format version {version}, and this tfx-balance reads up to version "
+                f"{layout.FORMAT_VERSION}. Please upgrade tfx-balance."
+            )
+        content = document["content"]
+        if version not in (1, 2) or document["sha256"] != digest(content):
+            raise ValueError("wrong checksum or version")
+        return _decode(version, format_1.upgrade(root, content, splits) if version == 1 else content)
+    except (FileNotFoundError, NotADirectoryError):
+        raise _no_manifest(root) from None
+    except ArtifactError:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise DamageError(path, f"cannot be read ({error})") from error
+
+
+def _no_manifest(root: str) -> ArtifactError:
+    if files.exists(layout.own_folder(root)) or files.exists(layout.scratch_folder(root)):
+        return DamageError(
+            layout.manifest_path(root), "is missing, so the run that wrote it may not have finished"
+        )
+    if not files.exists(root):
+        return ArtifactError(f"{root} does not exist. Check the path of the balanced_examples artifact.")
+    return ArtifactError(
+        f"{root} was not written by ClassBalancer, or a later component such as Transform rewrote it. "
+        "Put ClassBalancer after Transform, and give Trainer examples=balancer.outputs['balanced_examples']."
     )
 
 
-def load_index(root: str, name: str, split: StoredSplit) -> Array:
-    """Checks that all files of a split are there at their full size, and returns its block index."""
-    shards = len(split.shard_sizes)
-    sizes = {layout.shard_path(root, name, i, shards): size for i, size in enumerate(split.shard_sizes)}
-    sizes |= {layout.pool_path(root, name, i): size for i, size in enumerate(split.pool_sizes)}
-    for (path, size), found in zip(sizes.items(), files.in_threads(files.size, sizes), strict=True):
-        if found != size:
-            raise damaged(path, "is missing" if found is None else f"has {found:,} bytes, not {size:,}")
-    path = layout.index_path(root, name)
-    if not files.gfile.exists(path):
-        raise damaged(path, "is missing")
-    data = files.read(path)
-    if sha256(data) != split.index_sha256:
-        raise damaged(path, "fails its checksum")
-    index: Array = np.frombuffer(data, INDEX_ENTRY)
-    if (index["file"] >= len(split.pool_sizes)).any():
-        raise damaged(path, "names a pool file that the manifest does not have")
-    return index
+def _decode(version: int, content: dict[str, Any]) -> Manifest:
+    strata, units = content["strata"], content["units"]
+    if units is not None:
+        fold = units["fold"] and tuple(units["fold"])
+        units = Units(**{**units, "fold": fold, "files": [StoredFile(**file) for file in units["files"]]})
+    return Manifest(
+        version,
+        Strata(**{**strata, "values": list(map(tuple, strata["values"]))}),
+        Target(**content["target"]),
+        content["record_kind"],
+        {name: Feature.decode(fields) for name, fields in content["features"].items()},
+        Origin(**content["origin"]),
+        units,
+        {name: _decode_split(fields) for name, fields in content["splits"].items()},
+    )
+
+
+def _decode_split(fields: dict[str, Any]) -> StoredSplit:
+    stored_files = {
+        "shards": [StoredFile(**file) for file in fields["shards"]],
+        "pools": [PoolFile(**file) for file in fields["pools"]],
+        "label_pairs": fields["label_pairs"] and StoredFile(**fields["label_pairs"]),
+    }
+    return StoredSplit(**fields | stored_files)
+
+
+def read_file(path: str, stored: StoredFile) -> bytes:
+    """The checked content of a file that the manifest vouches for, such as a units file."""
+    try:
+        data = files.read(path)
+    except FileNotFoundError:
+        raise DamageError(path, "is missing") from None
+    if StoredFile.of(data) != stored:
+        raise DamageError(path, "fails its checksum")
+    return data

@@ -4,16 +4,18 @@ import dataclasses
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from tfx_balance import labels
 from tfx_balance.arrays import Array
-from tfx_balance.artifact import features, files, layout, manifest
+from tfx_balance.artifact import files, layout, manifest
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
 from tfx_balance.batching.recipes import Classes
 from tfx_balance.errors import ArtifactError, BalanceError
 from tfx_balance.labels import Label
+from tfx_balance.reading import specs
 
 FilePattern = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -27,7 +29,6 @@ class Source:
     root: str
     name: str
     manifest: Manifest
-    index: Array
 
     @property
     def split(self) -> StoredSplit:
@@ -49,20 +50,20 @@ class Sources:
             raise BalanceError("file_pattern is empty. Pass fn_args.train_files or fn_args.eval_files.")
         places = {place for pattern in patterns for place in _places(os.fspath(pattern))}
         # Ordered by content, so batches depend neither on the patterns' order nor on where artifacts lie.
-        splits = sorted((_open(*place) for place in places), key=lambda source: source.split.index_sha256)
+        splits = sorted((_open(*place) for place in places), key=lambda source: manifest.digest(source.split))
         label_by_y = _agree_on_y(splits)
         y = np.array(sorted(label_by_y), np.int64)
         natural, kept = np.zeros_like(y), np.zeros_like(y)
         for source in splits:
-            positions = np.searchsorted(y, source.manifest.y)
+            positions = np.searchsorted(y, source.manifest.strata.y)
             natural[positions] += source.split.natural
             kept[positions] += source.split.kept
         if not kept.any():
             raise BalanceError(f"{patterns[0]} has no labelled record. Read a split that has labels.")
         return cls(splits, Classes([label_by_y[number] for number in y.tolist()], natural, kept), y)
 
-    def feature_spec(self) -> features.FeatureSpec:
-        return features.restore([source.manifest.features for source in self.splits])
+    def feature_spec(self) -> dict[str, Any]:
+        return {name: specs.to_tensorflow(f) for name, f in self.splits[0].manifest.features.items()}
 
 
 def _places(pattern: str) -> list[tuple[str, str]]:
@@ -81,22 +82,22 @@ def _places(pattern: str) -> list[tuple[str, str]]:
 
 
 def _open(root: str, name: str) -> Source:
-    stored = manifest.load(root)
+    stored = manifest.load(root, [name])
     if name not in stored.splits:
         raise ArtifactError(f"{root} has no split '{name}'. Use one of {labels.listed(list(stored.splits))}.")
-    return Source(root, name, stored, manifest.load_index(root, name, stored.splits[name]))
+    return Source(root, name, stored)
 
 
 def _agree_on_y(splits: Sequence[Source]) -> dict[int, Label]:
     label_by_y: dict[int, Label] = {}
     y_by_label: dict[Label, int] = {}
     for source in splits:
-        if source.manifest.label_key != splits[0].manifest.label_key:
+        if source.manifest.strata.label_key != splits[0].manifest.strata.label_key:
             raise BalanceError(
-                f"{source.root} is balanced by {source.manifest.label_key!r}, and {splits[0].root} by "
-                f"{splits[0].manifest.label_key!r}. Read only artifacts with one label_key together."
+                f"{source.root} is balanced by {source.manifest.strata.label_key!r}, and {splits[0].root} by "
+                f"{splits[0].manifest.strata.label_key!r}. Read only artifacts with one label_key together."
             )
-        for label, y in zip(source.manifest.labels, source.manifest.y, strict=True):
+        for label, y in zip(source.manifest.strata.labels, source.manifest.strata.y, strict=True):
             if label_by_y.setdefault(y, label) != label or y_by_label.setdefault(label, y) != y:
                 other = label if label_by_y[y] == label else label_by_y[y]
                 raise BalanceError(

@@ -3,12 +3,12 @@
 import numpy as np
 
 from tfx_balance.arrays import Array
-from tfx_balance.artifact.features import FeatureSpec
 from tfx_balance.batching import order, recipes
 from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_OUTPUTS, MAX_SEED
 from tfx_balance.reading.sources import FilePattern, Sources
+from tfx_balance.reading.specs import FeatureSpec
 
 
 class ClassSummary:

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 import apache_beam as beam
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from tfx_balance.artifact import features, files, layout, manifest
+from tfx_balance.artifact import blocks, features, files, layout, manifest
+from tfx_balance.artifact.pool_files import PoolFile
 from tfx_balance.planning.census import Census, Tally
 from tfx_balance.planning.plan import Plan, make_plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.reporting.outcome import Outcome
+from tfx_balance.strata import Strata
 from tfx_balance.writing import count, exchange
-from tfx_balance.writing.feature_spec import feature_spec
 from tfx_balance.writing.pool_files import PoolFiles
 from tfx_balance.writing.samples import Samples
 from tfx_balance.writing.scratch import Scratch
@@ -54,7 +55,8 @@ class Job:
         paths = list(enumerate(path for paths in splits.values() for path in paths))
         census = Census.add_up(splits, self._count(paths), settings)
         plan, numberings = make_plan(census, settings)
-        spec = feature_spec(census.features, int(plan.natural[:, :-1].sum()), settings.label_key, schema)
+        seen = {name: features.Seen(*found) for name, found in census.features.items()}  # type: ignore[arg-type]
+        spec = features.describe(seen, int(plan.natural[:, :-1].sum()), settings.label_key, schema)
 
         writer = Writer(self._root, settings.feature_statistics)
         writer.hand_over(plan, numberings, schema.SerializeToString() if schema else b"")
@@ -64,7 +66,12 @@ class Job:
         samples = [writer.results(Samples, split) for split in range(len(stored))]
         label_kind = str(census.features[settings.label_key][0])
         before_commit(Outcome(plan, census.records_by_split(), label_kind, writer.shared_records(), samples))
-        whole = manifest.Manifest(settings.label_key, plan.labels, plan.y, features.store(spec), stored)
+        strata = Strata(settings.label_key, "classes", plan.labels, plan.y, list(range(len(plan.labels))))
+        target = manifest.Target(label_kind, settings.one_hot)  # type: ignore[arg-type]
+        origin = manifest.Origin(census.records_by_split(), None)
+        whole = manifest.Manifest(
+            layout.FORMAT_VERSION, strata, target, "example", spec, origin, None, stored
+        )
         self._scratch.publish(layout.manifest_path(self._root), whole.encode())
 
     def _remove_earlier_attempt(self) -> None:
@@ -102,20 +109,19 @@ class Job:
     def _index_split(self, writer: Writer, plan: Plan, split: int) -> manifest.StoredSplit:
         name = plan.splits[split]
         pool_files, shards = (writer.results(kind, split) for kind in (PoolFiles, Shards))
-        index = b"".join(result["index"].tobytes() for result in pool_files.values())
-        self._scratch.publish(layout.index_path(self._root, name), index)
-
-        # Measured here, since two attempts at a task can compress the same records to different sizes.
-        def sizes(paths: Iterable[str]) -> list[int]:
-            return [stat.length for stat in files.in_threads(files.gfile.stat, paths)]
-
+        paths = (layout.shard_path(self._root, name, task, len(shards)) for task in shards)
+        kept, record_bytes = plan.kept[split, :-1], plan.record_bytes[:-1]
         return manifest.StoredSplit(
             natural=plan.natural[split, :-1].tolist(),
-            kept=plan.kept[split, :-1].tolist(),
+            kept=kept.tolist(),
             written=plan.written[split, :-1].tolist(),
-            shard_sizes=sizes(layout.shard_path(self._root, name, task, len(shards)) for task in shards),
-            pool_sizes=sizes(layout.pool_path(self._root, name, task) for task in pool_files),
-            index_sha256=manifest.sha256(index),
+            unlabelled=int(plan.natural[split, -1]),
+            record_bytes=record_bytes.tolist(),
+            block_rows=blocks.choose_block_rows(kept, record_bytes).tolist(),
+            label_totals=plan.natural[split, :-1].tolist(),
+            shards=[manifest.StoredFile.of(files.read(path)) for path in paths],
+            pools=[PoolFile(*result["stored"].tolist()) for result in pool_files.values()],
+            label_pairs=None,
         )
 
 

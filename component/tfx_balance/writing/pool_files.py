@@ -1,5 +1,6 @@
 """Writes the pools that the input functions read."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfx_balance.arrays import Array, ceil_div, groups, owners, ranges, starts
-from tfx_balance.artifact import blocks, layout
+from tfx_balance.artifact import blocks, layout, pool_files
 from tfx_balance.writing.destinations import RECORD_OVERHEAD, Destination, Placed, sorted_records, task_bytes
 
 
@@ -57,8 +58,8 @@ class PoolFiles(Destination):
         blocks_each = ceil_div(np.diff(first, append=high - low), self._block_rows)
         position = owners(blocks_each)
         edges = first[position] + ranges(0, blocks_each) * self._block_rows[position]
-        data, index = blocks.encode_file(
-            task, zip(position.tolist(), np.split(records, edges[1:]), strict=True)
+        data, stored = pool_files.encode(
+            pa.array(records, pa.large_binary()), np.diff(edges, append=high - low)
         )
         self.scratch.publish(layout.pool_path(self.root, self.name, task), data)
-        return {"index": index}
+        return {"stored": np.array(dataclasses.astuple(stored)[:5])}
