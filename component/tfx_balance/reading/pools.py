@@ -13,7 +13,7 @@ class Pools:
 
     def __init__(self, sources: Sources, chosen: Array) -> None:
         self.y, self.sizes = sources.y[chosen], sources.classes.pool_sizes[chosen]
-        splits = sources.splits
+        splits = sources.spans
         paths = [layout.pool_path(s.root, s.name, n) for s in splits for n in range(len(s.split.pools))]
         kept, block_rows, y, record_bytes = (
             np.concatenate(each)

@@ -1,29 +1,36 @@
-"""From Trainer's file patterns to checked splits that agree on their classes."""
+"""From Trainer's file patterns to checked splits that are read as one."""
 
 import dataclasses
+import functools
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+import warnings
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from tfx_balance import labels
-from tfx_balance.arrays import Array
-from tfx_balance.artifact import files, layout, manifest
+from tfx_balance.arrays import Array, Indices
+from tfx_balance.artifact import files, layout, manifest, pooling
+from tfx_balance.artifact.damage import check_size
+from tfx_balance.artifact.features import Feature, Features
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
-from tfx_balance.batching.recipes import Classes
+from tfx_balance.batching import recipes
+from tfx_balance.batching.contents import Contents
 from tfx_balance.errors import ArtifactError, BalanceError
-from tfx_balance.labels import Label
-from tfx_balance.reading import specs
+from tfx_balance.reading import merging, specs
 
 FilePattern = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
+# An artifact's root, and the name of one of its splits.
+Address = tuple[str, str]
+
 _SPLIT = re.compile(rf"(?:(.*)/)?{layout.SPLIT_PREFIX}([\w-]+)/?(?:/\*)?", re.DOTALL)
+_WILDCARD = re.compile(r"[*?[]")
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class Span:
     """One split of one artifact."""
 
     root: str
@@ -34,40 +41,130 @@ class Source:
     def split(self) -> StoredSplit:
         return self.manifest.splits[self.name]
 
+    @functools.cached_property
+    def digest(self) -> str:
+        """It follows from the split's records, and not from where they lie."""
+        return manifest.digest(self.split)
+
 
 @dataclasses.dataclass(frozen=True)
 class Sources:
-    """Splits that are read as one, and their classes in order of `y`."""
+    """Splits that are read as one.
 
-    splits: list[Source]
-    classes: Classes
-    y: Array
+    Attributes:
+        contents: Their merged strata, with the counts.
+        strata_of: For each span, the number of each of its own strata among the merged ones.
+    """
+
+    spans: list[Span]
+    contents: Contents
+    strata_of: list[Indices]
 
     @classmethod
     def open(cls, file_pattern: FilePattern) -> "Sources":
         patterns = [file_pattern] if isinstance(file_pattern, str | os.PathLike) else list(file_pattern or [])
         if not patterns:
             raise BalanceError("file_pattern is empty. Pass fn_args.train_files or fn_args.eval_files.")
-        places = {place for pattern in patterns for place in _places(os.fspath(pattern))}
-        # Ordered by content, so batches depend neither on the patterns' order nor on where artifacts lie.
-        splits = sorted((_open(*place) for place in places), key=lambda source: manifest.digest(source.split))
-        label_by_y = _agree_on_y(splits)
-        y = np.array(sorted(label_by_y), np.int64)
-        natural, kept = np.zeros_like(y), np.zeros_like(y)
-        for source in splits:
-            positions = np.searchsorted(y, source.manifest.strata.y)
-            natural[positions] += source.split.natural
-            kept[positions] += source.split.kept
+        return cls.at(address for pattern in patterns for address in _addresses(os.fspath(pattern)))
+
+    @classmethod
+    def at(cls, addresses: Iterable[Address]) -> "Sources":
+        spans = list(files.in_threads(_open, sorted(set(addresses))))
+        if len(spans) > 1:
+            # Ordered by content, so batches depend neither on the patterns' order nor on where artifacts lie.
+            spans.sort(key=lambda span: span.digest)
+            pooling.check(list({span.root: span.manifest for span in spans}.items()))
+        strata, strata_of = merging.merge_strata([s.root for s in spans], [s.manifest.strata for s in spans])
+        natural, label_totals = np.zeros(len(strata), np.int64), np.zeros(len(strata.labels), np.int64)
+        kept = np.zeros((len(spans), len(strata)), np.int64)
+        block_rows = np.ones_like(kept)
+        for i, (span, own) in enumerate(zip(spans, strata_of, strict=True)):
+            natural[own] += span.split.natural
+            kept[i, own], block_rows[i, own] = span.split.kept, span.split.block_rows
+            label_totals[np.searchsorted(strata.y, span.manifest.strata.y)] += span.split.label_totals
         if not kept.any():
-            raise BalanceError(f"{patterns[0]} has no labelled record. Read a split that has labels.")
-        return cls(splits, Classes([label_by_y[number] for number in y.tolist()], natural, kept), y)
+            folder = layout.split_folder(spans[0].root, spans[0].name)
+            raise BalanceError(f"{folder} has no labelled record. Read a split that has labels.")
+        contents = Contents(strata, natural, kept, block_rows, label_totals, spans[0].manifest.version)
+        return cls(spans, contents, strata_of)
 
-    def feature_spec(self) -> dict[str, Any]:
-        return {name: specs.to_tensorflow(f) for name, f in self.splits[0].manifest.features.items()}
+    @property
+    def addresses(self) -> list[Address]:
+        return [(span.root, span.name) for span in self.spans]
+
+    @property
+    def classes(self) -> recipes.Classes:
+        return recipes.Classes(self.contents.strata.labels, self.contents.natural, self.contents.sizes)
+
+    @property
+    def y(self) -> Array:
+        return self.contents.y
+
+    def feature_spec(self) -> specs.FeatureSpec:
+        return self.spec()
+
+    def label_pairs(self) -> Array:
+        """For multi-label data, `manifest.LABEL_PAIR` entries over the merged strata and classes.
+
+        A pair comes once for each span that has it, so its counts are to be added up.
+        """
+
+        def read(i: int) -> Array:
+            span = self.spans[i]
+            if span.split.label_pairs is None:
+                return np.empty(0, manifest.LABEL_PAIR)
+            data = manifest.read_file(layout.label_pairs_path(span.root, span.name), span.split.label_pairs)
+            pairs = np.frombuffer(data, manifest.LABEL_PAIR).copy()
+            pairs["stratum"] = self.strata_of[i][pairs["stratum"]]
+            pairs["class"] = np.searchsorted(self.contents.strata.y, span.manifest.strata.y)[pairs["class"]]
+            return pairs
+
+        return np.concatenate(list(files.in_threads(read, range(len(self.spans)))))
+
+    @functools.cached_property
+    def stored_features(self) -> dict[str, Feature | None]:
+        """Every feature but the label, by sorted name. None where no one form reads it from all spans."""
+        each = [span.manifest.features for span in self.spans]
+        return {
+            name: merging.merge_feature([f.get(name) for f in each]) for name in sorted(set().union(*each))
+        }
+
+    def features(self, names: Iterable[str] | None = None, fill_missing: bool = False) -> Features:
+        """The chosen features, never with the label. By default, all that can be read from every span."""
+        stored = self.stored_features
+        if names is None:
+            names = [name for name, feature in stored.items() if feature]
+            if differing := [name for name, feature in stored.items() if not feature]:
+                message = (
+                    f"{labels.listed(differing)} cannot be read, since the artifacts differ in the type."
+                )
+                warnings.warn(f"{message} The other features are read.", stacklevel=4)
+        elif isinstance(names, str):
+            names = [names]
+        chosen = {name: self._feature(name) for name in names if name != self.contents.strata.label_key}
+        return {name: specs.filled(name, f) for name, f in chosen.items()} if fill_missing else chosen
+
+    def spec(self, names: Iterable[str] | None = None, fill_missing: bool = False) -> specs.FeatureSpec:
+        """The same as a `tf.io` feature spec."""
+        return {name: specs.to_tensorflow(f) for name, f in self.features(names, fill_missing).items()}
+
+    def _feature(self, name: str) -> Feature:
+        if name not in self.stored_features:
+            raise BalanceError(
+                f"There is no feature {name!r}. The features are {labels.listed(list(self.stored_features), 30)}."
+            )
+        if feature := self.stored_features[name]:
+            return feature
+        forms = {str(s.manifest.features[name]): s.root for s in self.spans if name in s.manifest.features}
+        raise BalanceError(
+            f"Feature {name!r} differs between the artifacts: it is "
+            f"{' and '.join(f'{form} in {root}' for form, root in forms.items())}. Give all spans one schema, "
+            "or choose features without it."
+        )
 
 
-def _places(pattern: str) -> list[tuple[str, str]]:
-    """The (artifact, split name) pairs of a pattern. A path that exists is never read as a glob."""
+def _addresses(pattern: str) -> list[Address]:
+    """A path that exists is never read as a glob."""
     match = _SPLIT.fullmatch(pattern)
     if not match:
         raise ArtifactError(
@@ -75,34 +172,28 @@ def _places(pattern: str) -> list[tuple[str, str]]:
             "or a pattern such as '<artifact>/Split-train/*'."
         )
     root = match[1] or "."
-    roots = [root] if files.gfile.exists(root) else files.gfile.glob(root)
-    if not roots:
-        raise ArtifactError(f"{root} does not exist. Check the path of the balanced_examples artifact.")
-    return [(root if "://" in root else os.path.abspath(root), match[2]) for root in roots]
+    roots = files.glob(root) if _WILDCARD.search(root) and not files.exists(root) else []
+    return [(os.path.abspath(each) if files.is_local(each) else each, match[2]) for each in roots or [root]]
 
 
-def _open(root: str, name: str) -> Source:
+def _open(address: Address) -> Span:
+    """Checks that all files of the split are there at their full size."""
+    root, name = address
     stored = manifest.load(root, [name])
     if name not in stored.splits:
         raise ArtifactError(f"{root} has no split '{name}'. Use one of {labels.listed(list(stored.splits))}.")
-    return Source(root, name, stored)
+    shards, pools = stored.splits[name].shards, stored.splits[name].pools
+    sizes = {layout.shard_path(root, name, i, len(shards)): file.size for i, file in enumerate(shards)}
+    sizes |= {layout.pool_path(root, name, i): file.size for i, file in enumerate(pools)}
+    folders = (layout.split_folder(root, name), layout.pools_folder(root, name))
+    found = {path: size for listing in files.in_threads(_sizes_in, folders) for path, size in listing.items()}
+    for path, size in sizes.items():
+        check_size(path, found.get(path), size)
+    return Span(root, name, stored)
 
 
-def _agree_on_y(splits: Sequence[Source]) -> dict[int, Label]:
-    label_by_y: dict[int, Label] = {}
-    y_by_label: dict[Label, int] = {}
-    for source in splits:
-        if source.manifest.strata.label_key != splits[0].manifest.strata.label_key:
-            raise BalanceError(
-                f"{source.root} is balanced by {source.manifest.strata.label_key!r}, and {splits[0].root} by "
-                f"{splits[0].manifest.strata.label_key!r}. Read only artifacts with one label_key together."
-            )
-        for label, y in zip(source.manifest.strata.labels, source.manifest.strata.y, strict=True):
-            if label_by_y.setdefault(y, label) != label or y_by_label.setdefault(label, y) != y:
-                other = label if label_by_y[y] == label else label_by_y[y]
-                raise BalanceError(
-                    f"The artifacts disagree on y: class {labels.quoted(label)} is {y} in {source.root}, but "
-                    f"{labels.quoted(other)} is {y_by_label[other]} in another. Give ClassBalancer the same "
-                    "classes=[...] for every span."
-                )
-    return label_by_y
+def _sizes_in(folder: str) -> dict[str, int]:
+    try:
+        return {f"{folder}/{entry.name}": entry.size for entry in files.entries(folder)}
+    except FileNotFoundError:
+        return {}

@@ -3,8 +3,25 @@
 from typing import Any
 
 from tfx_balance.artifact.features import PARTITIONS, Feature
+from tfx_balance.errors import BalanceError
 
 FeatureSpec = dict[str, Any]
+
+
+def filled(name: str, feature: Feature) -> Feature:
+    """A list that has one length wherever it is present becomes dense, with 0 or "" for what is missing."""
+    if feature.form != "list":
+        return feature
+    if feature.most is None:
+        raise BalanceError(
+            f"fill_missing needs the length of feature {name!r}, which an artifact of format 1 does not store. "
+            "Run ClassBalancer again, or give the feature a tf.io.FixedLenFeature with a default_value."
+        )
+    if not feature.length:
+        return feature
+    return Feature(
+        "dense", feature.type, (feature.length,), ("" if feature.type == "string" else 0,) * feature.length
+    )
 
 
 def to_tensorflow(feature: Feature) -> Any:
