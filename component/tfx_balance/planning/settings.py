@@ -8,6 +8,7 @@ refuse a wrong argument at once.
 import ast
 import contextlib
 import dataclasses
+import difflib
 import inspect
 import itertools
 import json
@@ -96,6 +97,16 @@ class Settings:
         self._check_per_class()
         self._check_splits()
         self._check_units()
+
+    @classmethod
+    def from_options(cls, label_key: str, options: Mapping[str, Any]) -> "Settings":
+        """As the constructor, but says which name was probably meant where one is misspelt."""
+        for name in options.keys() - Options.__annotations__:
+            near = difflib.get_close_matches(name, Options.__annotations__, n=1)
+            raise TypeError(
+                f"There is no argument {name!r}." + (f" Did you mean {near[0]!r}?" if near else "")
+            )
+        return cls(label_key, **options)
 
     def _check_labels(self) -> None:
         ignored = _items("ignore_labels", self.ignore_labels)
