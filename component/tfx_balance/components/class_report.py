@@ -12,12 +12,18 @@ from tfx_balance.artifact.layout import REPORT_HTML
 class ClassReport(types.Artifact):
     """A folder with `report.json` and `report.html`."""
 
-    # Kubeflow v2 wants a dotted name, and no typed properties.
+    # Kubeflow v2 imports the class by this name, and allows no typed properties.
+    TYPE_NAME = "tfx_balance.ClassReport"
+
+
+class EarlierClassReport(ClassReport):
+    """What TFX makes of a report that version 0.1 left in a metadata store."""
+
     TYPE_NAME = "balance.ClassReport"
 
 
 class ClassReportVisualization(visualizations.ArtifactVisualization):
-    ARTIFACT_TYPE = ClassReport
+    ARTIFACT_TYPE: type[ClassReport] = ClassReport
 
     def display(self, artifact: types.Artifact) -> None:
         from IPython import display
@@ -30,4 +36,9 @@ class ClassReportVisualization(visualizations.ArtifactVisualization):
         display.display(display.HTML(f"<div>{frame}</iframe></div>"))
 
 
-visualizations.get_registry().register(ClassReportVisualization)
+class EarlierClassReportVisualization(ClassReportVisualization):
+    ARTIFACT_TYPE = EarlierClassReport
+
+
+for _visualization in (ClassReportVisualization, EarlierClassReportVisualization):
+    visualizations.get_registry().register(_visualization)
