@@ -61,7 +61,10 @@ __all__ = [
 ]
 
 _NAMES_BY_MODULE = {
-    "batching.recipes": "ClassBlocks ClassRuns Episodes Equal Phases Progressive Ratios Recipe RepeatFactors SingleClass Tempered",
+    "batching.recipes": (
+        "ClassBlocks ClassRuns Episodes Equal Phases Progressive Ratios Recipe RepeatFactors "
+        "SingleClass Tempered"
+    ),
     "batching.sampler": "BalancedSampler",
     "components.balancer": "ClassBalancer",
     "components.class_folders": "ClassFolderExampleGen",

@@ -1,5 +1,6 @@
 """Vectorised work on consecutive runs of an integer array."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -55,3 +56,10 @@ def take_numbers(counters: Array, keys: Array, amounts: Array) -> Array:
 
 def ceil_div(a: Any, b: Any) -> Any:
     return -(-a // b)
+
+
+def pack(sizes: Any, most: int) -> list[slice]:
+    """Cuts items into consecutive stretches of about `most` in size: [3, 3, 3, 9, 1] by 6 gives 3 3 | 3 9 | 1."""
+    stretch = starts(np.asarray(sizes, np.int64)) // max(most, 1)
+    edges = [*np.flatnonzero(np.diff(stretch, prepend=-1)).tolist(), len(stretch)]
+    return [slice(low, high) for low, high in itertools.pairwise(edges)]

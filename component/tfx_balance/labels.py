@@ -1,5 +1,6 @@
 """A label as users give it and as they see it."""
 
+import hashlib
 import numbers
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -50,6 +51,12 @@ def positions(argument: str, wanted: Iterable[Label], labels: Sequence[Label]) -
             "Correct the label, or leave it out."
         )
     return [position[str(label)] for label in wanted]
+
+
+def key_of(label: Label) -> int:
+    """64 bits that stand for the label's text, the same on every machine."""
+    text = str(label).encode("utf-8", "surrogateescape")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
 
 
 def display(label: Label) -> str:

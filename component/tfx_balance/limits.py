@@ -7,15 +7,20 @@ MAX_LABEL_BYTES = 1_000
 DISTINCT_FROM_RECORDS = 50
 MAX_DISTINCT_SHARE = 0.9
 
-MAX_GROUPS = 1_000_000
-MAX_GROUP_CLASS_PAIRS = 4_000_000
+# One task cuts all groups.
+MAX_GROUPS = 10_000_000
+MAX_GROUP_CLASS_PAIRS = 40_000_000
+
+# The plan has a few numbers for each pair of a split or fold with a stratum or set of labels.
+MAX_PLAN_ENTRIES = 20_000_000
 
 # A record and the batch that it travels in must fit Dataflow's 80 MB for one element.
 MAX_RECORD_BYTES = 64 << 20
 
-# A named `per_class` is refused when it passes both of these.
+# A named `per_class` grows a split by at most this many times, unless it stays as small as this.
 MAX_GROWTH = 20
 GROWTH_FROM_RECORDS = 1_000_000
+GROWTH_FROM_BYTES = 128 << 20
 
 # Keeps every sum over classes inside int64.
 MAX_PER_CLASS = 10**12

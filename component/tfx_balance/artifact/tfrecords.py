@@ -1,33 +1,57 @@
 """Reads and writes TFRecord files, a chunk of records at a time.
 
 TensorFlow's reader takes a GZIP file that was cut short for a whole one whenever the cut falls between two
-records, and Beam's works record by record. Here the gzip trailer and every checksum must hold.
+records, and Beam's works record by record. Here the end of the compressed stream and every checksum must hold.
 """
 
 import contextlib
 import functools
 import io
+import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, BinaryIO, NamedTuple
 
 import google_crc32c
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from isal import igzip, isal_zlib
 
-from tfx_balance.arrays import Array
-from tfx_balance.artifact import files
+from tfx_balance.arrays import Array, Indices, pack
+from tfx_balance.artifact import blocks, files
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_RECORD_BYTES
 
 CHUNK_BYTES = 8 << 20
 
-# Few enough that small records are still in the CPU's cache when they are compressed.
-_JOINED_FRAMES = 2048
+# Few enough that they are still in the CPU's cache when they are compressed.
+_JOINED_BYTES = 1 << 20
 
 _HEADER_BYTES = 12
 _FOOTER_BYTES = 4
-_DAMAGE: Any = (EOFError, OSError, isal_zlib.error)
 _GZIP_MAGIC = b"\x1f\x8b\x08"
+_ZLIB_MAGIC = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
+
+# What may be a header: a length below 2 ** 32, and a checksum that is not 0.
+_MAYBE_HEADER = re.compile(rb"(?=....\0\0\0\0(?!\0\0\0\0))", re.DOTALL)
+
+# A place counts as the start of a record if headers follow one another from it for this many bytes.
+_PROOF_BYTES = 1 << 20
+
+
+class _DamageError(Exception):
+    """A checksum fails."""
+
+
+_DAMAGE: Any = (_DamageError, EOFError, igzip.BadGzipFile, isal_zlib.error)
+
+
+class Stretch(NamedTuple):
+    """The bytes from `start` to `end` of a plain file that has `size`."""
+
+    start: int
+    end: int
+    size: int
 
 
 def _checksums(items: Sequence[bytes]) -> Array:
@@ -47,56 +71,128 @@ def _length_in(header: bytes) -> int | None:
     return length if header == _header(length) else None
 
 
-class _File(files.gfile.GFile):
-    def readinto(self, buffer: memoryview) -> int:
-        """ISA-L's gzip reader needs this, and GFile lacks it."""
-        data = self.read(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
+class _Rejoined(io.RawIOBase):
+    """A stream whose first bytes have been read already, so that a store is not asked for them twice."""
+
+    def __init__(self, start: bytes, rest: BinaryIO) -> None:
+        self._start, self._rest = io.BytesIO(start), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        done = self._start.readinto(buffer)
+        return int(done + self._rest.readinto(memoryview(buffer)[done:]))  # type: ignore[attr-defined]
+
+
+class _ZlibFile:
+    def __init__(self, file: Any) -> None:
+        self._file, self._inflater = file, isal_zlib.decompressobj()
+
+    def read(self, size: int) -> bytes:
+        pieces = []
+        while size and not self._inflater.eof:
+            data = self._inflater.unconsumed_tail or self._file.read(_JOINED_BYTES)
+            pieces.append(self._inflater.decompress(data, size))
+            size -= len(pieces[-1])
+            if not data and not pieces[-1] and not self._inflater.eof:
+                raise EOFError("its ZLIB stream has no end")
+        if self._inflater.eof and (self._inflater.unused_data or self._file.read(1)):
+            raise _DamageError("bytes follow the end of its ZLIB stream")
+        return b"".join(pieces)
 
 
 @contextlib.contextmanager
 def _opened(path: str) -> Iterator[Any]:
-    with _File(path, "rb") as file:
-        start = file.read(_HEADER_BYTES)
-        file.seek(0)
+    """The file's bytes, inflated if they are compressed."""
+    with files.open_read(path) as raw:
+        start = raw.read(_HEADER_BYTES)
         if not start and path.endswith(".gz"):
             raise EOFError("it has 0 bytes")
-        if start.startswith(_GZIP_MAGIC) and _length_in(start) is None:
+        file = _Rejoined(start, raw)
+        if _length_in(start) is not None or not start.startswith((_GZIP_MAGIC, *_ZLIB_MAGIC)):
+            yield io.BufferedReader(file)
+        elif start.startswith(_GZIP_MAGIC):
             with igzip.IGzipFile(fileobj=file, mode="rb") as inflated:
                 yield inflated
         else:
-            yield file
+            yield _ZlibFile(file)
+
+
+def is_plain(path: str) -> bool:
+    """Whether a file of at least a header's length begins with one, and so is not compressed."""
+    return _length_in(bytes(files.read_ranges([(path, 0, _HEADER_BYTES)])[0])) is not None
 
 
 def starts_like_tfrecords(path: str) -> bool | None:
-    """Whether the file, plain or GZIP, begins with a record's header. None if it holds nothing.
+    """Whether the file, plain, GZIP or ZLIB, begins with a record's header. None if it holds nothing.
 
-    A GZIP file too damaged to tell counts as one, so that reading it names the damage.
+    A GZIP file too damaged to tell counts as one, so that reading it names the damage. The two bytes that open
+    a ZLIB stream say too little for that.
     """
+    file = None
     try:
         with _opened(path) as file:
             start = file.read(_HEADER_BYTES)
     except _DAMAGE:
-        return True
+        return not isinstance(file, _ZlibFile)
     return _length_in(start) is not None if start else None
 
 
-def read(path: str) -> Iterator[list[bytes]]:
-    """Yields the records of a plain or GZIP file, about `CHUNK_BYTES` at a time."""
+def read(path: str, stretch: Stretch | None = None) -> Iterator[pa.LargeBinaryArray]:
+    """Yields the records of a file, or those that begin in a stretch of it, about `CHUNK_BYTES` at a time."""
     try:
-        with _opened(path) as file:
-            rest, needed = b"", 0
-            while data := file.read(max(CHUNK_BYTES, needed)):
-                records, rest, needed = _split(rest + data, path)
-                if records:
-                    yield records
-            if rest:
-                raise EOFError("it ends inside a record")
+        if stretch is None:
+            with _opened(path) as file:
+                yield from _chunks(file, path, np.inf)
+        else:
+            start, end = (_next_record(path, at, stretch.size) for at in (stretch.start, stretch.end))
+            with files.open_read(path, start) as file:
+                yield from _chunks(file, path, end - start)
     except _DAMAGE as error:
+        hint = (
+            " If its records hold TFRecord files of their own, compress it, so that it is read in one piece."
+        )
         raise BalanceError(
             f"{path} is truncated, corrupt or no TFRecord file: {error}. Restore it, or write it again."
+            + hint * (stretch is not None)
         ) from None
+
+
+def _chunks(file: Any, path: str, left: float) -> Iterator[pa.LargeBinaryArray]:
+    rest, needed = b"", 0
+    while left > 0 and (data := file.read(int(min(max(CHUNK_BYTES, needed), left)))):
+        left -= len(data)
+        records, rest, needed = _split(rest + data, path)
+        if records:
+            yield pa.array(records, pa.large_binary())
+    if rest:
+        raise EOFError("it ends inside a record")
+
+
+def _next_record(path: str, offset: int, size: int) -> int:
+    """Where the first record from this offset on begins.
+
+    If bytes inside a record pass for that, the stretch before ends inside a record, and so the read fails.
+    """
+    while 0 < offset < size:
+        data = bytes(files.read_ranges([(path, offset, min(2 * _PROOF_BYTES, size - offset))])[0])
+        at = 0
+        while (
+            found := _MAYBE_HEADER.search(data, at, _PROOF_BYTES + _HEADER_BYTES)
+        ) and found.start() < _PROOF_BYTES:
+            at = found.start()
+            while (length := _length_in(data[at : at + _HEADER_BYTES])) is not None:
+                at += _HEADER_BYTES + length + _FOOTER_BYTES
+            if (
+                at > found.start()
+                and at + _HEADER_BYTES > len(data)
+                and (offset + len(data) < size or offset + at == size)
+            ):
+                return offset + found.start()
+            at = max(at, found.start() + 1)
+        offset += _PROOF_BYTES
+    return min(offset, size)
 
 
 def _split(data: bytes, path: str) -> tuple[list[bytes], bytes, int]:
@@ -107,7 +203,7 @@ def _split(data: bytes, path: str) -> tuple[list[bytes], bytes, int]:
     while (start := at + _HEADER_BYTES) <= size:
         if (length := lengths.get(header := data[at:start])) is None:
             if (length := _length_in(header)) is None:
-                raise OSError("a record's length fails its checksum")
+                raise _DamageError("a record's length fails its checksum")
             check_record_size(length, path)
             lengths[header] = length
         if (end := start + length + _FOOTER_BYTES) > size:
@@ -117,7 +213,7 @@ def _split(data: bytes, path: str) -> tuple[list[bytes], bytes, int]:
     ends = np.cumsum(np.fromiter(map(len, records), np.int64, len(records)) + _HEADER_BYTES + _FOOTER_BYTES)
     footers = np.frombuffer(data, np.uint8)[ends[:, None] + np.arange(-_FOOTER_BYTES, 0)]
     if footers.tobytes() != _checksums(records).tobytes():
-        raise OSError("a record fails its checksum")
+        raise _DamageError("a record fails its checksum")
     return records, data[at:], end - size
 
 
@@ -129,17 +225,28 @@ def check_record_size(length: int, path: str) -> None:
         )
 
 
-def frame(records: Sequence[bytes]) -> list[bytes]:
-    """Wraps each record in its length and checksums. A record that repeats need be framed only once."""
-    headers = {length: _header(length) for length in set(map(len, records))}
-    footers = _checksums(records).view(f"V{_FOOTER_BYTES}").tolist()
-    return [headers[len(record)] + record + footer for record, footer in zip(records, footers, strict=True)]
+def frame(records: pa.LargeBinaryArray | Sequence[bytes]) -> pa.LargeBinaryArray:
+    """Wraps each record in its length and checksums."""
+    records = records if isinstance(records, pa.Array) else pa.array(records, pa.large_binary())
+    lengths = np.diff(blocks.offsets_of(records))
+    distinct, which = np.unique(lengths, return_inverse=True)
+    headers = pa.array(map(_header, distinct.tolist()), pa.large_binary()).take(which)
+    checksums = b"".join(
+        _checksums(records[some].to_numpy(zero_copy_only=False)) for some in pack(lengths, _JOINED_BYTES)
+    )
+    offsets = np.arange(len(records) + 1) * _FOOTER_BYTES
+    footers = pa.Array.from_buffers(
+        pa.large_binary(), len(records), [None, *map(pa.py_buffer, (offsets, checksums))]
+    )
+    return pc.binary_join_element_wise(headers, records, footers, pa.scalar(b"", pa.large_binary()))
 
 
-def compress(frames: Sequence[bytes]) -> bytes:
-    """The bytes of a GZIP TFRecord file. They hold no time stamp."""
+def compress(frames: pa.LargeBinaryArray, order: Indices | None = None) -> bytes:
+    """The bytes of a GZIP TFRecord file, with no time stamp. `order` may name a frame many times."""
+    order = np.arange(len(frames)) if order is None else order
     buffer = io.BytesIO()
     with igzip.IGzipFile(fileobj=buffer, mode="wb", compresslevel=2, mtime=0) as file:
-        for first in range(0, len(frames), _JOINED_FRAMES):
-            file.write(b"".join(frames[first : first + _JOINED_FRAMES]))
+        for some in pack(np.diff(blocks.offsets_of(frames))[order], _JOINED_BYTES):
+            joined = frames.take(order[some])
+            file.write(memoryview(joined.buffers()[2])[: blocks.offsets_of(joined)[-1]])
     return buffer.getvalue()

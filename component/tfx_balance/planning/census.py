@@ -1,123 +1,81 @@
-"""The counts of the whole input, added up from those of its files."""
+"""What the first pass finds: the cells, their counts, and the features.
+
+A cell is the set of records that have the same labels and attribute values. It is known by a hash of those, so
+that workers agree on it without asking one another.
+"""
 
 import dataclasses
 import difflib
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from tfx_balance import labels, limits
-from tfx_balance.arrays import Array
+from tfx_balance.arrays import Counts, Keys
 from tfx_balance.errors import BalanceError
 from tfx_balance.labels import Label
-from tfx_balance.planning.classes import check_class_count
+from tfx_balance.planning.classes import too_many_cells
 from tfx_balance.planning.settings import Settings
+from tfx_balance.strata import AttributeValue
 
-# Records that no plan tells apart: (label, hash of the group). The label is None where they are
-# unlabelled, and the group is 0 without a `group_key`.
-Cell = tuple[Label | None, int]
+# The key of the cell without labels: the unlabelled records or, with `multi_label`, a stratum like any other.
+NO_LABELS = 0
 
-# By feature name: the kind of its values, how many labelled records have it, and their least and most values.
-Features = dict[str, tuple[str | None, int, int, int]]
-
-
-class Cells:
-    """Numbers cells in order of first sight, and stops at the limits, so memory stays bounded."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
-        self._labels: set[Label | None] = {None}
-        self._groups: set[int] = set()
-        self.numbers: dict[Cell, int] = {}
-
-    def number(self, cells: Iterable[Cell]) -> Array:
-        cells = list(cells)
-        numbers = np.array([self.numbers.setdefault(cell, len(self.numbers)) for cell in cells], np.int64)
-        self._labels.update(label for label, _ in cells)
-        self._groups.update(group for _, group in cells)
-        check_class_count(self._settings.label_key, len(self._labels) - 1)
-        if len(self._groups) > limits.MAX_GROUPS or len(self.numbers) > limits.MAX_GROUP_CLASS_PAIRS:
-            raise BalanceError(
-                f"group_key={self._settings.group_key!r} makes more than {limits.MAX_GROUPS:,} groups or "
-                f"{limits.MAX_GROUP_CLASS_PAIRS:,} pairs of group and class. Hash it into fewer buckets "
-                "upstream and group by the bucket, which still keeps each group in one split."
-            )
-        return numbers
+# With `bins`, every labelled record has this label until the edges are known.
+ANY_BIN = 0
 
 
-@dataclasses.dataclass
-class Tally:
-    """The counts of one file: records and their bytes for each of its cells."""
-
-    cells: list[Cell]
-    counts: Array
-    bytes: Array
-    features: Features
+class Cell(NamedTuple):
+    labels: tuple[Label, ...]
+    values: tuple[AttributeValue, ...]
 
 
-def merge_features(into: Features, other: Features) -> None:
-    for name, (kind, present, least, most) in other.items():
-        old_kind, old_present, old_least, old_most = into.get(name, (None, 0, 0, 0))
-        if kind and old_kind and kind != old_kind:
-            raise mixed_kinds(f"feature {name!r} holds {old_kind} in some and {kind} in others")
-        if old_present:
-            least, most = (min(least, old_least), max(most, old_most)) if present else (old_least, old_most)
-        into[name] = (kind or old_kind, old_present + present, least, most)
+class Span(NamedTuple):
+    least: float
+    most: float
 
 
-def mixed_kinds(detail: str) -> BalanceError:
-    return BalanceError(f"The records disagree on a type: {detail}. Write each feature with one type.")
+def spanning(*spans: Span | None) -> Span | None:
+    known = [span for span in spans if span]
+    return Span(min(span.least for span in known), max(span.most for span in known)) if known else None
 
 
 @dataclasses.dataclass
 class Census:
-    """All counts. Each entry of `file`, `cell`, `counts` and `bytes` is one cell of one file, in file order."""
+    """The counts of some or all of the input.
 
-    input_splits: list[str]
-    split_of_file: Array
-    cells: list[Cell]
-    file: Array
-    cell: Array
-    counts: Array
-    bytes: Array
-    features: Features
+    Attributes:
+        cells, records: By key, what the cell is, and how many records it has.
+        label_span, time_span: With `bins`, the range of the label. With `time_key`, that of the ticks.
+    """
 
-    @classmethod
-    def add_up(cls, splits: dict[str, list[str]], tallies: Iterable[Tally], settings: Settings) -> "Census":
-        """`splits` lists the files of each input split, and `tallies` follows that order."""
-        cells = Cells(settings)
-        features: Features = {}
-        columns = [[np.empty(0, np.int64)] * 4]
-        for file, tally in enumerate(tallies):
-            cell = cells.number((label, group) for label, group in tally.cells)
-            columns.append([np.full(len(cell), file), cell, tally.counts, tally.bytes])
-            merge_features(features, tally.features)
-        split_of_file = np.repeat(np.arange(len(splits)), [len(paths) for paths in splits.values()])
-        entries = [np.concatenate(column) for column in zip(*columns, strict=True)]
-        census = cls(list(splits), split_of_file, list(cells.numbers), *entries, features)  # type: ignore[call-arg]
-        census._check(settings)
-        return census
+    cells: dict[int, Cell] = dataclasses.field(default_factory=dict)
+    records: dict[int, int] = dataclasses.field(default_factory=dict)
+    label_span: Span | None = None
+    time_span: Span | None = None
 
-    def records_by_split(self) -> dict[str, int]:
-        records = np.bincount(self.split_of_file[self.file], self.counts, len(self.input_splits))
-        return dict(zip(self.input_splits, records.astype(np.int64).tolist(), strict=True))
+    def count(self, keys: Iterable[int], counts: Iterable[int], settings: Settings) -> None:
+        """Stops at the limit, so memory stays bounded."""
+        for key, count in zip(keys, counts, strict=True):
+            self.records[key] = self.records.get(key, 0) + count
+        if len(self.records) - (NO_LABELS in self.records) > limits.MAX_CLASSES:
+            raise too_many_cells(settings)
 
-    def records_by_label(self) -> dict[Label, int]:
-        found: dict[Label, int] = {}
-        for (label, _), count in zip(self.cells, np.bincount(self.cell, self.counts).tolist(), strict=True):
-            if label is not None:
-                found[label] = found.get(label, 0) + int(count)
-        return found
+    def add(self, other: "Census", settings: Settings) -> None:
+        self.cells |= other.cells
+        self.count(other.records, other.records.values(), settings)
+        self.label_span = spanning(self.label_span, other.label_span)
+        self.time_span = spanning(self.time_span, other.time_span)
 
-    def _check(self, settings: Settings) -> None:
-        empty = [name for name, records in self.records_by_split().items() if not records]
-        if not self.cells or (empty and not settings.new_splits):
-            raise BalanceError(
-                f"Split {labels.listed(empty)} of the input is empty. Check ExampleGen's patterns and hash "
-                "buckets, or pool all records and cut them anew with split_ratios."
-            )
-        if settings.label_key not in self.features:
-            raise missing_feature("label_key", settings.label_key, self.features)
+    def in_key_order(self) -> tuple[Keys, list[Cell], Counts]:
+        keys = sorted(self.records)
+        counts = np.array([self.records[key] for key in keys], np.int64)
+        return np.array(keys, np.uint64), [self.cells[key] for key in keys], counts
+
+
+def mixed_types(detail: str) -> BalanceError:
+    return BalanceError(f"The records disagree on a type: {detail}. Write each feature with one type.")
 
 
 def missing_feature(argument: str, name: str, found: Iterable[str]) -> BalanceError:

@@ -1,5 +1,6 @@
 """From the labels found in the data to the list of classes and their y."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
@@ -8,17 +9,36 @@ from tfx_balance.errors import BalanceError
 from tfx_balance.labels import Label
 from tfx_balance.planning.settings import Settings
 
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
+
 
 def not_a_class_label(label_key: str, reason: str) -> BalanceError:
     return BalanceError(
         f"Feature {label_key!r} is not a class label: {reason}. Set label_key to the feature that holds "
-        "the class, or bucket this one in Transform."
+        "the class. If it is a numeric target, pass bins=10 or a list of edges."
     )
 
 
-def check_class_count(label_key: str, count: int) -> None:
-    if count > limits.MAX_CLASSES:
-        raise not_a_class_label(label_key, f"it has more than {limits.MAX_CLASSES:,} values")
+def too_many_cells(settings: Settings) -> BalanceError:
+    key, most = settings.label_key, f"more than {limits.MAX_CLASSES:,}"
+    if settings.attributes:
+        return too_many_strata(settings, most)
+    if settings.multi_label:
+        return BalanceError(
+            f"Feature {key!r} has {most} different sets of labels. Drop some with ignore_labels."
+        )
+    return not_a_class_label(key, f"it has {most} values")
+
+
+def too_many_strata(settings: Settings, how_many: str) -> BalanceError:
+    return BalanceError(
+        f"Feature {settings.label_key!r} with the attributes {labels.listed(settings.attributes)} makes too many "
+        f"strata: {how_many}. Use fewer attributes, or merge their values upstream."
+    )
+
+
+def looks_like_an_id(values: int, records: int) -> bool:
+    return records >= limits.DISTINCT_FROM_RECORDS and values > limits.MAX_DISTINCT_SHARE * records
 
 
 def resolve_classes(counts: Mapping[Label, int], settings: Settings) -> tuple[list[Label], list[int]]:
@@ -34,11 +54,13 @@ def resolve_classes(counts: Mapping[Label, int], settings: Settings) -> tuple[li
         return _listed_classes(sorted(counts), settings), list(range(len(settings.classes)))
 
     records = sum(counts.values())
-    if records >= limits.DISTINCT_FROM_RECORDS and len(counts) > limits.MAX_DISTINCT_SHARE * records:
+    if looks_like_an_id(len(counts), records):
         raise not_a_class_label(key, f"{records:,} records have {len(counts):,} different values")
     found_labels = sorted(counts)
     if isinstance(found_labels[0], str):
-        _refuse_lookalikes(key, map(str, found_labels))
+        refuse_lookalikes(key, map(str, found_labels), "list all classes in classes=[...]")
+        if all(_WHOLE_NUMBER.fullmatch(str(label)) for label in found_labels):
+            found_labels.sort(key=int)
         return found_labels, list(range(len(found_labels)))
     if negative := [label for label in found_labels if int(label) < 0]:
         raise BalanceError(
@@ -63,13 +85,13 @@ def _listed_classes(found: list[Label], settings: Settings) -> list[Label]:
     return [int(label) if str(label).removeprefix("-").isdecimal() else label for label in listed]
 
 
-def _refuse_lookalikes(label_key: str, texts: Iterable[str]) -> None:
+def refuse_lookalikes(feature: str, texts: Iterable[str], if_two: str) -> None:
     seen: dict[str, str] = {}
     for text in texts:
         other = seen.setdefault(unicodedata.normalize("NFKC", text).strip().casefold(), text)
         if other != text:
             raise BalanceError(
-                f"Feature {label_key!r} has both {labels.quoted(other)} and {labels.quoted(text)}, which differ "
-                "only in letter case, outer spaces or Unicode form. If they are one class, spell them alike "
-                "upstream. If they are two, list all classes in classes=[...]."
+                f"Feature {feature!r} has both {labels.quoted(other)} and {labels.quoted(text)}, which differ "
+                "only in letter case, outer spaces or Unicode form. If they are one, spell them alike "
+                f"upstream. If they are two, {if_two}."
             )

@@ -1,131 +1,87 @@
-"""Finds the label, the group and the features of a chunk of records."""
+"""Records as Arrow columns, and what those say of the features."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import tensorflow as tf
-import xxhash
-from tfx_bsl.coders import example_coder
 
-from tfx_balance import labels, limits
-from tfx_balance.arrays import Array, owners
+from tfx_balance.arrays import Counts, Mask
+from tfx_balance.artifact.features import Seen, ValueType
 from tfx_balance.errors import BalanceError
-from tfx_balance.labels import Label
-from tfx_balance.planning.census import Features, missing_feature, mixed_kinds
-from tfx_balance.planning.classes import not_a_class_label
-from tfx_balance.planning.settings import Settings
+from tfx_balance.planning.census import mixed_types
+from tfx_balance.writing.parts import SEQUENCES
 
-_KINDS = {pa.int64(): "int64", pa.float32(): "float32", pa.large_binary(): "string"}
+TYPES: dict[pa.DataType, ValueType] = {
+    pa.int64(): "int64",
+    pa.float32(): "float32",
+    pa.large_binary(): "string",
+}
 
-# Beyond this, float32 cannot tell neighbouring whole numbers apart.
-_LARGEST_FLOAT_LABEL = 2**24
 
+def decode(records: Sequence[bytes], source: str) -> pa.RecordBatch:
+    """One column of lists for each feature. A tf.Example parses as a SequenceExample that has only a context."""
+    # Tables need no decoder, and it takes a while to load.
+    from tfx_bsl.coders import sequence_example_coder
 
-def decode(records: Sequence[bytes], path: str) -> pa.RecordBatch:
-    """One column of lists for each feature."""
     try:
-        batch = example_coder.ExamplesToRecordBatchDecoder().DecodeBatch(records)
+        return sequence_example_coder.SequenceExamplesToRecordBatchDecoder(SEQUENCES).DecodeBatch(records)
     except (RuntimeError, UnicodeDecodeError) as error:
         if "wrong type" in str(error):
-            raise mixed_kinds(f"in {path}, {str(error).partition(': ')[2]}") from None
-        raise not_examples(f"{path} holds records that are not tf.Example") from None
-    # A SequenceExample parses as an Example, without its sequences.
-    if tf.train.SequenceExample.FromString(records[0]).HasField("feature_lists"):
-        raise not_examples(f"{path} holds SequenceExample records, not tf.Example")
-    return batch
+            raise mixed_types(f"in {source}, {str(error).partition(': ')[2]}") from None
+        raise not_examples(f"{source} holds records that are not tf.Example") from None
 
 
 def not_examples(fault: str) -> BalanceError:
     return BalanceError(
-        f"{fault}. ClassBalancer reads tf.Example only: convert them in ExampleGen or Transform."
+        f"{fault}. ClassBalancer reads tf.Example and SequenceExample: convert them in ExampleGen or Transform."
     )
 
 
-def _column(batch: pa.RecordBatch, name: str) -> tuple[Array, pa.Array]:
-    """The number of values in each record, and all the values."""
-    if name not in batch.schema.names or pa.types.is_null(batch[name].type):
-        return np.zeros(batch.num_rows, np.int64), pa.array([], pa.int64())
-    return pc.list_value_length(batch[name]).fill_null(0).to_numpy(), batch[name].flatten()
-
-
-def describe_features(batch: pa.RecordBatch, labelled: Array) -> Features:
-    features: Features = {}
+def columns_of(batch: pa.RecordBatch) -> Iterator[tuple[str, pa.Array, bool]]:
+    """Each feature's name and column, and whether it is a feature list."""
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        if pa.types.is_null(column.type):
-            features[name] = (None, 0, 0, 0)
-            continue
-        lengths = np.diff(column.offsets.to_numpy())[labelled]
+        if pa.types.is_struct(column.type):
+            for field, steps in zip(column.type, column.flatten(), strict=True):
+                yield field.name, steps, True
+        else:
+            yield name, column, False
+
+
+def unpack(column: pa.Array) -> tuple[Counts, pa.Array]:
+    """The length of each list, and all their values."""
+    if pa.types.is_null(column.type):
+        return np.zeros(len(column), np.int64), pa.array([], pa.int64())
+    offsets = np.frombuffer(column.buffers()[1], np.int64, len(column) + 1, 8 * column.offset)
+    return offsets[1:] - offsets[:-1], column.values.slice(offsets[0], offsets[-1] - offsets[0])
+
+
+def values_of(batch: pa.RecordBatch, name: str) -> tuple[Counts, pa.Array]:
+    place = batch.schema.get_field_index(name)
+    return unpack(batch.column(place) if place >= 0 else pa.nulls(batch.num_rows))
+
+
+def see_features(batch: pa.RecordBatch, labelled: Mask) -> Iterator[tuple[str, Seen]]:
+    """A feature has a type only where it has a value, so an empty list is the same as a missing feature."""
+    for name, column, in_sequence in columns_of(batch):
+        lengths, values = unpack(column)
+        if in_sequence:
+            values = unpack(values)[1]
+        lengths = lengths[labelled & (lengths > 0)]
         least, most = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
-        features[name] = (_KINDS[column.type.value_type], len(lengths), least, most)
-    return features
+        value_type = TYPES[values.type] if len(values) else None
+        yield name, Seen(value_type, len(lengths), least, most, in_sequence)
 
 
-def find_labels(batch: pa.RecordBatch, settings: Settings) -> tuple[list[Label | None], Array]:
-    """Returns labels, and the index of each record's label among them. None stands for unlabelled."""
-    key = settings.label_key
-    lengths, values = _column(batch, key)
-    if settings.one_hot:
-        lengths, values = _positions_of_ones(key, lengths, values)
-    if lengths.max() > 1:
+def add_seen(features: dict[str, Seen], name: str, new: Seen) -> None:
+    old = features.setdefault(name, new)
+    if old is new:
+        return
+    if old.in_sequence != new.in_sequence:
         raise BalanceError(
-            f"Feature {key!r} has {lengths.max():,} labels on one record. If it is a one-hot vector of 0s and "
-            "a single 1, pass one_hot=True. Otherwise derive one class for each record in Transform."
+            f"{name!r} is both a feature of the context and a feature list. Rename one of them."
         )
-    encoded = values.dictionary_encode()
-    ignored = set(settings.ignore_labels)
-    found = [_label(key, value) for value in encoded.dictionary.to_pylist()]
-    index = np.full(batch.num_rows, len(found))
-    index[lengths == 1] = encoded.indices.to_numpy()
-    return [None if str(label) in ignored else label for label in found] + [None], index
-
-
-def _label(key: str, value: bytes | float | int) -> Label | None:
-    if isinstance(value, bytes):
-        if len(value) > limits.MAX_LABEL_BYTES:
-            raise not_a_class_label(key, f"a value has {len(value):,} bytes, over {limits.MAX_LABEL_BYTES:,}")
-        return labels.from_bytes(value) if value.strip() else None
-    if isinstance(value, int):
-        return value
-    if np.isnan(value):
-        return None
-    if not value.is_integer():
-        raise not_a_class_label(key, f"it has fractions, such as {value:g}")
-    if abs(value) > _LARGEST_FLOAT_LABEL:
-        raise BalanceError(
-            f"Feature {key!r} has the float {value:,.0f}, which is too large for float32 to hold exactly. "
-            "Write the labels as integers or strings."
-        )
-    return int(value)
-
-
-def _positions_of_ones(key: str, lengths: Array, values: pa.Array) -> tuple[Array, pa.Array]:
-    if pa.types.is_large_binary(values.type):
-        raise BalanceError(f"Feature {key!r} holds strings, so it is not one-hot. Leave out one_hot=True.")
-    numbers, record = values.to_numpy(), owners(lengths)
-    if len(odd := numbers[(numbers != 0) & (numbers != 1) & ~np.isnan(numbers)]):
-        raise BalanceError(
-            f"Feature {key!r} is not one-hot: it holds {odd[0]:g}, not just 0 and 1. Leave out one_hot=True for "
-            "plain labels, or take the argmax of soft ones in Transform."
-        )
-    ones = np.flatnonzero(numbers == 1)
-    positions = ones - (np.cumsum(lengths) - lengths)[record[ones]]
-    return np.bincount(record[ones], minlength=len(lengths)), pa.array(positions)
-
-
-def find_groups(batch: pa.RecordBatch, group_key: str | None) -> tuple[list[int], Array]:
-    """Returns hashes of groups, and the index of each record's among them. A collision only joins two."""
-    if group_key is None:
-        return [0], np.zeros(batch.num_rows, np.int64)
-    if group_key not in batch.schema.names:
-        raise missing_feature("group_key", group_key, batch.schema.names)
-    lengths, values = _column(batch, group_key)
-    encoded = values.dictionary_encode()
-    found = encoded.dictionary.to_pylist()
-    if (lengths != 1).any() or any(value == b"" or value != value for value in found):
-        raise BalanceError(
-            f"Every record needs exactly one value of group_key={group_key!r}, but some have none or several. "
-            "Fill it in upstream. A record that belongs to no group can have a value of its own."
-        )
-    return [xxhash.xxh3_64_intdigest(ascii(value).encode()) for value in found], encoded.indices.to_numpy()
+    if old.type and new.type and old.type != new.type:
+        raise mixed_types(f"feature {name!r} holds {old.type} in some and {new.type} in others")
+    least = min(old.least, new.least) if old.present and new.present else old.least + new.least
+    most = max(old.most, new.most)
+    features[name] = Seen(old.type or new.type, old.present + new.present, least, most, old.in_sequence)

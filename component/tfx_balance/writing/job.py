@@ -1,149 +1,225 @@
-"""Count, plan, write: the whole of ClassBalancer's work on `balanced_examples`, without TFX."""
+"""Count, place, shuffle, write: the launching process's part. It sees counts, and never a record."""
 
+import contextlib
+import dataclasses
 import logging
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
-import apache_beam as beam
-from tensorflow_metadata.proto.v0 import schema_pb2
+import numpy as np
 
-from tfx_balance.artifact import blocks, features, files, layout, manifest
-from tfx_balance.artifact.pool_files import PoolFile
-from tfx_balance.planning.census import Census, Tally
-from tfx_balance.planning.plan import Plan, make_plan
+from tfx_balance import structs
+from tfx_balance.arrays import Counts
+from tfx_balance.artifact import features, files, layout, manifest
+from tfx_balance.artifact.features import Seen
+from tfx_balance.artifact.manifest import StoredFile
+from tfx_balance.errors import BalanceError
+from tfx_balance.planning.cells import Cells, number_cells
+from tfx_balance.planning.census import NO_LABELS
+from tfx_balance.planning.plan import LABELLED, UNLABELLED, Plan, make_plan
 from tfx_balance.planning.settings import Settings
-from tfx_balance.reporting.outcome import Outcome
-from tfx_balance.strata import Strata
-from tfx_balance.writing import count, exchange
-from tfx_balance.writing.pool_files import PoolFiles
-from tfx_balance.writing.samples import Samples
+from tfx_balance.planning.splits import Portions
+from tfx_balance.writing import count, cut_keys, exchange, placing, pools, shards
+from tfx_balance.writing.copies import Notes
+from tfx_balance.writing.heads import Heads
+from tfx_balance.writing.outcome import Outcome
+from tfx_balance.writing.parts import Part
+from tfx_balance.writing.pool_layout import PoolLayout
+from tfx_balance.writing.previous import Previous
+from tfx_balance.writing.runners import Runner
 from tfx_balance.writing.scratch import Scratch
-from tfx_balance.writing.shards import Shards
-from tfx_balance.writing.write import Writer
+
+if TYPE_CHECKING:
+    from tensorflow_metadata.proto.v0 import schema_pb2
 
 _LOG = logging.getLogger(__name__)
 
 
-class Job:
-    """The launching process's part. It sees counts and statistics, and never a record."""
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What to write at `root`.
 
-    def __init__(self, root: str, settings: Settings, make_pipeline: Callable[[], beam.Pipeline]) -> None:
-        self._root, self._settings, self._make_pipeline = root, settings, make_pipeline
-        self._scratch = Scratch(layout.scratch_folder(root))
+    Attributes:
+        previous: The roots of earlier artifacts whose placements hold.
+        transform: A digest of the Transform graph that encoded the input, if one did.
+        sampled: Says by split and stratum how many records of lowest rank `Outcome.heads` must have.
+    """
 
-    def run(
-        self,
-        splits: dict[str, list[str]],
-        schema: schema_pb2.Schema | None,
-        before_commit: Callable[[Outcome], None],
-    ) -> None:
-        """Balances the files of the input's splits. The artifact opens only once everything has succeeded."""
-        self._settings.check_balance_splits(self._settings.new_splits or list(splits))
-        self._remove_earlier_attempt()
-        try:
-            with self._scratch.raising_refusals():
-                self._run(splits, schema, before_commit)
-        finally:
-            files.remove_tree(self._scratch.folder)
+    root: str
+    settings: Settings
+    splits: dict[str, list[Part]]
+    schema: "schema_pb2.Schema | None"
+    previous: Sequence[str]
+    transform: str | None
+    sampled: Callable[[Plan, dict[str, Seen], Settings], Counts]
 
-    def _run(
-        self,
-        splits: dict[str, list[str]],
-        schema: schema_pb2.Schema | None,
-        before_commit: Callable[[Outcome], None],
-    ) -> None:
-        settings = self._settings
-        paths = list(enumerate(path for paths in splits.values() for path in paths))
-        census = Census.add_up(splits, self._count(paths), settings)
-        plan, numberings = make_plan(census, settings)
-        seen = {name: features.Seen(*found) for name, found in census.features.items()}  # type: ignore[arg-type]
-        spec = features.describe(seen, int(plan.natural[:, :-1].sum()), settings.label_key, schema)
 
-        writer = Writer(self._root, settings.feature_statistics)
-        writer.hand_over(plan, numberings, schema.SerializeToString() if schema else b"")
-        self._write(paths, plan, writer)
+@contextlib.contextmanager
+def writing(request: Request, runner: Runner) -> Iterator[tuple[Outcome, Runner]]:
+    """Writes the artifact, and yields the outcome with a runner for more work on it.
 
-        stored = {name: self._index_split(writer, plan, split) for split, name in enumerate(plan.splits)}
-        samples = [writer.results(Samples, split) for split in range(len(stored))]
-        label_kind = str(census.features[settings.label_key][0])
-        before_commit(Outcome(plan, census.records_by_split(), label_kind, writer.shared_records(), samples))
-        strata = Strata(settings.label_key, "classes", plan.labels, plan.y, list(range(len(plan.labels))))
-        target = manifest.Target(label_kind, settings.one_hot)  # type: ignore[arg-type]
-        origin = manifest.Origin(census.records_by_split(), None)
-        whole = manifest.Manifest(
-            layout.FORMAT_VERSION, strata, target, "example", spec, origin, None, stored
+    The manifest follows only if the block succeeds, so the artifact opens only once everything has.
+    """
+    root, settings = request.root, request.settings
+    settings.check_balance_splits(settings.new_splits or list(request.splits))
+    if request.transform:
+        settings.check_transformed()
+    if root in (each.rstrip("/") for each in request.previous):
+        raise BalanceError(f"{root} is both previous and the output. Give the output a folder of its own.")
+    earlier = Previous.open(request.previous, settings)
+    _clear(root)
+    try:
+        with _scratch(root, runner) as scratch:
+            runner = runner.using(scratch)
+            outcome, whole = _write(request, earlier, scratch, runner)
+            yield outcome, runner
+            files.publish(layout.manifest_path(root), whole.encode(), layout.scratch_folder(root))
+    except BalanceError:
+        _clear(root)
+        raise
+
+
+def _clear(root: str) -> None:
+    """Removes what an earlier attempt left, beginning with the folder of the manifest."""
+    files.remove_tree(layout.own_folder(root))
+    files.remove_tree(layout.scratch_folder(root))
+    with contextlib.suppress(FileNotFoundError):
+        for entry in files.entries(root):
+            if entry.name.startswith(layout.SPLIT_PREFIX):
+                files.remove_tree(f"{root}/{entry.name}")
+
+
+@contextlib.contextmanager
+def _scratch(root: str, runner: Runner) -> Iterator[Scratch]:
+    """It lies in the artifact, which every worker reaches, unless that is remote and the workers are not."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(files.remove_tree, layout.scratch_folder(root))
+        if not files.is_local(root) and runner.on_this_machine:
+            yield Scratch(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfx-balance-")))
+        else:
+            # A name of its own keeps out whatever a worker of an earlier attempt may still write.
+            yield Scratch(f"{layout.scratch_folder(root)}/{uuid.uuid4().hex}")
+
+
+def _write(
+    request: Request, earlier: Previous, scratch: Scratch, runner: Runner
+) -> tuple[Outcome, manifest.Manifest]:
+    root, settings = request.root, request.settings
+    _LOG.info("Counting the classes.")
+    counted = count.count_input(request.splits, settings, scratch, runner)
+    seen, census = counted.features, counted.census
+    label = seen[settings.label_key]
+    cells = number_cells(census, settings, str(label.type), label.most, earlier.edges)
+    labelled = counted.records - (0 if settings.multi_label else census.records.get(NO_LABELS, 0))
+    described = features.describe(seen, labelled, settings.label_key, request.schema)
+
+    notes, splits = Notes.of(counted, cells, settings, scratch), settings.new_splits or list(request.splits)
+    entries = counted.records + sum(file.units for file in earlier.files)
+    is_small = entries * notes.dtype.itemsize <= exchange.TASK_BYTES // 2
+    placed = placing.place(
+        notes, len(splits), earlier, census.time_span, root, runner.for_small_jobs() if is_small else runner
+    )
+    natural, natural_bytes = (cells.by_stratum(each) for each in (placed.natural, placed.natural_bytes))
+    plan = make_plan(
+        settings, cells.strata, splits, natural, natural_bytes, cells.label_totals(placed.natural)
+    )
+
+    _LOG.info(f"Writing {plan.written.sum():,} records of {len(plan.strata.labels):,} classes.")
+    pool_layout = PoolLayout.of(plan, request.sampled(plan, seen, settings))
+    heads, record_bytes = pools.write_pools(counted, placed.files, pool_layout, root, scratch, runner)
+    shard_files = shards.write_shards(plan, heads, root, runner)
+
+    stored_splits = {
+        name: _stored_split(
+            plan,
+            heads,
+            split,
+            record_bytes[split],
+            shard_files[split],
+            _write_pairs(root, name, cells, placed.natural[split]),
         )
-        self._scratch.publish(layout.manifest_path(self._root), whole.encode())
-
-    def _remove_earlier_attempt(self) -> None:
-        self._scratch.clear()
-        files.remove_tree(layout.own_folder(self._root))
-        # On an object store, a folder without files may not exist.
-        for name in files.names_in(self._root) if files.gfile.isdir(self._root) else []:
-            if name.startswith(layout.SPLIT_PREFIX):
-                files.remove_tree(f"{self._root}/{name}")
-
-    def _count(self, paths: list[tuple[int, str]]) -> Iterator[Tally]:
-        _LOG.info("Counting the classes.")
-        with self._make_pipeline() as pipeline:
-            (
-                pipeline
-                | "ListFiles" >> beam.Create(paths)
-                | "CountClasses" >> beam.ParDo(_CountClasses(self._settings, self._scratch))
-            )
-        return files.in_threads(lambda file: self._scratch.load_fields(f"tally-{file[0]}", Tally), paths)
-
-    def _write(self, paths: list[tuple[int, str]], plan: Plan, writer: Writer) -> None:
-        _LOG.info(f"Writing {plan.written.sum():,} records of {len(plan.labels):,} classes.")
-        for name in plan.splits:
-            files.gfile.makedirs(layout.split_folder(self._root, name))
-            files.gfile.makedirs(layout.pools_folder(self._root, name))
-        with self._make_pipeline() as pipeline:
-            (
-                pipeline
-                | "ListFiles" >> beam.Create(paths)
-                | "RouteRecords" >> beam.ParDo(_RouteRecords(writer, exchange.groups_in_memory(pipeline)))
-                | "GroupByTask" >> beam.GroupByKey()
-                | "WriteTasks" >> beam.ParDo(_WriteTasks(writer))
-            )
-
-    def _index_split(self, writer: Writer, plan: Plan, split: int) -> manifest.StoredSplit:
-        name = plan.splits[split]
-        pool_files, shards = (writer.results(kind, split) for kind in (PoolFiles, Shards))
-        paths = (layout.shard_path(self._root, name, task, len(shards)) for task in shards)
-        kept, record_bytes = plan.kept[split, :-1], plan.record_bytes[:-1]
-        return manifest.StoredSplit(
-            natural=plan.natural[split, :-1].tolist(),
-            kept=kept.tolist(),
-            written=plan.written[split, :-1].tolist(),
-            unlabelled=int(plan.natural[split, -1]),
-            record_bytes=record_bytes.tolist(),
-            block_rows=blocks.choose_block_rows(kept, record_bytes).tolist(),
-            label_totals=plan.natural[split, :-1].tolist(),
-            shards=[manifest.StoredFile.of(files.read(path)) for path in paths],
-            pools=[PoolFile(*result["stored"].tolist()) for result in pool_files.values()],
-            label_pairs=None,
-        )
+        for split, name in enumerate(splits)
+    }
+    whole = manifest.Manifest(
+        layout.FORMAT_VERSION,
+        plan.strata,
+        manifest.Target(label.type or "int64", settings.one_hot),
+        "sequence_example" if any(each.in_sequence for each in seen.values()) else "example",
+        described,
+        manifest.Origin(counted.records_by_split, request.transform),
+        _units(settings, placed, earlier) if settings.new_splits else None,
+        stored_splits,
+    )
+    return _outcome(plan, counted, placed, heads, settings), whole
 
 
-class _CountClasses(beam.DoFn):
-    def __init__(self, settings: Settings, scratch: Scratch) -> None:
-        self._settings, self._scratch = settings, scratch
+def _stored_split(
+    plan: Plan,
+    heads: Heads,
+    split: int,
+    pool_bytes: Counts,
+    shard_files: list[StoredFile],
+    pairs: StoredFile | None,
+) -> manifest.StoredSplit:
+    return manifest.StoredSplit(
+        natural=plan.natural[split, LABELLED].tolist(),
+        kept=plan.kept[split, LABELLED].tolist(),
+        written=plan.written[split, LABELLED].tolist(),
+        unlabelled=int(plan.natural[split, UNLABELLED]),
+        record_bytes=(-(-pool_bytes // np.maximum(plan.kept[split], 1)))[LABELLED].tolist(),
+        block_rows=heads.layout.block_rows[split, LABELLED].tolist(),
+        label_totals=plan.label_totals[split].tolist(),
+        shards=shard_files,
+        pools=[
+            each for file, each in zip(heads.layout.files, heads.files, strict=True) if file.section == split
+        ],
+        label_pairs=pairs,
+    )
 
-    def process(self, file: tuple[int, str]) -> None:
-        count.count_file(*file, self._settings, self._scratch)
+
+def _write_pairs(root: str, split: str, cells: Cells, natural: Counts) -> StoredFile | None:
+    """For multi-label data, how many records of each stratum have each label."""
+    if cells.label_sets is None:
+        return None
+    members = cells.label_sets.tocoo()
+    columns = {"stratum": cells.stratum[members.row], "class": members.col, "count": natural[members.row]}
+    pairs = structs.make(manifest.LABEL_PAIR, members.nnz, **columns)
+    data = structs.totals(pairs[pairs["count"] > 0], ["stratum", "class"]).tobytes()
+    files.write(layout.label_pairs_path(root, split), data)
+    return StoredFile.of(data)
 
 
-class _RouteRecords(beam.DoFn):
-    def __init__(self, writer: Writer, park: bool) -> None:
-        self._writer, self._park = writer, park
+def _units(settings: Settings, placed: placing.Placed, earlier: Previous) -> manifest.Units:
+    return manifest.Units(
+        settings.group_key,
+        settings.time_key,
+        settings.separate_duplicates,
+        settings.fold,
+        [settings.new_splits[split] for split in Portions.of(settings).split],
+        [written.file for written in placed.units],
+        earlier.ancestors,
+    )
 
-    def process(self, file: tuple[int, str]) -> Iterator[tuple[str, exchange.Parcel]]:
-        return self._writer.route_file(*file, self._park)
 
-
-class _WriteTasks(beam.DoFn):
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-
-    def process(self, task: tuple[str, Iterable[exchange.Parcel]]) -> None:
-        self._writer.run_task(*task)
+def _outcome(
+    plan: Plan, counted: count.Counted, placed: placing.Placed, heads: Heads, settings: Settings
+) -> Outcome:
+    time_cuts = None
+    if placed.time_cuts is not None:
+        time_type = counted.features[str(settings.time_key)].type
+        time_cuts = [cut_keys.time_at(tick, time_type) for tick in placed.time_cuts.tolist()]
+    return Outcome(
+        plan=plan,
+        input_records=counted.records_by_split,
+        label_type=str(counted.features[settings.label_key].type),
+        features=dict(sorted(counted.features.items())),
+        duplicates=placed.duplicates,
+        shared_records=placed.shared_records,
+        units=sum(written.present for written in placed.units) if settings.new_splits else None,
+        held_units=sum(written.held for written in placed.units),
+        time_cuts=time_cuts,
+        past_cut=placed.past_cut,
+        heads=heads,
+    )

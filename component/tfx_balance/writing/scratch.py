@@ -1,77 +1,44 @@
-"""The folder through which the launching process and the workers hand each other counts and results."""
+"""The folder in which a run keeps what lies between its jobs."""
 
-import contextlib
 import dataclasses
-import io
-import json
+import pickle
 import uuid
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from tfx_balance.arrays import Array
 from tfx_balance.artifact import files
-from tfx_balance.errors import BalanceError
-
-_Record = TypeVar("_Record")
 
 
 @dataclasses.dataclass(frozen=True)
 class Scratch:
-    """A file appears under its name whole or not at all, so tasks may be retried or run twice."""
+    """A file appears under its name whole or not at all, so a task may be retried or run twice."""
 
     folder: str
-
-    def clear(self) -> None:
-        files.remove_tree(self.folder)
-        files.gfile.makedirs(self.folder)
 
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"
 
-    def new_path(self) -> str:
-        return self.path(f"attempt-{uuid.uuid4().hex}")
+    @property
+    def staging(self) -> str:
+        return self.path("attempts")
 
-    def publish(self, path: str, data: bytes) -> None:
-        """Writes a file anywhere in the artifact. Unfinished attempts stay in this folder."""
-        attempt = self.new_path()
-        with files.gfile.GFile(attempt, "wb") as file:
-            file.write(data)
-        files.gfile.rename(attempt, path, overwrite=True)
+    def add(self, data: Any) -> str:
+        """Writes bytes under a name that no other attempt has, and returns the path."""
+        path = f"{self.staging}/{uuid.uuid4().hex}"
+        files.write(path, data)
+        return path
 
-    def save(self, name: str, values: Mapping[str, Any]) -> None:
-        """Stores arrays and JSON values. Nothing is pickled."""
-        arrays = {key: value for key, value in values.items() if isinstance(value, np.ndarray)}
-        rest = json.dumps({key: value for key, value in values.items() if key not in arrays})
-        buffer = io.BytesIO()
-        np.savez(buffer, json=np.frombuffer(rest.encode(), np.uint8), **arrays)  # type: ignore[arg-type, unused-ignore]
-        self.publish(self.path(name), buffer.getvalue())
+    def save_entries(self, name: str, entries: Array) -> None:
+        files.publish(self.path(name), entries.tobytes(), self.staging)
 
-    def load(self, name: str) -> dict[str, Any]:
-        arrays = dict(np.load(io.BytesIO(files.read(self.path(name))), allow_pickle=False))
-        return {**json.loads(arrays.pop("json").tobytes()), **arrays}
+    def load_entries(self, name: str, dtype: np.dtype) -> Array:
+        return np.frombuffer(files.read(self.path(name)), dtype)
 
-    def save_fields(self, name: str, record: Any) -> None:
-        self.save(name, {field.name: getattr(record, field.name) for field in dataclasses.fields(record)})
+    def save(self, name: str, value: Any) -> None:
+        """Pickles, as Beam does with what it stages. Only this run reads it, and nothing in an artifact is pickled."""
+        files.publish(self.path(name), pickle.dumps(value), self.staging)
 
-    def load_fields(self, name: str, kind: type[_Record]) -> _Record:
-        return kind(**self.load(name))
-
-    @contextlib.contextmanager
-    def noting_refusals(self) -> Iterator[None]:
-        """For workers: keeps the message of a refusal, which a runner would bury in its own error."""
-        try:
-            yield
-        except BalanceError as error:
-            self.save("refusal", {"message": str(error)})
-            raise
-
-    @contextlib.contextmanager
-    def raising_refusals(self) -> Iterator[None]:
-        """For the launching process: raises a worker's refusal in place of the runner's error."""
-        try:
-            yield
-        except Exception:
-            if files.gfile.exists(self.path("refusal")):
-                raise BalanceError(self.load("refusal")["message"]) from None
-            raise
+    def load(self, name: str) -> Any:
+        return pickle.loads(files.read(self.path(name)))

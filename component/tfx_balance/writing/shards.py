@@ -1,69 +1,83 @@
-"""Writes `Split-<name>/`: ordinary GZIP TFRecord files, with repeats, and the classes mixed."""
+"""Renders `Split-<name>/` from the pools: ordinary GZIP TFRecord files, with repeats, and the strata mixed.
 
-import functools
+A stratum's copies are its pool, over and over. Each shard takes one stretch of them, which it can read in few
+requests, and spreads that evenly over its file. So shards have the same mix, and repeats lie a whole pool apart.
+"""
+
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Array, ceil_div, groups, owners, ranges, starts
-from tfx_balance.artifact import layout, tfrecords
-from tfx_balance.writing.destinations import RECORD_OVERHEAD, Destination, Placed, task_count
+from tfx_balance.arrays import Counts, ceil_div, owners, ranges, starts
+from tfx_balance.artifact import files, layout, tfrecords
+from tfx_balance.artifact.manifest import StoredFile
+from tfx_balance.planning.plan import Plan
+from tfx_balance.planning.purposes import Purpose
+from tfx_balance.writing import count, exchange
+from tfx_balance.writing.heads import Heads
+from tfx_balance.writing.pool_layout import RECORD_OVERHEAD
+from tfx_balance.writing.runners import Output, Progress, Result, Runner, Step
 
-# Bounds the memory that routing takes when records repeat into many shards.
-_ROUTED_AT_ONCE = 1 << 20
+
+def write_shards(plan: Plan, heads: Heads, root: str, runner: Runner) -> list[list[StoredFile]]:
+    """Returns the files of each split."""
+    total_bytes = plan.written.astype(float) @ (plan.record_bytes + RECORD_OVERHEAD)
+    shards = np.minimum([exchange.task_count(int(each)) for each in total_bytes], plan.written.sum(axis=1))
+    writer = _Writer(plan.seed, plan.splits, plan.natural, plan.written, shards, heads, root)
+    written = runner.run(int(shards.sum()), [Step("WriteSplits", writer)])
+    count.expect("writing the splits", len(written), int(shards.sum()), "files")
+    return [written[first : first + each] for first, each in zip(starts(shards), shards, strict=True)]
 
 
-class Shards(Destination):
-    """All copies are numbered by class, rank and repeat, and dealt to the shards in turn.
+def stretch(written: Counts, block_rows: Counts, shard: int, shards: int) -> tuple[Counts, Counts]:
+    """By stratum, the first copy that a shard takes, and how many.
 
-    So shards have the same size and the same mix, and a record goes to each shard at most once, together
-    with how often it appears there.
+    The copies are dealt to the shards in turn, to find how many each gets. A stratum with less than a block for
+    each shard is dealt by the block, or every shard would read all of it.
     """
+    grain = np.where(written < shards * block_rows, block_rows, 1)
+    grains = ceil_div(written, grain)
+    first = starts(grains)
 
-    @functools.cached_property
-    def _written(self) -> Array:
-        return self.plan.written[self.split]
+    def in_shards_below(limit: int) -> Counts:
+        def dealt(cards: Counts) -> Counts:
+            return cards // shards * limit + np.minimum(cards % shards, limit)
 
-    @functools.cached_property
-    def _first_copy(self) -> Array:
-        return starts(self._written)
+        return np.minimum((dealt(first + grains) - dealt(first)) * grain, written)
 
-    @functools.cached_property
-    def _shards(self) -> int:
-        total_bytes = int(self._written @ (self.plan.record_bytes + RECORD_OVERHEAD))
-        return min(task_count(total_bytes), int(self._written.sum()))
+    return in_shards_below(shard), in_shards_below(shard + 1) - in_shards_below(shard)
 
-    def tasks(self) -> list[int]:
-        return list(range(self._shards))
 
-    def route(self, placed: Placed) -> Iterator[tuple[int, pa.Table]]:
-        pool_size = self.plan.kept[self.split, placed.position]
-        kept = np.flatnonzero(placed.rank < pool_size)
-        position, rank = placed.position[kept], placed.rank[kept]
-        each, odd = np.divmod(self._written[position], pool_size[kept])
-        copies = each + (rank < odd)
-        first = self._first_copy[position] + rank * each + np.minimum(rank, odd)
-        reached = np.minimum(copies, self._shards)
-        for _, some in groups(starts(reached) // _ROUTED_AT_ONCE):
-            record, nth = np.repeat(some, reached[some]), ranges(0, reached[some])
-            copy, times = first[record] + nth, ceil_div(copies[record] - nth, self._shards)
-            for task, chosen in groups(copy % self._shards):
-                yield task, placed.packet(kept[record[chosen]], copy=copy[chosen], times=times[chosen])
+@dataclasses.dataclass(frozen=True)
+class _Writer:
+    """Holds the different records of one shard, and its compressed bytes."""
 
-    def write(self, task: int, table: pa.Table) -> dict[str, Any]:
-        order = np.argsort(table["copy"].to_numpy())
-        copy, times = table["copy"].to_numpy()[order], table["times"].to_numpy()[order]
-        self.expect(task, times.sum(), ceil_div(self._written.sum() - task, self._shards))
-        # Each repeat of a record gets a random place in its own part of the file, which keeps them apart.
-        record, nth = owners(times), ranges(0, times)
-        noise = randomness.fractions(randomness.seed_key(self.plan.seed, 2, self.split, copy[record], nth))
-        place = ((nth + noise) / times[record] * 2**32).astype(np.int64)
-        # Framed in the order in which they lie in memory, which is faster.
-        frames = np.array(tfrecords.frame(table["record"].to_numpy().tolist()), dtype=object)[order]
+    seed: int
+    splits: list[str]
+    natural: Counts
+    written: Counts
+    shards: Counts
+    heads: Heads
+    root: str
+
+    def __call__(self, task: int, _: list[Any]) -> Iterator[Output]:
+        split = int(np.searchsorted(np.cumsum(self.shards), task, side="right"))
+        shard, shards = task - int(starts(self.shards)[split]), int(self.shards[split])
+        first, taken = stretch(self.written[split], self.heads.layout.block_rows[split], shard, shards)
+        stratum, nth = owners(taken), ranges(0, taken)
+        copy = first[stratum] + nth
+        records, index = self.heads.gather(split, stratum, copy % self.natural[split][stratum])
+
+        # Each copy gets a random place within its own part of the file.
+        noise = randomness.fractions(randomness.seed_key(self.seed, Purpose.SHARD_ORDER, stratum, copy))
+        place = ((nth + noise) / taken[stratum] * 2**32).astype(np.int64)
         # The low bits break ties, so that every sort gives the same order.
-        data = tfrecords.compress(frames[np.sort(place << 30 | record) & (2**30 - 1)].tolist())
-        self.scratch.publish(layout.shard_path(self.root, self.name, task, self._shards), data)
-        return {}
+        order = np.sort(place << 30 | index) & (2**30 - 1)
+        data = tfrecords.compress(tfrecords.frame(records), order)
+        path = layout.shard_path(self.root, self.splits[split], shard, shards)
+        files.publish(path, data, layout.scratch_folder(self.root))
+        yield Result(StoredFile.of(data))
+        yield Progress(len(order))

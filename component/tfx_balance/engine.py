@@ -1,0 +1,47 @@
+"""The one engine under `ClassBalancer`, `balance` and the command."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tfx_balance.planning.settings import Settings
+from tfx_balance.reporting import outputs as reports
+from tfx_balance.reporting import samples
+from tfx_balance.writing import job
+from tfx_balance.writing.parts import Part
+from tfx_balance.writing.runners import Runner
+
+if TYPE_CHECKING:
+    from tensorflow_metadata.proto.v0 import schema_pb2
+
+
+class Outputs(NamedTuple):
+    """The folder of each output."""
+
+    balanced_examples: str
+    class_statistics: str
+    anomalies: str
+    class_report: str
+
+
+def run(
+    settings: Settings,
+    splits: dict[str, list[Part]],
+    outputs: Outputs,
+    runner: Runner,
+    *,
+    schema: "schema_pb2.Schema | None" = None,
+    previous: Sequence[str] = (),
+    transform: str | None = None,
+) -> dict[str, Any]:
+    """Balances the parts of the input's splits, writes all four outputs, and returns the report.
+
+    Args:
+        previous: The roots of earlier `balanced_examples` whose placements hold.
+        transform: A digest of the Transform graph that encoded the input, if one did.
+    """
+    root, *report_folders = (folder.rstrip("/") for folder in outputs)
+    # Transform lists its splits in an order that changes from run to run.
+    ordered = {name: splits[name] for name in sorted(splits, key=lambda name: (name != "train", name))}
+    request = job.Request(root, settings, ordered, schema, previous, transform, samples.wanted)
+    with job.writing(request, runner) as (outcome, runner):
+        return reports.write(outcome, settings, schema, runner, *report_folders, root)

@@ -1,0 +1,73 @@
+"""TFRecord files as parts of the input."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from tfx_balance.arrays import pack
+from tfx_balance.artifact import blocks, files, tfrecords
+from tfx_balance.errors import BalanceError
+from tfx_balance.writing import decoding
+from tfx_balance.writing.parts import Part
+
+# A file that is not compressed is read by one worker for each stretch of this many bytes.
+STRETCH_BYTES = 64 << 20
+
+# Decoding is most of the first pass, and it releases the GIL, so a chunk is decoded in several threads.
+_DECODED_AT_ONCE_BYTES = 4 << 20
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordChunk:
+    """Serialised records. `source` names them in a message."""
+
+    serialised: pa.LargeBinaryArray
+    source: str
+
+    def checksum(self) -> int:
+        offsets = blocks.offsets_of(self.serialised)
+        data = memoryview(self.serialised.buffers()[2] or b"")[offsets[0] : offsets[-1]]
+        return xxhash.xxh3_64_intdigest(data, xxhash.xxh3_64_intdigest(np.diff(offsets).data))
+
+    def columns(self) -> Iterator[pa.RecordBatch]:
+        records = self.serialised.to_numpy(zero_copy_only=False).tolist()
+        batches = pack(np.diff(blocks.offsets_of(self.serialised)), _DECODED_AT_ONCE_BYTES)
+        if len(batches) == 1:
+            return iter([decoding.decode(records, self.source)])
+        return files.in_threads(lambda some: decoding.decode(records[some], self.source), batches)
+
+    def records(self) -> pa.LargeBinaryArray:
+        return self.serialised
+
+
+@dataclasses.dataclass(frozen=True)
+class TFRecordPart:
+    """A whole file, or the records that begin within a stretch of its bytes."""
+
+    name: str
+    size: int
+    stretch: tfrecords.Stretch | None = None
+
+    def chunks(self) -> Iterator[RecordChunk]:
+        return (RecordChunk(records, self.name) for records in tfrecords.read(self.name, self.stretch))
+
+
+def parts(paths: Sequence[str]) -> list[Part]:
+    """The files may be plain, GZIP or ZLIB, and hold tf.Example or SequenceExample records."""
+    return list(itertools.chain.from_iterable(files.in_threads(_parts_of, paths)))
+
+
+def _parts_of(path: str) -> list[TFRecordPart]:
+    if (size := files.size(path)) is None:
+        raise BalanceError(f"{path} is missing, or is a folder. Give TFRecord files.")
+    if size < 2 * STRETCH_BYTES or not tfrecords.is_plain(path):
+        return [TFRecordPart(path, size)]
+    edges = [*range(0, size - STRETCH_BYTES + 1, STRETCH_BYTES), size]
+    return [
+        TFRecordPart(path, high - low, tfrecords.Stretch(low, high, size))
+        for low, high in itertools.pairwise(edges)
+    ]

@@ -1,0 +1,119 @@
+"""Knows a record by its content: its features and values, however they were serialised.
+
+A fingerprint is a sum of hashes, one for each value with its feature and its place in the list. So the order of
+the features cannot matter, an empty list is the same as a missing feature, and 1 is the same as 1.0. Artifacts
+store fingerprints for `previous`, so these values must never change.
+"""
+
+import dataclasses
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from tfx_balance import randomness
+from tfx_balance.arrays import Array, Counts, Keys, ranges
+from tfx_balance.writing import decoding
+
+# The features of a file from a class folder. Its path is no part of its content.
+_CONTENT, _PATH = "content", "path"
+
+# What a serialised feature takes beside its name and its values.
+_FEATURE_BYTES = 10
+
+_PLACE_FACTOR = np.uint64(0xD1B54A32D192ED03)
+
+# The bytes of a serialised integer, by the sign and exponent bits of the same number as a float64.
+_INTEGER_BYTES = np.clip((np.arange(4096) - 1023) // 7 + 1, 1, 10)
+
+# Texts this short on average are likely to repeat, so each different one is hashed once.
+_SHORT_TEXT_BYTES = 32
+
+
+@dataclasses.dataclass
+class Contents:
+    """By record: the two halves of its fingerprint, a hash of what that leaves out, and about its bytes."""
+
+    high: Keys
+    low: Keys
+    tie: Keys
+    size: Counts
+
+
+def contents_of(batch: pa.RecordBatch, label_key: str) -> Contents:
+    contents = Contents(
+        *(np.zeros(batch.num_rows, kind) for kind in (np.uint64, np.uint64, np.uint64, np.int64))
+    )
+    is_file = _is_file(batch, label_key)
+    for name, column, in_sequence in decoding.columns_of(batch):
+        key = randomness.derive(xxhash.xxh3_64_intdigest(name.encode()), int(in_sequence))
+        high, low, size = _hash_lists(column, key)
+        size = size + (size > 0) * (_FEATURE_BYTES + len(name))
+        if name == _PATH and not in_sequence:
+            contents.tie = high * is_file
+            high, low, size = high * ~is_file, low * ~is_file, size * ~is_file
+        contents.high += high
+        contents.low += low
+        contents.size += size
+    return contents
+
+
+def _is_file(batch: pa.RecordBatch, label_key: str) -> Array:
+    """Whether each record has just the features that `ClassFolderExampleGen` gives a file."""
+    own = {_CONTENT, _PATH, label_key}
+    is_file = np.full(batch.num_rows, len(own) == 3 and own <= set(batch.schema.names))
+    for name, column, _ in decoding.columns_of(batch) if is_file.any() else ():
+        is_file &= decoding.unpack(column)[0] == (name in own)
+    return is_file
+
+
+def _hash_lists(column: pa.Array, key: Keys) -> tuple[Keys, Keys, Counts]:
+    """For each list, two sums of its values' hashes, and their bytes."""
+    lengths, values = decoding.unpack(column)
+    bits, sizes = _bits_of(values, key)
+    one_each = len(bits) == len(lengths) and lengths.max(initial=1) == 1
+    high = randomness.derive(
+        key if one_each else key + ranges(0, lengths).view(np.uint64) * _PLACE_FACTOR, bits
+    )
+    low = high * (high >> np.uint64(29))
+    if one_each:
+        return high, low, sizes
+    filled = np.flatnonzero(lengths)
+    firsts = (np.cumsum(lengths) - lengths)[filled]
+
+    def by_list(terms: Array) -> Array:
+        sums = np.zeros(len(lengths), terms.dtype)
+        sums[filled] = np.add.reduceat(terms, firsts)
+        return sums
+
+    return by_list(high), by_list(low), by_list(sizes)
+
+
+def _bits_of(values: pa.Array, key: Keys) -> tuple[Keys, Counts]:
+    """64 bits for each value, and its bytes. A value can be a list itself: a step of a sequence."""
+    if pa.types.is_large_list(values.type) or pa.types.is_null(values.type):
+        bits, _, sizes = _hash_lists(values, key)
+        return bits, sizes + 6
+    if pa.types.is_large_binary(values.type):
+        sizes = np.diff(np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset))
+        if sizes.sum() > _SHORT_TEXT_BYTES * len(sizes):
+            return hash_texts(values), sizes + 2
+        distinct = values.dictionary_encode()
+        return hash_texts(distinct.dictionary)[distinct.indices.to_numpy()], sizes + 2
+    numbers = values.to_numpy()
+    # Adding 0 turns -0.0 into 0.0.
+    floats = np.add(numbers, 0.0, dtype=np.float64)
+    bits = floats.view(np.uint64)
+    if numbers.dtype == np.float32:
+        floats[np.isnan(numbers)] = np.nan
+        return bits, np.full(len(bits), 4)
+    sizes = _INTEGER_BYTES[(bits >> np.uint64(52)).view(np.int64)]
+    inexact = np.flatnonzero(np.abs(floats) >= 2.0**53)
+    bits[inexact] = randomness.derive(0, numbers[inexact])
+    return bits, sizes
+
+
+def hash_texts(texts: pa.Array) -> Keys:
+    return np.fromiter(
+        map(xxhash.xxh3_64_intdigest, texts.to_numpy(zero_copy_only=False)), np.uint64, len(texts)
+    )

@@ -1,0 +1,192 @@
+"""Finds each record's cell: its labels and its values of the attributes."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tfx_balance import labels, limits, randomness, structs
+from tfx_balance.arrays import Counts, Floats, Indices, Keys, owners, starts
+from tfx_balance.errors import BalanceError
+from tfx_balance.labels import Label
+from tfx_balance.planning.census import ANY_BIN, NO_LABELS, Cell, Census, Span, spanning
+from tfx_balance.planning.classes import not_a_class_label
+from tfx_balance.planning.settings import Settings
+from tfx_balance.writing import decoding
+
+# Beyond this, float32 cannot tell neighbouring whole numbers apart.
+_LARGEST_FLOAT_LABEL = 2**24
+
+RawValue = bytes | float | int
+
+
+@dataclasses.dataclass
+class _Column:
+    """The labels or attribute values of a batch. Record `owner[i]` has `distinct[index[i]]`, and owners ascend."""
+
+    distinct: list[Any]
+    keys: Keys
+    owner: Indices
+    index: Indices
+
+    def summed_keys(self, records: int) -> Keys:
+        sums = np.zeros(records, np.uint64)
+        np.add.at(sums, self.owner, self.keys[self.index])
+        return sums
+
+    def of_records(self, records: Indices) -> list[list[Label]]:
+        bounds = (np.searchsorted(self.owner, records + end).tolist() for end in (0, 1))
+        found = [self.distinct[i] for i in self.index.tolist()] if len(records) else []
+        return [found[low:high] for low, high in zip(*bounds, strict=True)]
+
+
+class Labeller:
+    """Counts batches into a census."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.census = Census()
+        self._settings, self._ignored = settings, set(settings.ignore_labels)
+        # Each different value is looked at once, since a label recurs in batch after batch.
+        self._label = _remembered(self._to_label)
+        self._attributes = {
+            name: _remembered(functools.partial(_to_value, name)) for name in settings.attributes
+        }
+
+    def count(self, batch: pa.RecordBatch) -> tuple[Keys, Floats | None]:
+        """Returns the key of each record's cell and, with bins, the value of its label."""
+        label_column, numbers = self._numbers(batch) if self._settings.bins else (self._labels(batch), None)
+        attribute_columns = [self._attribute(batch, name) for name in self._attributes]
+        keys = label_column.summed_keys(batch.num_rows)
+        labelled = keys != NO_LABELS
+        for place, column in enumerate(attribute_columns):
+            keys += randomness.derive(column.summed_keys(batch.num_rows), place) * labelled
+
+        found, first, counts = np.unique(keys, return_index=True, return_counts=True)
+        new = first[[key not in self.census.cells for key in found.tolist()]]
+        described = (column.of_records(new) for column in (label_column, *attribute_columns))
+        for key, own, *values in zip(keys[new].tolist(), *described, strict=True):
+            self.census.cells[key] = Cell(
+                tuple(own), tuple(each[0] if each else None for each in values if own)
+            )
+        self.census.count(found.tolist(), counts.tolist(), self._settings)
+        return keys, numbers
+
+    def _labels(self, batch: pa.RecordBatch) -> _Column:
+        key = self._settings.label_key
+        lengths, values = decoding.values_of(batch, key)
+        if self._settings.one_hot:
+            lengths, values = _positions_of_ones(key, lengths, values)
+        if lengths.max() > 1 and not self._settings.multi_label:
+            raise BalanceError(
+                f"Feature {key!r} has {lengths.max():,} labels on one record. If it is a one-hot vector of 0s and "
+                "a single 1, pass one_hot=True. If a record can have several labels, pass multi_label=True."
+            )
+        column = _column(lengths, values, self._label)
+        if self._settings.multi_label:
+            # A label counts once, however often a record lists it.
+            order = np.lexsort((column.keys[column.index], column.owner))
+            once = order[structs.opens_run(column.owner[order], column.keys[column.index[order]])]
+            column.owner, column.index = column.owner[once], column.index[once]
+        return column
+
+    def _to_label(self, value: RawValue) -> Label | None:
+        key = self._settings.label_key
+        if isinstance(value, bytes) and len(value) > limits.MAX_LABEL_BYTES:
+            raise not_a_class_label(key, f"a value has {len(value):,} bytes, over {limits.MAX_LABEL_BYTES:,}")
+        if _is_fraction(value):
+            raise not_a_class_label(key, f"it has fractions, such as {float(value):g}")
+        label = _plain(key, value)
+        return None if str(label) in self._ignored else label
+
+    def _numbers(self, batch: pa.RecordBatch) -> tuple[_Column, Floats]:
+        key = self._settings.label_key
+        lengths, values = decoding.values_of(batch, key)
+        if lengths.max() > 1 or (len(values) and pa.types.is_large_binary(values.type)):
+            found = "several values on one record" if lengths.max() > 1 else "text"
+            raise BalanceError(
+                f"bins needs one number on each record, but {key!r} has {found}. Leave out bins."
+            )
+        numbers = np.full(batch.num_rows, np.nan)
+        numbers[lengths == 1] = values.to_numpy(zero_copy_only=False)
+        finite = np.flatnonzero(np.isfinite(numbers))
+        if len(finite):
+            span = Span(float(numbers[finite].min()), float(numbers[finite].max()))
+            self.census.label_span = spanning(self.census.label_span, span)
+        any_bin = np.array([labels.key_of(ANY_BIN)], np.uint64)
+        return _Column([ANY_BIN], any_bin, finite, np.zeros_like(finite)), numbers
+
+    def _attribute(self, batch: pa.RecordBatch, name: str) -> _Column:
+        lengths, values = decoding.values_of(batch, name)
+        if lengths.max() > 1:
+            raise BalanceError(
+                f"The attribute {name!r} has {lengths.max():,} values on one record. Derive a single one upstream."
+            )
+        return _column(lengths, values, self._attributes[name])
+
+
+def _remembered(
+    convert: Callable[[RawValue], Label | None],
+) -> Callable[[RawValue], tuple[Label | None, int]]:
+    @functools.cache
+    def with_key(value: RawValue) -> tuple[Label | None, int]:
+        label = convert(value)
+        return label, NO_LABELS if label is None else labels.key_of(label)
+
+    return with_key
+
+
+def _column(
+    lengths: Counts, values: pa.Array, convert: Callable[[RawValue], tuple[Label | None, int]]
+) -> _Column:
+    """Leaves out the values that stand for nothing."""
+    encoded = values.dictionary_encode()
+    converted = list(map(convert, encoded.dictionary.to_numpy(zero_copy_only=False).tolist()))
+    keys, index = np.array([key for _, key in converted], np.uint64), encoded.indices.to_numpy()
+    real = keys[index] != NO_LABELS
+    return _Column([label for label, _ in converted], keys, owners(lengths)[real], index[real])
+
+
+def _is_fraction(value: RawValue) -> bool:
+    return isinstance(value, float) and not value.is_integer() and not math.isnan(value)
+
+
+def _to_value(attribute: str, value: RawValue) -> Label | None:
+    if _is_fraction(value):
+        raise BalanceError(
+            f"The attribute {attribute!r} is continuous: it has fractions, such as {float(value):g}. Bucket it upstream."
+        )
+    if isinstance(value, bytes) and len(value) > limits.MAX_LABEL_BYTES:
+        raise BalanceError(
+            f"The attribute {attribute!r} has a value of {len(value):,} bytes, over {limits.MAX_LABEL_BYTES:,}. "
+            "Choose a feature that names a category."
+        )
+    return _plain(attribute, value)
+
+
+def _plain(feature: str, value: RawValue) -> Label | None:
+    """None for a blank or NaN."""
+    if isinstance(value, bytes):
+        return labels.from_bytes(value) if value.strip() else None
+    if isinstance(value, float) and abs(value) > _LARGEST_FLOAT_LABEL:
+        raise BalanceError(
+            f"Feature {feature!r} has the float {value:,.0f}, which is too large for float32 to hold exactly. "
+            "Write its values as integers or strings."
+        )
+    return None if math.isnan(value) else int(value)
+
+
+def _positions_of_ones(key: str, lengths: Counts, values: pa.Array) -> tuple[Counts, pa.Array]:
+    if len(values) and pa.types.is_large_binary(values.type):
+        raise BalanceError(f"Feature {key!r} holds strings, so it is not one-hot. Leave out one_hot=True.")
+    numbers, record = values.to_numpy(zero_copy_only=False), owners(lengths)
+    if len(odd := numbers[(numbers != 0) & (numbers != 1) & (numbers == numbers)]):
+        raise BalanceError(
+            f"Feature {key!r} is not one-hot: it holds {odd[0]:g}, not just 0 and 1. Leave out one_hot=True for "
+            "plain labels, or take the argmax of soft ones in Transform."
+        )
+    ones = np.flatnonzero(numbers == 1)
+    return np.bincount(record[ones], minlength=len(lengths)), pa.array(ones - starts(lengths)[record[ones]])

@@ -1,0 +1,102 @@
+"""Where in which file each rank of each stratum lies.
+
+All rows of a run lie end to end, in sections. Each split has two: its pools, and its *spare* records, which
+are in no pool but which `Split-<name>/` or the statistics need. Those are stored like pools, in scratch files.
+"""
+
+import dataclasses
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from tfx_balance.arrays import Counts, Indices, ceil_div, owners, ranges, starts
+from tfx_balance.artifact import blocks, layout
+from tfx_balance.planning.plan import Plan
+from tfx_balance.writing import exchange
+
+# What a task holds for a record beside its bytes.
+RECORD_OVERHEAD = 64
+
+NOT_STORED = -1
+
+
+class File(NamedTuple):
+    section: int
+    number: int
+
+
+@dataclasses.dataclass(frozen=True)
+class PoolLayout:
+    """Section `split` holds the pools of a split, and section `splits + split` its spare records.
+
+    Attributes:
+        sizes, block_rows: By section and stratum.
+        edges: The first row of each file, and then the number of rows.
+    """
+
+    splits: list[str]
+    sizes: Counts
+    block_rows: Counts
+    edges: Indices
+    task_bytes: int
+
+    @classmethod
+    def of(cls, plan: Plan, sampled: Counts) -> "PoolLayout":
+        """`sampled` says, by split and stratum, how many of the lowest ranks the statistics want."""
+        needed = np.minimum(np.maximum(sampled, plan.written), plan.natural)
+        sizes = np.concatenate([plan.kept, np.maximum(needed - plan.kept, 0)])
+        block_rows = np.array([blocks.choose_block_rows(section, plan.record_bytes) for section in sizes])
+        row_bytes = plan.record_bytes + RECORD_OVERHEAD
+        file_bytes, first_rows = exchange.task_bytes(int((sizes @ row_bytes).sum())), starts(sizes.ravel())
+        edges = [np.array([sizes.sum()])]
+        for section, first_row, rows_each in zip(
+            sizes, first_rows.reshape(sizes.shape), block_rows, strict=True
+        ):
+            first_byte, cuts = starts(section * row_bytes), np.arange(0, section @ row_bytes, file_bytes)
+            stratum = np.searchsorted(first_byte, cuts, side="right") - 1
+            row = (cuts - first_byte[stratum]) // row_bytes[stratum]
+            edges.append(first_row[stratum] + row - row % rows_each[stratum])
+        return cls(plan.splits, sizes, block_rows, np.unique(np.concatenate(edges)), file_bytes)
+
+    @functools.cached_property
+    def first_rows(self) -> Indices:
+        """By section and stratum, flat."""
+        return starts(self.sizes.ravel())
+
+    @functools.cached_property
+    def files(self) -> list[File]:
+        section = np.searchsorted(starts(self.sizes.sum(axis=1)), self.edges[:-1], side="right") - 1
+        numbers = np.arange(len(section)) - np.searchsorted(section, section)
+        return list(map(File, section.tolist(), numbers.tolist()))
+
+    def rows(self, line: Indices, rank: Counts) -> Indices:
+        """The row of each record, or `NOT_STORED`. A line is one stratum of one split."""
+        sizes = self.sizes.ravel()
+        is_spare = rank >= sizes[line]
+        pool, within = line + is_spare * (len(sizes) // 2), rank - is_spare * sizes[line]
+        return np.where(within < sizes[pool], self.first_rows[pool] + within, NOT_STORED)
+
+    def file_of(self, rows: Indices) -> Indices:
+        return np.searchsorted(self.edges, rows, side="right") - 1
+
+    def blocks_of(self, file: int) -> tuple[Indices, Counts]:
+        """The stratum and the rows of each block of a file."""
+        low, high = self.edges[file : file + 2]
+        first, last = np.searchsorted(self.first_rows, [low, high - 1], side="right") - 1
+        pools = np.arange(first, last + 1)
+        rows, rows_each = (
+            np.diff(np.maximum(self.first_rows[pools], low), append=high),
+            self.block_rows.ravel()[pools],
+        )
+        blocks_each = ceil_div(rows, rows_each)
+        owner = owners(blocks_each)
+        left = rows[owner] - ranges(0, blocks_each) * rows_each[owner]
+        return pools[owner] % self.sizes.shape[1], np.minimum(left, rows_each[owner])
+
+    def is_spare(self, section: int) -> bool:
+        return section >= len(self.splits)
+
+    def path(self, file: File, pools_root: str, spare_root: str) -> str:
+        name = self.splits[file.section % len(self.splits)]
+        return layout.pool_path(spare_root if self.is_spare(file.section) else pools_root, name, file.number)
