@@ -1,128 +1,150 @@
-"""TFDV statistics of the natural data: computed on samples, scaled to exact class counts, and compared."""
+"""Feature statistics of the natural data: computed on samples, scaled to the exact counts, and compared."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from google.protobuf.message import Message
-from tensorflow_data_validation import constants
-from tensorflow_data_validation.statistics import stats_impl, stats_options
 from tensorflow_metadata.proto.v0 import schema_pb2, statistics_pb2
 
-from tfx_balance import labels
-from tfx_balance.planning.samples import ALL_EXAMPLES
-from tfx_balance.reporting.distances import Distance, distances
-from tfx_balance.reporting.outcome import Outcome
+from tfx_balance.arrays import Counts
+from tfx_balance.planning.settings import Settings
+from tfx_balance.reporting import samples
+from tfx_balance.reporting.distances import Distance, Distribution, Path, distances
+from tfx_balance.reporting.samples import Sample
+from tfx_balance.writing import decoding
+from tfx_balance.writing.heads import Heads
+from tfx_balance.writing.outcome import Outcome
+from tfx_balance.writing.runners import Runner
 
 Dataset: TypeAlias = statistics_pb2.DatasetFeatureStatistics
-DatasetList: TypeAlias = statistics_pb2.DatasetFeatureStatisticsList
-Feature = statistics_pb2.FeatureNameStatistics
 
 _COUNT_FIELDS = {"num_non_missing", "num_missing", "tot_num_values", "num_zeros", "num_nan"}
 _COUNT_FIELDS |= {"sample_count", "frequency", "invalid_utf8_count"}
-_TOP_VALUES = 20
+
+# The values of a category that are listed with their counts. SchemaGen takes domains from "All Examples".
+_RANKED_IN_ALL, _RANKED_IN_SLICE = 1_000, 100
 
 
 @dataclasses.dataclass
 class SplitStatistics:
-    """The statistics of a split, and by class position what they show.
+    """Datasets are serialised, and the dicts are by stratum.
 
     Attributes:
-        sampled: The records that TFDV saw for `ALL_EXAMPLES` and for each class with a slice.
-        from_all: How far each such class is from "All Examples".
-        drift: How far the kept records of a class are from the class.
+        features: How many "All Examples" describes.
+        features_left_out: How many more its records have.
+        from_all: In the main split, how far each slice is from "All Examples".
+        drift: For a stratum whose pool is smaller than its slice, the feature in which they differ most.
     """
 
-    proto: DatasetList
-    sampled: dict[int, int]
-    from_all: dict[int, list[Distance]]
-    drift: dict[int, list[Distance]]
+    sample: Sample
+    all_examples: bytes
+    features: int
+    features_left_out: int
+    slices: dict[int, bytes] = dataclasses.field(default_factory=dict)
+    from_all: dict[int, list[Distance]] = dataclasses.field(default_factory=dict)
+    drift: dict[int, Distance] = dataclasses.field(default_factory=dict)
 
 
-def describe(batch: pa.RecordBatch, schema: bytes) -> bytes:
-    """Runs TFDV on a sample, and returns a serialised `Dataset`."""
-    options = stats_options.StatsOptions(schema=schema_pb2.Schema.FromString(schema) if schema else None)
-    return bytes(stats_impl.generate_statistics_in_memory(batch, options).datasets[0].SerializeToString())
+def compute(
+    outcome: Outcome, settings: Settings, schema: schema_pb2.Schema | None, runner: Runner
+) -> dict[int, SplitStatistics]:
+    """By split, for those that have a sample."""
+    plan = outcome.plan
+    if not (chosen := samples.choose(plan, outcome.features, settings)):
+        return {}
+    keys = [plan.strata.label_key, *plan.strata.attributes]
+    by_presence = sorted(outcome.features, key=lambda name: (-outcome.features[name].present, name))
+    task = _DescribeSplit(
+        outcome.heads,
+        plan.splits,
+        plan.natural.sum(axis=1),
+        samples.main_split(plan),
+        keys,
+        list(dict.fromkeys([*keys, *by_presence]))[: samples.MOST_FEATURES],
+        schema.SerializeToString() if schema else None,
+    )
+    return {each.sample.split: each for each in runner.map("Statistics", task, chosen)}
 
 
-def split_statistics(outcome: Outcome, split: int, label_key: str) -> SplitStatistics:
-    natural = outcome.plan.natural[split]
-    samples = {
-        number: {name: Dataset.FromString(data.tobytes()) for name, data in described.items()}
-        for number, described in outcome.samples[split].items()
-    }
-    sampled = {number: sample["natural"].num_examples for number, sample in samples.items()}
-    everything = samples.pop(ALL_EXAMPLES, {"natural": Dataset()})["natural"]
-    from_all = {c: distances(sample["natural"], everything, label_key) for c, sample in samples.items()}
-    drift = {c: distances(s["kept"], s["natural"], label_key) for c, s in samples.items() if "kept" in s}
+@dataclasses.dataclass
+class _DescribeSplit:
+    """Holds one dataset's records at a time.
 
-    proto = DatasetList()
-    proto.datasets.append(_scaled(everything, "All Examples", int(natural.sum())))
-    _set_class_counts(proto.datasets[0], outcome, split, label_key)
-    for position, sample in samples.items():
-        name = labels.display(f"{label_key}_{outcome.plan.labels[position]}")
-        proto.datasets.append(_scaled(sample["natural"], name, int(natural[position])))
-    return SplitStatistics(proto, sampled, from_all, drift)
+    Attributes:
+        records: By split, all its records.
+        keys: The features that make the strata, which therefore differ between them.
+        preferred: Where not all features fit, these come first, so that all datasets describe the same ones.
+    """
+
+    heads: Heads
+    splits: list[str]
+    records: Counts
+    main: int
+    keys: list[str]
+    preferred: list[str]
+    schema: bytes | None
+
+    def __call__(self, sample: Sample) -> SplitStatistics:
+        # Importing TFDV takes seconds, which a run without feature statistics must not spend.
+        from tfx_balance.reporting import descriptions
+
+        schema = None if self.schema is None else schema_pb2.Schema.FromString(self.schema)
+        rank = {name: i for i, name in enumerate(self.preferred)}
+
+        def narrowed(batch: pa.RecordBatch, most: int) -> pa.RecordBatch:
+            paths = sorted(descriptions.paths(batch), key=lambda path: (rank.get(path[-1], len(rank)), path))
+            return descriptions.select(batch, paths[:most])
+
+        batch = self._read(sample.split, sample.in_all)
+        width = len(descriptions.paths(batch))
+        whole = descriptions.Describer(schema, _RANKED_IN_ALL).describe(
+            narrowed(batch, samples.MOST_FEATURES)
+        )
+        features = min(width, samples.MOST_FEATURES)
+        all_examples = _scaled(whole.dataset, int(self.records[sample.split]))
+        result = SplitStatistics(sample, all_examples, features, width - features)
+
+        describer = descriptions.Describer(schema, _RANKED_IN_SLICE)
+        for each in sample.slices:
+            counts = np.zeros_like(sample.in_all)
+            counts[each.stratum] = each.records
+            batch = narrowed(self._read(sample.split, counts), sample.slice_features)
+            part = describer.describe(batch)
+            result.slices[each.stratum] = _scaled(part.dataset, each.natural)
+            if sample.split == self.main:
+                result.from_all[each.stratum] = self._distances(part.distributions, whole.distributions)
+            # A pool is a head of the same order. One that is as large as the slice cannot differ from it.
+            if 0 < each.kept < each.records:
+                pool = describer.describe(batch.slice(0, each.kept))
+                if found := self._distances(pool.distributions, part.distributions):
+                    result.drift[each.stratum] = found[0]
+        return result
+
+    def _read(self, split: int, counts: Counts) -> pa.RecordBatch:
+        return decoding.decode(self.heads.read(split, counts).to_pylist(), f"split '{self.splits[split]}'")
+
+    def _distances(
+        self, part: Mapping[Path, Distribution], whole: Mapping[Path, Distribution]
+    ) -> list[Distance]:
+        return distances({path: each for path, each in part.items() if path[0] not in self.keys}, whole)
 
 
-def _scaled(sample: Dataset, name: str, records: int) -> Dataset:
+def _scaled(sample: Dataset, records: int) -> bytes:
     """Scales the counts of a sample up, so that presence and frequencies agree with `num_examples`."""
 
     def scale(message: Message, factor: float) -> None:
         for field, value in message.ListFields():
             if field.name in _COUNT_FIELDS:
-                setattr(
-                    message, field.name, round(value * factor) if isinstance(value, int) else value * factor
-                )
+                scaled = value * factor
+                setattr(message, field.name, round(scaled) if isinstance(value, int) else scaled)
             elif field.message_type:
                 for part in [value] if isinstance(value, Message) else value:
                     scale(part, factor)
 
-    if 0 < sample.num_examples < records:
+    if sample.num_examples < records:
         scale(sample, records / sample.num_examples)
-    sample.name, sample.num_examples = name, records
-    return sample
-
-
-def _set_class_counts(dataset: Dataset, outcome: Outcome, split: int, label_key: str) -> None:
-    """Gives the label feature the exact count of every class, which a sample may have missed."""
-    natural = outcome.plan.natural[split]
-    is_text = outcome.label_kind == "string"
-    feature = next((f for f in dataset.features if f.path.step[0] == label_key), None)
-    if feature is None:
-        kind = {"string": Feature.STRING, "int64": Feature.INT, "float32": Feature.FLOAT}[outcome.label_kind]
-        feature = dataset.features.add(type=kind)
-        feature.path.step.append(label_key)
-        common = (feature.string_stats if is_text else feature.num_stats).common_stats
-        common.num_non_missing = common.tot_num_values = natural[:-1].sum()
-        common.num_missing = natural[-1]
-        common.min_num_values = common.max_num_values = common.avg_num_values = 1
-
-    present = np.argsort(-natural[:-1], kind="stable")[: np.count_nonzero(natural[:-1])]
-    counts = {labels.display(outcome.plan.labels[i]): float(natural[i]) for i in present}
-    _fill(feature.custom_stats.add(name="class_counts").rank_histogram, counts)
-    if is_text:
-        # SchemaGen takes a domain from these, so they are spelled as TFDV spells them.
-        stats = feature.string_stats
-        ignored = {b.label: b.sample_count for b in stats.rank_histogram.buckets}
-        counts = {}
-        for i in present:
-            text = _as_tfdv_spells(str(outcome.plan.labels[i]))
-            counts[text] = counts.get(text, 0.0) + float(natural[i])
-        counts = dict(sorted((ignored | counts).items(), key=lambda item: -item[1]))
-        stats.unique = len(counts)
-        _fill(stats.rank_histogram, counts)
-        del stats.top_values[:]
-        for text in list(counts)[:_TOP_VALUES]:
-            stats.top_values.add(value=text, frequency=counts[text])
-
-
-def _as_tfdv_spells(text: str) -> str:
-    return str(constants.NON_UTF8_PLACEHOLDER) if any("\ud800" <= char <= "\udfff" for char in text) else text
-
-
-def _fill(histogram: statistics_pb2.RankHistogram, counts: dict[str, float]) -> None:
-    histogram.Clear()
-    for rank, (text, count) in enumerate(counts.items()):
-        histogram.buckets.add(low_rank=rank, high_rank=rank, label=text, sample_count=count)
+    sample.num_examples = records
+    return bytes(sample.SerializeToString())

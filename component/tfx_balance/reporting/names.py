@@ -1,0 +1,108 @@
+"""The text that stands for a class or a stratum. No two of them get the same text."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from tfx_balance import labels
+from tfx_balance.labels import Label
+from tfx_balance.strata import Strata, StratumName
+
+NO_LABEL = "(no label)"
+MISSING = "(missing)"
+
+
+@dataclasses.dataclass
+class Names:
+    """Attributes:
+    edges: For bins, whose labels are their numbers. A bin is shown as its range.
+    """
+
+    classes: Sequence[Label]
+    strata: Sequence[StratumName]
+    edges: Sequence[float]
+
+    @classmethod
+    def of(cls, strata: Strata) -> "Names":
+        return cls(strata.labels, strata.names, strata.edges)
+
+    @classmethod
+    def in_report(cls, report: dict[str, Any]) -> "Names":
+        """A report that was written with format 1 has only classes."""
+        strata = [from_json(name) for name in report.get("strata") or report["classes"]]
+        return cls(report["classes"], strata, report.get("edges") or [])
+
+    @functools.cached_property
+    def by_class(self) -> list[str]:
+        return _ranges(self.edges) if self.edges else distinct(map(labels.display, self.classes))
+
+    @functools.cached_property
+    def by_stratum(self) -> list[str]:
+        return distinct(self.text(name) for name in self.strata)
+
+    def text(self, name: StratumName) -> str:
+        if isinstance(name, tuple):
+            return ", ".join([self.text(name[0]), *map(value_text, name[1:])])
+        return NO_LABEL if name is None else self._text_of_label[name]
+
+    def listed(self, names: Sequence[StratumName], count: int, most: int = 10) -> str:
+        """Lists the first few of `count` names for a message."""
+        rest = f" and {count - most:,} more" if count > most else ""
+        return ", ".join(map(self._quoted, names[:most])) + rest
+
+    def _quoted(self, name: StratumName) -> str:
+        if isinstance(name, tuple):
+            values = (MISSING if value is None else labels.quoted(value) for value in name[1:])
+            return f"({', '.join([self._quoted(name[0]), *values])})"
+        return f"'{self.text(name)}'" if isinstance(name, str) else self.text(name)
+
+    @functools.cached_property
+    def _text_of_label(self) -> dict[Label, str]:
+        return dict(zip(self.classes, self.by_class, strict=True))
+
+
+def has_own_strata(strata: Strata) -> bool:
+    """False if each stratum is simply a class."""
+    return bool(strata.attributes) or strata.task == "multi_label"
+
+
+def value_text(value: Label | None) -> str:
+    return MISSING if value is None else labels.display(value)
+
+
+def to_json(name: StratumName) -> Any:
+    return list(name) if isinstance(name, tuple) else name
+
+
+def from_json(name: Any) -> StratumName:
+    return tuple(name) if isinstance(name, list) else name
+
+
+def distinct(texts: Iterable[str]) -> list[str]:
+    """Numbers each text that repeats an earlier one: a, a, b become a, a (2), b."""
+    texts = list(texts)
+    taken = set(texts)
+    if len(taken) == len(texts):
+        return texts
+    times: collections.Counter[str] = collections.Counter()
+    for i, text in enumerate(texts):
+        times[text] += 1
+        if times[text] > 1:
+            while f"{text} ({times[text]})" in taken:
+                times[text] += 1
+            texts[i] = f"{text} ({times[text]})"
+            taken.add(texts[i])
+    return texts
+
+
+def _ranges(edges: Sequence[float]) -> list[str]:
+    """With six digits, or as many more as tell the edges apart. The last bin also holds its upper edge."""
+    for digits in range(6, 18):
+        texts = [f"{edge:.{digits}g}" for edge in edges]
+        if len(set(texts)) == len(texts):
+            break
+    *others, last = (f"[{low}, {high}" for low, high in itertools.pairwise(texts))
+    return [*(f"{text})" for text in others), f"{last}]"]
