@@ -7,6 +7,7 @@ import collections
 import concurrent.futures
 import contextlib
 import fnmatch
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -50,6 +51,15 @@ def _store(path: str) -> Store:
     scheme = _SCHEME.match(path)
     if scheme is None or scheme[1] == "file":
         return _LOCAL
+    return _remote_store(scheme[1])
+
+
+@functools.cache
+def _remote_store(scheme: str) -> Store:
+    if scheme in ("s3", "gs"):
+        from tfx_balance.artifact.stores.objects import ObjectStore
+
+        return ObjectStore()
     from tfx_balance.artifact.stores.gfile import GFileStore
 
     return GFileStore()

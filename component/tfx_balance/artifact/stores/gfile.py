@@ -23,6 +23,12 @@ def _python_errors(path: str) -> Iterator[None]:
         raise OSError(f"{path}: {error.message}") from None
 
 
+def _is_only_a_prefix(path: str) -> bool:
+    """ram:// takes the start of any name for a folder."""
+    parent, _, name = path.rstrip("/").rpartition("/")
+    return parent.startswith("ram://") and name not in _gfile.listdir(parent)
+
+
 class _Stream(io.RawIOBase):
     def __init__(self, path: str, start: int) -> None:
         self._path = path
@@ -53,6 +59,9 @@ class GFileStore(Store):
 
     def write(self, path: str, data: Buffer) -> None:
         self.make_folder(path.rpartition("/")[0])
+        # ram:// would add to an older file.
+        with contextlib.suppress(FileNotFoundError), _python_errors(path):
+            _gfile.remove(path)
         with _python_errors(path), _gfile.GFile(path, "wb") as file:
             file.write(bytes(data))
 
@@ -92,7 +101,7 @@ class GFileStore(Store):
 
     def remove_tree(self, folder: str) -> None:
         with contextlib.suppress(FileNotFoundError), _python_errors(folder):
-            if _gfile.exists(folder):
+            if self.is_folder(folder):
                 _gfile.rmtree(folder)
 
     def _entry(self, path: str, name: str) -> Entry | None:
@@ -100,6 +109,6 @@ class GFileStore(Store):
         with contextlib.suppress(FileNotFoundError), _python_errors(path):
             status = _gfile.stat(path)
             if status.is_directory:
-                return Entry(name, 0, 0.0, True)
+                return None if _is_only_a_prefix(path) else Entry(name, 0, 0.0, True)
             return Entry(name, int(status.length), status.mtime_nsec / 1e9, False)
         return None

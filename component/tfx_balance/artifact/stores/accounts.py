@@ -1,0 +1,86 @@
+"""Where an object store is, and who asks it.
+
+Amazon's and Google's own libraries find the credentials, so that whatever works for their tools works here.
+Each function gives obstore's settings for a bucket, and is asked again before each request, because
+credentials expire.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+Account: TypeAlias = Callable[[], dict[str, Any]]
+
+_GCS_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
+# The token is never sent. Without one, obstore reads Google's credentials file, and knows only some kinds.
+_GCS_ANONYMOUS = {"skip_signature": True, "bearer_token": "none"}
+
+
+def _address(variable: str, scheme: str) -> str | None:
+    address = os.environ.get(variable, "").rstrip("/")
+    return (address if "://" in address else f"{scheme}://{address}") if address else None
+
+
+def s3_certificate() -> bytes | None:
+    """A private certificate authority, by tensorflow-io's name for the setting or by Amazon's."""
+    path = os.environ.get("S3_CA_FILE") or os.environ.get("AWS_CA_BUNDLE")
+    return Path(path).read_bytes() if path else None
+
+
+def s3(bucket: str) -> Account:
+    import botocore.config
+    import botocore.exceptions
+    import botocore.session
+
+    session = botocore.session.Session()
+    credentials = session.get_credentials()
+    unsigned = botocore.config.Config(signature_version=None if credentials else botocore.UNSIGNED)
+
+    def client(region: str) -> Any:
+        endpoint = _address("S3_ENDPOINT", "https")
+        authority = os.environ.get("S3_CA_FILE")
+        return session.create_client("s3", region, verify=authority, endpoint_url=endpoint, config=unsigned)
+
+    region = os.environ.get("AWS_REGION") or session.get_config_variable("region")
+    if not region:
+        # The answer names the bucket's region, also when it is a refusal.
+        try:
+            answer = client("us-east-1").head_bucket(Bucket=bucket)
+        except botocore.exceptions.ClientError as error:
+            answer = error.response
+        region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", "us-east-1")
+    place = {"region": region, "endpoint": client(region).meta.endpoint_url}
+
+    def settings() -> dict[str, Any]:
+        if credentials is None:
+            return {**place, "skip_signature": True}
+        now = credentials.get_frozen_credentials()
+        token = {"session_token": now.token} if now.token else {}
+        return {**place, "access_key_id": now.access_key, "secret_access_key": now.secret_key, **token}
+
+    return settings
+
+
+def gcs(bucket: str) -> Account:
+    # Google's own libraries, too, send no credentials to an emulator.
+    if emulator := _address("STORAGE_EMULATOR_HOST", "http"):
+        return lambda: {"base_url": emulator, **_GCS_ANONYMOUS}
+
+    import google.auth
+    import google.auth.transport.requests
+
+    place = {"base_url": _address("GOOGLE_BASE_URL", "https") or "https://storage.googleapis.com"}
+    try:
+        credentials, _ = google.auth.default(scopes=[_GCS_SCOPE])
+    except google.auth.exceptions.DefaultCredentialsError:
+        if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
+            raise
+        return lambda: {**place, **_GCS_ANONYMOUS}
+
+    def settings() -> dict[str, Any]:
+        if not credentials.valid:
+            credentials.refresh(google.auth.transport.requests.Request())
+        return {**place, "bearer_token": credentials.token}
+
+    return settings

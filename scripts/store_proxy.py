@@ -1,0 +1,159 @@
+"""An HTTP proxy in front of a test's object store, which counts requests and bytes, and makes faults.
+
+Run as a program, it serves. `Proxy` is the handle through which a test sets its faults and reads its counts.
+"""
+
+import argparse
+import asyncio
+import contextlib
+import dataclasses
+import http.client
+import json
+import re
+from typing import Any
+
+_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
+_CHUNKED = re.compile(rb"\r\ntransfer-encoding: *chunked", re.IGNORECASE)
+_EXPECT = re.compile(rb"\r\nexpect: *100-continue", re.IGNORECASE)
+
+
+@dataclasses.dataclass
+class Faults:
+    delay: float = 0.0
+    """Seconds added to every request."""
+    fail_every: int = 0
+    """Every such request gets `status`, and never reaches the store."""
+    status: int = 503
+    cut_every: int = 0
+    """Every such request reaches the store, and its connection is cut half way through the answer."""
+    only: str = ""
+    """A regular expression. Only requests whose first line has it fail or are cut."""
+
+
+@dataclasses.dataclass
+class Request:
+    client: str
+    line: str
+    """The method and the target."""
+    sent: int
+    fetched: int = 0
+    fault: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class Proxy:
+    address: str
+    port: int
+
+    def reset(self, **faults: Any) -> None:
+        """Sets the fields of `Faults`, and forgets the requests so far."""
+        self._call("PUT", "/_faults", json.dumps(faults))
+
+    def requests(self) -> list[Request]:
+        """The requests since the last reset, in the order in which they arrived."""
+        return [Request(*each) for each in json.loads(self._call("GET", "/_requests"))]
+
+    def fetched(self) -> int:
+        return sum(request.fetched for request in self.requests())
+
+    def _call(self, method: str, target: str, body: str | None = None) -> bytes:
+        with contextlib.closing(
+            http.client.HTTPConnection(self.address, self.port, timeout=60)
+        ) as connection:
+            connection.request(method, target, body)
+            return connection.getresponse().read()
+
+
+def _answer(status: int, body: bytes = b"") -> bytes:
+    return b'HTTP/1.1 %d Proxy\r\nETag: "proxy"\r\nContent-Length: %d\r\n\r\n%s' % (status, len(body), body)
+
+
+async def _body(head: bytes, reader: asyncio.StreamReader) -> bytes:
+    """The body as it was sent, with the sizes of its chunks if it has any."""
+    if length := _LENGTH.search(head):
+        return await reader.readexactly(int(length[1]))
+    chunks: list[bytes] = []
+    while _CHUNKED.search(head) and chunks[-2:-1] != [b"0\r\n"]:
+        chunks.append(await reader.readline())
+        chunks.append(await reader.readexactly(int(chunks[-1], 16) + 2))
+    return b"".join(chunks)
+
+
+class _Server:
+    def __init__(self, store_port: int, fake_gcs: bool) -> None:
+        self._store_port, self._fake_gcs = store_port, fake_gcs
+        self._faults = Faults()
+        self._requests: list[Request] = []
+        self._exposed = 0
+
+    async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
+            from_store, to_store = await asyncio.open_connection("127.0.0.1", self._store_port, limit=1 << 22)
+            with contextlib.closing(to_store):
+                while await self._exchange(reader, writer, from_store, to_store):
+                    await writer.drain()
+
+    async def _exchange(
+        self,
+        reader: asyncio.StreamReader,
+        writer: asyncio.StreamWriter,
+        from_store: asyncio.StreamReader,
+        to_store: asyncio.StreamWriter,
+    ) -> bool:
+        """Serves one request, and says whether the connection stays open."""
+        head, expects = _EXPECT.subn(b"", await reader.readuntil(b"\r\n\r\n"))
+        if expects:
+            writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        body = await _body(head, reader)
+        line = head.partition(b" HTTP/")[0].decode()
+        if line.partition(" ")[2].startswith("/_"):
+            writer.write(_answer(200, self._control(line, body)))
+            return True
+
+        request = Request(writer.get_extra_info("peername")[0], line, len(body))
+        self._requests.append(request)
+        faults = self._faults
+        fail = cut = False
+        if re.search(faults.only, line):
+            self._exposed += 1
+            fail, cut = (bool(n) and self._exposed % n == 0 for n in (faults.fail_every, faults.cut_every))
+        request.fault = fail or cut
+        await asyncio.sleep(faults.delay)
+        if fail:
+            writer.write(_answer(faults.status))
+            return True
+
+        # fake-gcs-server takes an upload in Google's XML protocol only at a signed URL, and gives no ETag.
+        upload = self._fake_gcs and line.startswith("PUT ")
+        to_store.write(head.replace(b" HTTP/", b"?X-Goog-Algorithm=none HTTP/", 1) if upload else head)
+        to_store.write(body)
+        head = await from_store.readuntil(b"\r\n\r\n")
+        body = b"" if line.startswith("HEAD ") else await _body(head, from_store)
+        if upload:
+            head, body = _answer(int(head.split()[1])), b""
+        if cut:
+            head, body = (head, body[: len(body) // 2]) if body else (b"", b"")
+        request.fetched = len(body)
+        writer.write(head + body)
+        return not cut
+
+    def _control(self, line: str, body: bytes) -> bytes:
+        if line == "PUT /_faults":
+            self._faults, self._requests, self._exposed = Faults(**json.loads(body)), [], 0
+        return json.dumps([list(vars(request).values()) for request in self._requests]).encode()
+
+
+async def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("address")
+    parser.add_argument("port", type=int)
+    parser.add_argument("store_port", type=int, help="The store listens on 127.0.0.1.")
+    parser.add_argument("--fake-gcs", action="store_true")
+    arguments = parser.parse_args()
+    serve = _Server(arguments.store_port, arguments.fake_gcs).serve
+    server = await asyncio.start_server(serve, arguments.address, arguments.port, limit=1 << 22, backlog=1024)
+    await server.serve_forever()
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

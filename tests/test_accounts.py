@@ -1,0 +1,131 @@
+"""Object stores are asked with the address and credentials that the user already has."""
+
+import http.server
+import json
+import os
+import threading
+
+import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from scripts.object_stores import Bucket
+from scripts.store_proxy import Proxy
+from tfx_balance.artifact import files
+from tfx_balance.artifact.stores import accounts, buckets
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    """A store in which every file holds the request's headers, and a service that numbers its tokens."""
+
+    tokens = 0
+
+    def answer(self, document):
+        body = json.dumps(document).encode()
+        self.send_response(200)
+        self.send_header("Content-Length", len(body))
+        self.send_header("x-amz-bucket-region", "eu-north-1")
+        self.send_header("Last-Modified", self.date_time_string())
+        self.send_header("ETag", "1")
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def do_GET(self):
+        self.answer({name.lower(): value for name, value in self.headers.items()})
+
+    do_HEAD = do_GET
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        Handler.tokens += 1
+        self.answer(
+            {"access_token": f"token-{Handler.tokens}", "expires_in": 1 if Handler.tokens == 1 else 3600}
+        )
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def url(tmp_path):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        buckets.forget()
+        try:
+            with Bucket("", Proxy(*server.server_address)).as_default() as bucket:
+                os.environ.update(CLOUDSDK_CONFIG=str(tmp_path), GOOGLE_BASE_URL=bucket.url)
+                yield bucket.url
+        finally:
+            buckets.forget()
+            server.shutdown()
+
+
+def headers(path="s3://bucket/file"):
+    return json.loads(files.read(path))
+
+
+def unset(*names):
+    for name in names:
+        del os.environ[name]
+
+
+def test_s3_keys_in_the_environment(url):
+    os.environ.update(AWS_ACCESS_KEY_ID="mine", AWS_SESSION_TOKEN="session", AWS_REGION="eu-west-3")
+    sent = headers()
+    assert "Credential=mine/" in sent["authorization"] and "/eu-west-3/" in sent["authorization"]
+    assert sent["x-amz-security-token"] == "session"
+
+
+def test_an_s3_profile_with_its_region_and_address(url, tmp_path):
+    (tmp_path / "config").write_text(f"[profile work]\nregion = ap-south-1\nendpoint_url = {url}\n")
+    (tmp_path / "keys").write_text("[work]\naws_access_key_id = worker\naws_secret_access_key = dummy\n")
+    unset("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION", "S3_ENDPOINT")
+    os.environ.update(
+        AWS_PROFILE="work",
+        AWS_CONFIG_FILE=f"{tmp_path}/config",
+        AWS_SHARED_CREDENTIALS_FILE=f"{tmp_path}/keys",
+    )
+    # Checked before any request, so that a wrong address is never asked.
+    assert accounts.s3("bucket")()["endpoint"] == url
+    signature = headers()["authorization"]
+    assert "Credential=worker/" in signature and "/ap-south-1/" in signature
+
+
+def test_a_bucket_is_asked_for_its_region(url):
+    unset("AWS_REGION")
+    assert "/eu-north-1/" in headers()["authorization"]
+
+
+def test_without_credentials_a_public_bucket_opens(url):
+    unset("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "STORAGE_EMULATOR_HOST")
+    assert "authorization" not in headers()
+    assert "authorization" not in headers("gs://bucket/file")
+
+
+def test_wrong_settings_are_named_and_may_be_put_right(url):
+    os.environ["AWS_PROFILE"] = "mistyped"
+    with pytest.raises(OSError, match=r"s3://bucket/file failed.*mistyped"):
+        headers()
+    unset("AWS_PROFILE")
+    assert "Credential=test/" in headers()["authorization"]
+
+
+def test_googles_default_credentials_are_renewed_and_never_go_to_an_emulator(url, tmp_path):
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    account = {
+        "type": "service_account",
+        "project_id": "test",
+        "client_email": "test@example.com",
+        "token_uri": url,
+    }
+    (tmp_path / "account.json").write_text(
+        json.dumps({**account, "private_key": key.decode(), "private_key_id": "1"})
+    )
+    os.environ["GOOGLE_APPLICATION_CREDENTIALS"] = f"{tmp_path}/account.json"
+    assert "authorization" not in headers("gs://bucket/file")
+    unset("STORAGE_EMULATOR_HOST")
+    sent = [headers("gs://other/file")["authorization"] for _ in range(3)]
+    assert sent == ["Bearer token-1", "Bearer token-2", "Bearer token-2"]
