@@ -8,7 +8,7 @@ import numpy as np
 
 from tfx_balance.arrays import Array, owners, ranges, starts
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _HALF = np.uint64(32)
 
 # With sides of 4 or more, two indices stay related with a chance of at most 4 ** -(rounds / 2).
@@ -20,7 +20,7 @@ def derive(key: Array | int, *parts: Array | int) -> Array:
     """Hashes the parts, in order, into uint64 keys. Arrays broadcast. The mixer is SplitMix64's."""
     result = np.atleast_1d(key).astype(np.uint64, copy=False)
     for part in parts:
-        result = result + (np.atleast_1d(part).astype(np.uint64) + np.uint64(1)) * _GOLDEN
+        result = result + (np.atleast_1d(part).astype(np.uint64) + np.uint64(1)) * GOLDEN
         result ^= result >> np.uint64(30)
         result *= np.uint64(0xBF58476D1CE4E5B9)
         result ^= result >> np.uint64(27)

@@ -40,6 +40,6 @@ class Contents:
         """By stratum, the y of its class, or `NO_CLASS`."""
         return np.array([*self.strata.y, NO_CLASS], np.int64)[self.strata.class_of]
 
-    @property
-    def is_one_of_format_1(self) -> bool:
-        return self.version == 1 and len(self.kept) == 1
+    def keeps_format_1_order(self, workers: int) -> bool:
+        """One worker that reads one format-1 artifact gets the batches that it has always got."""
+        return self.version == 1 and len(self.kept) == 1 and workers == 1

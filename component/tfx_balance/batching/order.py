@@ -1,19 +1,28 @@
 """The one stream of batches, as rows of pools that are laid end to end."""
 
 import dataclasses
+import math
 import numbers
 from typing import Any
 
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Array, Floats, Indices, owners, ranges, starts
+from tfx_balance.arrays import Floats, Indices, Keys, ceil_div, starts
 from tfx_balance.batching import recipes
+from tfx_balance.batching import workers as sharing
 from tfx_balance.batching.contents import Contents
-from tfx_balance.batching.cycles import Cycles
-from tfx_balance.batching.schedules import Schedule
-from tfx_balance.errors import whole_number
+from tfx_balance.batching.lanes import LaneCycles
+from tfx_balance.batching.schedules import CLASS_Y, Draws
+from tfx_balance.batching.windows import WindowCycles
+from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.limits import MAX_SEED, MAX_START_STEP
+
+MAX_WORKERS = 1 << 16
+
+# Rows computed at a time. Their arrays then stay in the processor's cache, and are not fresh memory.
+_ROWS_AT_ONCE = 1 << 15
+_MOST_DRAWS_AT_ONCE = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,9 +53,6 @@ class Stream:
         sets_y: Whether y is the recipe's own, as for `Episodes`, whatever the records hold.
     """
 
-    def __new__(cls, *arguments: Any, **options: Any) -> Any:
-        return _OldStream(*arguments) if len(arguments) == 5 else super().__new__(cls)
-
     def __init__(
         self,
         contents: Contents,
@@ -57,63 +63,86 @@ class Stream:
         workers: int = 1,
         weighted: bool = False,
     ) -> None:
-        self.workers = whole_number("workers", workers, 1)
+        self.workers = whole_number("workers", workers, 1, MAX_WORKERS)
         self.worker = whole_number("worker", worker, 0, self.workers - 1)
-        key = stream_key(whole_number("seed", seed, 0, MAX_SEED), 0)
-        names: Any = contents.strata.names
-        self.drawn, schedule = recipes.resolve(
-            recipe, recipes.Classes(names, contents.natural, contents.sizes)
-        )
-        self.batch_size, self.shares = schedule.batch_size, schedule.shares
-        self.sets_y = isinstance(recipe, recipes.Episodes)
-        self._sizes = contents.sizes[self.drawn]
-        block_rows = np.minimum(contents.block_rows, contents.kept).max(axis=0)[self.drawn]
-        self._old = _OldStream(schedule, self._sizes, block_rows, contents.y[self.drawn], key)
-        natural = contents.natural[self.drawn]
-        self._weights = (natural / natural.sum() / self.shares).astype(np.float32) if weighted else None
+        self._key = stream_key(seed)
+        self.drawn, schedule = recipes.resolve(recipe, contents, self.workers)
+        self._schedule, self.batch_size, self.shares = schedule, schedule.batch_size, schedule.peak_shares
+        self.sets_y = _sets_y(recipe, contents)
+        self._sizes, self._y = contents.sizes[self.drawn], contents.y[self.drawn]
+        self._first_row = starts(self._sizes)
+        self._natural = contents.natural[self.drawn] if weighted else None
+
+        kept, block_rows = contents.kept[:, self.drawn], contents.block_rows[:, self.drawn]
+        self._cycles: WindowCycles | LaneCycles
+        if contents.keeps_format_1_order(self.workers):
+            keys = randomness.derive(self._key, 0, self._y)
+            block_rows = np.minimum(block_rows, kept)[0]
+            self._cycles = WindowCycles(self._sizes, block_rows, schedule.least, schedule.most, keys)
+            self._hands = np.ones_like(self._sizes)
+        else:
+            self._cycles = LaneCycles(kept, block_rows, schedule, randomness.derive(self._key, 0, self.drawn))
+            self._hands = self._cycles.hands
 
     def place(self, start_step: Any) -> int:
         """The place at which `start_step` begins. After a change of workers it may be a fraction, such as 404 / 8."""
         if isinstance(start_step, numbers.Real) and not isinstance(start_step, numbers.Integral):
-            return round(float(start_step) * self.workers)
+            place = float(start_step) * self.workers
+            if 0 <= place <= MAX_START_STEP and math.isclose(place, round(place), rel_tol=1e-15):
+                return round(place)
         return whole_number("start_step", start_step, 0, MAX_START_STEP // self.workers) * self.workers
+
+    def steps_per_epoch(self) -> int:
+        """The fewest steps, from step 0, in which the workers together see every record of the drawn strata."""
+        return ceil_div(self._schedule.steps_to_draw(self._key, self._sizes), self.workers)
 
     def batches(self, place: int, steps: int) -> Batches:
         """This worker's batches in the steps from `place` on. The next call's place is `steps * workers` later."""
-        rows, y = (a[self.worker :: self.workers] for a in self._old.batches(place, steps * self.workers))
-        pool = np.searchsorted(self._sizes.cumsum(), rows, side="right")
-        return Batches(rows, self.drawn[pool], y, None if self._weights is None else self._weights[pool])
+        shape = (int(steps), self.batch_size)
+        rows, strata, y = (np.empty(shape, np.int64) for _ in range(3))
+        weights = None if self._natural is None else np.empty(shape, np.float32)
+        for part in self._parts(int(steps)):
+            places, draws = self._draws(int(place), part)
+            rows[part], strata[part], y[part] = (
+                self._rows(draws),
+                self.drawn[draws.classes],
+                self._y[draws.classes],
+            )
+            if draws.y is not None:
+                np.copyto(y[part], draws.y, where=draws.y != CLASS_Y)
+            if weights is not None and self._natural is not None:
+                weights[part] = self._schedule.weights(places[:, None], draws.classes, self._natural)
+        return Batches(rows, strata, y, weights)
+
+    def rows(self, place: int, steps: int) -> Indices:
+        """Only the rows of `batches`, which is quicker."""
+        return np.concatenate([self._rows(self._draws(place, part)[1]) for part in self._parts(steps)])
+
+    def _parts(self, steps: int) -> list[slice]:
+        # Each part costs a little for every pool, so many pools get longer parts.
+        rows = min(max(_ROWS_AT_ONCE, 64 * len(self.drawn)), _MOST_DRAWS_AT_ONCE // self.workers)
+        at_once = max(rows // self.batch_size, 1)
+        return [slice(first, min(first + at_once, steps)) for first in range(0, steps, at_once)]
+
+    def _draws(self, place: int, part: slice) -> tuple[Indices, Draws]:
+        first, steps = place + part.start * self.workers, part.stop - part.start
+        return sharing.share(
+            self._schedule, self._key, first, steps, self.worker, self.workers, self._sizes, self._hands
+        )
+
+    def _rows(self, draws: Draws) -> Indices:
+        return self._first_row[draws.classes] + self._cycles.rows(draws.classes, draws.positions)
 
 
-def stream_key(seed: int, worker: int) -> Array:
-    return randomness.seed_key(seed, worker)
+def stream_key(seed: int) -> Keys:
+    return randomness.seed_key(whole_number("seed", seed, 0, MAX_SEED), 0)
 
 
-class _OldStream:
-    """The endless batches of a schedule over pools with these sizes, block rows and y."""
-
-    def __init__(self, schedule: Schedule, sizes: Array, block_rows: Array, y: Array, key: Array) -> None:
-        self.batch_size = schedule.batch_size
-        self._schedule, self._first_row, self._y, self._key = schedule, starts(sizes), y, key
-        self._cycles = Cycles(sizes, block_rows, schedule.least, schedule.most, randomness.derive(key, 0, y))
-
-    def batches(self, start: int, steps: int) -> tuple[Array, Array]:
-        """The rows and the y of the batches from step `start` on, both of shape (steps, batch size)."""
-        draws = self._schedule.draws(self._key, int(start), int(steps))
-        rows = self._first_row[draws.classes] + self._cycles.rows(draws.classes, draws.positions)
-        return rows, self._y[draws.classes] if draws.y is None else draws.y
-
-
-def part_of_pass(sizes: Array, y: Array, part: int, parts: int) -> tuple[Array, Array, Array]:
-    """One of the parts of a pass over all rows: its ascending rows, their y, and the order to give them in.
-
-    Each class is spread evenly over the pass, so any first few batches are a fair sample.
-    """
-    offset = randomness.fractions(randomness.seed_key(0, y))
-    first, end = (np.ceil(sizes * (i / parts) - offset).astype(np.int64) for i in (part, part + 1))
-    owner, nth = owners(end - first), ranges(first, end - first)
-    return (
-        starts(sizes)[owner] + nth,
-        y[owner],
-        np.argsort((nth + offset[owner]) / sizes[owner], kind="stable"),
-    )
+def _sets_y(recipe: recipes.Recipe, contents: Contents) -> bool:
+    episodes = [isinstance(each, recipes.Episodes) for each in recipes.in_phases(recipe)]
+    if any(episodes) and not all(episodes) and contents.strata.task != "classes":
+        raise BalanceError(
+            f"With {contents.strata.task}, Episodes give another kind of y than other recipes do, so Phases cannot "
+            "mix them. Make a dataset for each."
+        )
+    return any(episodes)

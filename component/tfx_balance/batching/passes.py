@@ -38,7 +38,7 @@ class Pass:
         sizes = contents.kept[spans, self._strata]
         self._y, self._first_row = contents.y[self._strata], starts(sizes)
         self._block_rows = np.minimum(contents.block_rows[spans, self._strata], sizes)
-        if contents.is_one_of_format_1 and workers == 1:
+        if contents.keeps_format_1_order(workers):
             self._block_rows = np.ones_like(sizes)
             keys = randomness.seed_key(0, self._y)
         else:

@@ -3,37 +3,69 @@
 import abc
 import dataclasses
 import decimal
+import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 
-from tfx_balance import labels
-from tfx_balance.arrays import Array
+from tfx_balance import strata
+from tfx_balance.arrays import Counts, Floats, Indices
+from tfx_balance.batching.contents import Contents
+from tfx_balance.batching.phases import Phase, Phased, Ramp
 from tfx_balance.batching.schedules import Runs, Schedule, Tasks, Turns
 from tfx_balance.batching.shares import Shares
 from tfx_balance.errors import BalanceError, whole_number
-from tfx_balance.labels import Label
-from tfx_balance.limits import MAX_BATCH_SIZE
+from tfx_balance.limits import MAX_BATCH_SIZE, MAX_START_STEP
+from tfx_balance.strata import StratumName
 from tfx_balance.weights import to_weight
+
+# Resuming a `Progressive` counts the draws of all earlier steps.
+MAX_PROGRESSIVE_STEPS = 10_000_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Classes:
-    """All that a recipe knows of the data, in order of y."""
+    """All that a recipe knows of the data: some of its strata, in order of y. Without attributes they are classes."""
 
-    labels: Sequence[Label]
-    natural: Array
-    pool_sizes: Array
+    _contents: Contents
+    _strata: Indices
 
     def __len__(self) -> int:
-        return len(self.labels)
+        return len(self._strata)
 
-    def select(self, positions: Array) -> "Classes":
-        return Classes(
-            [self.labels[i] for i in positions], self.natural[positions], self.pool_sizes[positions]
-        )
+    @property
+    def labels(self) -> Sequence[StratumName]:
+        """The label of each or, with attributes, its tuple."""
+        names = self._contents.strata.names
+        return [names[stratum] for stratum in self._strata.tolist()]
+
+    @property
+    def natural(self) -> Counts:
+        """The records of each before balancing."""
+        return self._contents.natural[self._strata]
+
+    @property
+    def pool_sizes(self) -> Counts:
+        return self._contents.sizes[self._strata]
+
+    @property
+    def frequencies(self) -> Floats:
+        """For each, the share of all natural records that have its label. It is 1 for those without a label."""
+        shares = self._contents.label_totals / self._contents.natural.sum()
+        return np.append(shares, 1)[self._contents.strata.class_of][self._strata]
+
+    def named(self, argument: str, names: Sequence[StratumName]) -> list[Indices]:
+        """For each tuple, the position of its stratum here, and for each label, those of its class."""
+        position = np.full(len(self._contents.strata), -1)
+        position[self._strata] = np.arange(len(self))
+        found = (position[members] for members in self._contents.strata.named(argument, names))
+        return [positions[positions >= 0] for positions in found]
+
+    def select(self, positions: Indices) -> "Classes":
+        return Classes(self._contents, self._strata[positions])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,10 +76,11 @@ class Recipe(abc.ABC):
         for field in dataclasses.fields(self):
             if field.type is int:
                 name = f"{type(self).__name__}'s {field.name}"
-                number = whole_number(name, getattr(self, field.name), 1, MAX_BATCH_SIZE)
+                most = field.metadata.get("most", MAX_BATCH_SIZE)
+                number = whole_number(name, getattr(self, field.name), 1, most)
                 object.__setattr__(self, field.name, number)
 
-    def drawn(self, classes: Classes) -> Array:
+    def drawn(self, classes: Classes) -> Indices:
         """The ascending positions of the classes to draw from: by default, all that have a pool."""
         return np.flatnonzero(classes.pool_sizes)
 
@@ -76,7 +109,10 @@ class Equal(Recipe):
 
 @dataclasses.dataclass(frozen=True)
 class Ratios(Recipe):
-    """Shares in proportion to `weights`, by label. A class with weight 0, or left out, is never drawn."""
+    """Shares in proportion to `weights`, by label. A class with weight 0, or left out, is never drawn.
+
+    With attributes, a tuple names one stratum. A label's weight goes to its strata in their natural mix.
+    """
 
     batch_size: int
     weights: Mapping[Any, Any]
@@ -86,27 +122,46 @@ class Ratios(Recipe):
         if not isinstance(self.weights, Mapping):
             raise BalanceError(f"Ratios takes a dict of label to weight, not {self.weights!r}.")
         object.__setattr__(self, "weights", dict(self.weights))
-        if not self._positive():
+        if not any(self._exact().values()):
             raise BalanceError(f"Ratios needs at least one weight above 0, but got {self.weights}.")
 
-    def _positive(self) -> dict[Label, Fraction]:
-        weights = labels.by_label("Ratios", self.weights)
-        exact = {k: to_weight(f"The weight of class {labels.quoted(k)}", v) for k, v in weights.items()}
-        return {label: weight for label, weight in exact.items() if weight}
-
-    def drawn(self, classes: Classes) -> Array:
-        labels.positions("Ratios", labels.by_label("Ratios", self.weights), classes.labels)
-        drawn = np.sort(labels.positions("Ratios", self._positive(), classes.labels))
-        if empty := [classes.labels[i] for i in drawn if not classes.pool_sizes[i]]:
+    def _exact(self) -> dict[StratumName, Fraction]:
+        names = [strata.to_name("Ratios", name) for name in self.weights]
+        times = Counter(map(strata.as_text, names))
+        if twice := [text for text, count in times.items() if count > 1]:
+            raise BalanceError(f"Ratios names {strata.listed(twice)} more than once. Name each class once.")
+        if both := [
+            name for name in names if isinstance(name, tuple) and strata.as_text(name[:1])[0] in times
+        ]:  # type: ignore[index]
             raise BalanceError(
-                f"Ratios gives weight to {labels.listed(empty)}, with 0 records in these splits. "
+                f"Ratios names {strata.listed(list(both))} and also the whole class. "
+                "Name a class by its label, or each of its strata by a tuple."
+            )
+        return {
+            name: to_weight(f"The weight of class {strata.quoted(name)}", weight)
+            for name, weight in zip(names, self.weights.values(), strict=True)
+        }
+
+    def drawn(self, classes: Classes) -> Indices:
+        weights, sizes = self._exact(), classes.pool_sizes
+        named = zip(weights, classes.named("Ratios", list(weights)), strict=True)
+        drawn = {name: members[sizes[members] > 0] for name, members in named if weights[name]}
+        if empty := [name for name, members in drawn.items() if not len(members)]:
+            raise BalanceError(
+                f"Ratios gives weight to {strata.listed(empty)}, with 0 records in these splits. "
                 "Set that weight to 0, or keep records of the class with ClassBalancer's per_class."
             )
-        return drawn
+        return np.sort(np.concatenate(list(drawn.values())))
 
     def schedule(self, classes: Classes) -> Schedule:
-        weights = {str(label): weight for label, weight in self._positive().items()}
-        return Shares(self.batch_size, [weights[str(label)] for label in classes.labels])
+        weights, natural = self._exact(), classes.natural
+        shares = [Fraction(0)] * len(classes)
+        for weight, members in zip(weights.values(), classes.named("Ratios", list(weights)), strict=True):
+            counts = natural[members].tolist()
+            total = sum(counts)
+            for member, count in zip(members.tolist(), counts, strict=True):
+                shares[member] = weight if count == total else weight * Fraction(count / total)
+        return Shares(self.batch_size, shares)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,6 +183,90 @@ class Tempered(Recipe):
         counts = classes.natural.tolist()
         weights = {count: Fraction(context.power(count, power)) for count in set(counts)}
         return Shares(self.batch_size, [weights[count] for count in counts])
+
+
+@dataclasses.dataclass(frozen=True)
+class RepeatFactors(Recipe):
+    """Records in proportion to max(1, sqrt(threshold / f)), where f is the share that have their rarest label.
+
+    This is the repeat factor sampling of Gupta, Dollár and Girshick, "LVIS", 2019.
+    """
+
+    batch_size: int
+    threshold: float
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if to_weight("RepeatFactors' threshold", self.threshold) > 1:
+            raise BalanceError(
+                f"RepeatFactors' threshold is a share of the records, from 0 to 1, not {self.threshold!r}."
+            )
+
+    def schedule(self, classes: Classes) -> Schedule:
+        factors = [max(1.0, math.sqrt(float(self.threshold) / f)) for f in classes.frequencies.tolist()]
+        counts = classes.natural.tolist()
+        return Shares(self.batch_size, [n * Fraction(f) for n, f in zip(counts, factors, strict=True)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Progressive(Recipe):
+    """Shares that move in a line from natural at step 0 to equal at step `steps`, and then stay.
+
+    The steps count the batches of all workers.
+    """
+
+    batch_size: int
+    steps: int = dataclasses.field(metadata={"most": MAX_PROGRESSIVE_STEPS})
+
+    def schedule(self, classes: Classes) -> Schedule:
+        everyone = np.arange(len(classes))
+        ramp = Phase(0, everyone, Ramp(self.batch_size, classes.natural, self.steps))
+        return Phased(
+            len(classes), [ramp, Phase(self.steps, everyone, Equal(self.batch_size).schedule(classes))]
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Phases(Recipe):
+    """From each of these steps on, its recipe. The cycles carry on, so a change skips and repeats no record.
+
+    The steps count the batches of all workers. Each recipe counts its own steps from the start of its phase.
+    """
+
+    recipes: Mapping[int, Recipe]
+
+    def __post_init__(self) -> None:
+        example = "such as {0: Tempered(64, 1), 8000: Equal(64)}"
+        if not isinstance(self.recipes, Mapping) or not self.recipes:
+            raise BalanceError(
+                f"Phases takes a dict of first step to recipe, {example}, not {self.recipes!r}."
+            )
+        by_step = {whole_number("A step of Phases", k, 0, MAX_START_STEP): v for k, v in self.recipes.items()}
+        object.__setattr__(self, "recipes", dict(sorted(by_step.items())))
+        if 0 not in by_step:
+            raise BalanceError(
+                f"The first of Phases starts at step {min(by_step):,}. Add a recipe for step 0."
+            )
+        for step, recipe in by_step.items():
+            if not isinstance(recipe, Recipe):
+                raise BalanceError(
+                    f"Phases needs a recipe for each step, {example}, but {step:,} has {recipe!r}."
+                )
+        self._require_one_size({k: v.batch_size for k, v in self.recipes.items() if hasattr(v, "batch_size")})
+
+    @staticmethod
+    def _require_one_size(sizes: dict[int, int]) -> None:
+        if len(set(sizes.values())) > 1:
+            found = ", ".join(f"{size:,} from step {step:,}" for step, size in sizes.items())
+            raise BalanceError(f"Phases differ in batch size: {found}. Give all their recipes the same one.")
+
+    def drawn(self, classes: Classes) -> Indices:
+        return np.unique(np.concatenate([recipe.drawn(classes) for recipe in self.recipes.values()]))
+
+    def schedule(self, classes: Classes) -> Schedule:
+        phases = [Phase(step, *_resolve(recipe, classes)) for step, recipe in self.recipes.items()]
+        self._require_one_size({phase.start: phase.schedule.batch_size for phase in phases})
+        return Phased(len(classes), phases)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,10 +317,10 @@ class Episodes(Recipe):
     def schedule(self, classes: Classes) -> Schedule:
         self._require(self.ways, classes, f"Lower ways to {len(classes)}.")
         needed = self.shots + self.queries
-        if small := [classes.labels[i] for i in np.flatnonzero(classes.pool_sizes < needed)]:
+        if small := list(classes.select(np.flatnonzero(classes.pool_sizes < needed)).labels):
             raise BalanceError(
                 f"An episode needs {needed:,} records of a class, but these classes have fewer, down to "
-                f"{classes.pool_sizes.min():,}: {labels.listed(small)}. Lower shots + queries, or drop "
+                f"{classes.pool_sizes.min():,}: {strata.listed(small)}. Lower shots + queries, or drop "
                 "them with ClassBalancer's per_class={label: 0}."
             )
         return Tasks(len(classes), self.ways, self.shots, self.queries)
@@ -194,11 +333,23 @@ class Episodes(Recipe):
         return batch[: self.ways * self.shots], batch[self.ways * self.shots :]
 
 
-def resolve(recipe: Recipe, classes: Classes) -> tuple[Array, Schedule]:
-    """Returns the positions of the classes that the recipe draws from, and its schedule over those."""
+def resolve(recipe: Recipe, contents: Contents, workers: int = 1) -> tuple[Indices, Schedule]:
+    """Returns the ascending strata that the recipe draws from, and its schedule over those."""
     if not isinstance(recipe, Recipe):
         raise BalanceError(f"batches must be a recipe, such as Equal(batch_size=64), not {recipe!r}.")
-    drawn = recipe.drawn(classes)
+    drawn, schedule = _resolve(recipe, Classes(contents, np.arange(len(contents.strata))))
+    return drawn, schedule if contents.keeps_format_1_order(workers) else schedule.for_workers()
+
+
+def _resolve(recipe: Recipe, classes: Classes) -> tuple[Indices, Schedule]:
+    drawn = np.asarray(recipe.drawn(classes))
     schedule = recipe.schedule(classes.select(drawn))
     whole_number(f"The batch size of {type(recipe).__name__}", schedule.batch_size, 1, MAX_BATCH_SIZE)
     return drawn, schedule
+
+
+def in_phases(recipe: Recipe) -> list[Recipe]:
+    """The recipes of all phases, or else this one."""
+    if isinstance(recipe, Phases):
+        return [each for phase in recipe.recipes.values() for each in in_phases(phase)]
+    return [recipe]

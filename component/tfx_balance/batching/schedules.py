@@ -1,44 +1,112 @@
-"""Schedules say which class fills each place of each batch. Recipes are built from them."""
+"""Schedules say which class fills each place of each batch. Recipes are built from them.
+
+To a schedule, a class is a number from 0 that stands for one of the strata that its recipe draws from.
+"""
 
 import abc
+import bisect
+import copy
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Array, ceil_div
-from tfx_balance.batching.cycles import Cycles
+from tfx_balance.arrays import Counts, Floats, Indices, Keys
+from tfx_balance.batching.cycles import SPARED_WORKERS, gap_for_step
+from tfx_balance.batching.windows import WindowCycles
+from tfx_balance.errors import BalanceError
+from tfx_balance.limits import MAX_START_STEP
+
+# In `Draws.y`, a place whose y is that of its class.
+CLASS_Y = -1
 
 
 class Draws(NamedTuple):
     """Arrays of shape (steps, batch size). A position counts the class's earlier draws."""
 
-    classes: Array
-    positions: Array
+    classes: Indices
+    positions: Indices
     # What the model sees, where that is not the class's own y.
-    y: Array | None = None
+    y: Indices | None = None
 
 
 class Schedule(abc.ABC):
-    """An endless sequence of batches over classes 0, 1, 2 and so on. Any step can be computed directly.
+    """An endless sequence of batches over classes 0, 1, 2 and so on. Its steps count the batches of all workers.
 
     Attributes:
         shares: Each class's share of all draws in the long run.
         least, most: The draws of a class in a batch. Batches without it need not count towards `least`.
+        period: The number of batches after which the classes repeat, if they do.
     """
 
     batch_size: int
-    shares: Array
-    least: Array | int
-    most: Array | int
+    shares: Floats
+    least: Counts | int
+    most: Counts | int
+    period: int | None = None
 
     @abc.abstractmethod
-    def draws(self, key: Array, start: int, steps: int) -> Draws:
+    def draws(self, key: Keys, start: int, steps: int) -> Draws:
         """The batches from step `start` on."""
 
-    @abc.abstractmethod
-    def steps_to_draw(self, key: Array, amounts: Array) -> int:
+    def totals(self, key: Keys, steps: int) -> Counts:
+        """How often each class is drawn in the first `steps` batches."""
+        totals = np.zeros(len(self.shares), np.int64)
+        at_once = max((1 << 16) // self.batch_size, 1)
+        for start in range(0, steps, at_once):
+            classes = self.draws(key, start, min(at_once, steps - start)).classes
+            totals += np.bincount(classes.ravel(), minlength=len(totals))
+        return totals
+
+    def steps_to_draw(self, key: Keys, amounts: Counts) -> int:
         """The fewest steps in which each class is drawn at least its amount of times."""
+
+        def enough(steps: int) -> bool:
+            return bool((self.totals(key, steps) >= amounts).all())
+
+        too_few, plenty = 0, max(int(amounts.sum()) // self.batch_size, 1)
+        while not enough(plenty):
+            if plenty >= MAX_START_STEP:
+                raise BalanceError(
+                    f"An epoch of these batches would take over {MAX_START_STEP:,} steps. "
+                    "Raise the smallest weight, or set it to 0."
+                )
+            too_few, plenty = plenty, min(2 * plenty, MAX_START_STEP)
+        return bisect.bisect_left(range(plenty), True, too_few, key=enough)
+
+    @property
+    def peak_shares(self) -> Floats:
+        """The largest share that each class has at any step."""
+        return self.shares
+
+    def shares_at(self, steps: Indices | int, classes: Indices) -> Floats:
+        """The share of each of these classes at the step beside it."""
+        return self.shares[classes]
+
+    def weights(self, steps: Indices, classes: Indices, natural: Counts) -> Floats:
+        """The weights that restore the natural mix of the classes that are drawn at these steps. Their mean is 1."""
+        return (natural / natural.sum())[classes] / self.shares_at(steps, classes)
+
+    def most_in(self, batches: int) -> Counts | int:
+        """An upper bound on the draws of a class in this many consecutive batches."""
+        return batches * self.most
+
+    def for_workers(self) -> "Schedule":
+        """This schedule as any number of workers share it. Only one worker on format 1 goes without."""
+        return self
+
+    def rotations(self, first: Indices, workers: int) -> Indices:
+        """For the steps that begin at these batches, which of its batches goes to worker 0.
+
+        If that were always the first, then of two workers and two classes, each worker could get only one.
+        """
+        step = first // workers
+        if self.period is None:
+            # Multiples of the golden ratio fall evenly on every phase of any rhythm.
+            return randomness.below(step.astype(np.uint64) * randomness.GOLDEN, workers)
+        common = math.gcd(self.period, workers)
+        return step // (self.period // common) * (common > 1) % workers
 
 
 class Runs(Schedule):
@@ -47,22 +115,30 @@ class Runs(Schedule):
     def __init__(self, num_classes: int, batch_size: int, run_length: int) -> None:
         self.batch_size, self._run_length, self._num_classes = batch_size, run_length, num_classes
         self.shares = np.full(num_classes, 1 / num_classes)
-        period = num_classes * run_length
-        periods, rest = divmod(batch_size, period)
-        self.least = periods * run_length + max(0, rest - period + run_length)
-        self.most = periods * run_length + min(rest, run_length)
+        self._lap = num_classes * run_length
+        self.period = self._lap // math.gcd(self._lap, batch_size)
+        laps, rest = divmod(batch_size, self._lap)
+        self.least = laps * run_length + max(0, rest - self._lap + run_length)
+        self.most = self.most_in(1)
 
-    def draws(self, key: Array, start: int, steps: int) -> Draws:
+    def draws(self, key: Keys, start: int, steps: int) -> Draws:
         place = np.arange(start * self.batch_size, (start + steps) * self.batch_size, dtype=np.int64)
         place = place.reshape(steps, -1)
-        run = place // self._run_length
-        lap = run // self._num_classes
-        return Draws(run - lap * self._num_classes, place - (run - lap) * self._run_length)
+        lap = place // self._lap
+        place -= lap * self._lap
+        if self._run_length == 1:
+            return Draws(place, lap)
+        classes = place // self._run_length
+        return Draws(classes, place + (lap - classes) * self._run_length)
 
-    def steps_to_draw(self, key: Array, amounts: Array) -> int:
-        lap, within = np.divmod(amounts - 1, self._run_length)
-        place = (lap * self._num_classes + np.arange(self._num_classes)) * self._run_length + within
-        return int(place.max()) // self.batch_size + 1
+    def totals(self, key: Keys, steps: int) -> Counts:
+        laps, rest = divmod(steps * self.batch_size, self._lap)
+        begun = np.clip(rest - np.arange(self._num_classes) * self._run_length, 0, self._run_length)
+        return laps * self._run_length + begun
+
+    def most_in(self, batches: int) -> int:
+        laps, rest = divmod(batches * self.batch_size, self._lap)
+        return laps * self._run_length + min(rest, self._run_length)
 
 
 class Turns(Schedule):
@@ -75,17 +151,33 @@ class Turns(Schedule):
         self, num_classes: int, picks: int, run_length: int, never_twice_running: bool = False
     ) -> None:
         self._num_classes, self._picks, self._run_length = num_classes, picks, run_length
-        self._apart = max(picks, 2) if never_twice_running else picks
+        self._never_twice_running = never_twice_running
+        self._gap = max(picks, 2) if never_twice_running else picks
         self.batch_size = picks * run_length
         self.shares = np.full(num_classes, 1 / num_classes)
         self.least = self.most = run_length
 
-    def _turns(self, key: Array, first: int, count: int) -> Array:
+    def for_workers(self) -> "Turns":
+        shared, classes = copy.copy(self), self._num_classes
+        if self._never_twice_running:
+            # A worker's batch and its next lie within two steps. Few classes must keep one order for that.
+            shared._gap = min(classes, max(2 * SPARED_WORKERS * self._picks, classes // 3))
+            shared.period = classes // math.gcd(classes, self._picks) if shared._gap == classes else None
+        elif self._run_length == 1:
+            # Single records are a matter of shares, which the sum of the workers' batches must keep.
+            shared._gap = int(gap_for_step(np.array(classes), self._picks, self._picks))
+        else:
+            # Runs are there to meet other classes, so the rounds stay free to change.
+            shared._gap = min(SPARED_WORKERS * self._picks, classes // 2)
+        shared._gap = max(shared._gap, self._gap)
+        return shared
+
+    def _turns(self, key: Keys, first: int, count: int) -> Indices:
         size = np.array([self._num_classes])
-        cycle = Cycles(size, np.array([1]), self._picks, self._apart, randomness.derive(key, -1))
+        cycle = WindowCycles(size, np.array([1]), self._picks, self._gap, randomness.derive(key, -1))
         return cycle.stretches(np.array([0]), np.array([first]), np.array([count]))
 
-    def draws(self, key: Array, start: int, steps: int) -> Draws:
+    def draws(self, key: Keys, start: int, steps: int) -> Draws:
         first, count = start * self._picks, steps * self._picks
         # A class has one turn in each round, so the round's number counts its earlier turns.
         earlier_turns = np.arange(first, first + count, dtype=np.int64) // self._num_classes
@@ -93,11 +185,22 @@ class Turns(Schedule):
         classes = np.repeat(self._turns(key, first, count), self._run_length)
         return Draws(classes.reshape(steps, -1), positions.reshape(steps, -1))
 
-    def steps_to_draw(self, key: Array, amounts: Array) -> int:
-        turns = ceil_div(amounts, self._run_length)
+    def totals(self, key: Keys, steps: int) -> Counts:
+        rounds, rest = divmod(steps * self._picks, self._num_classes)
+        turns = np.full(self._num_classes, rounds)
+        if rest:
+            turns[self._turns(key, rounds * self._num_classes, rest)] += 1
+        return turns * self._run_length
+
+    def steps_to_draw(self, key: Keys, amounts: Counts) -> int:
+        turns = -(-amounts // self._run_length)
         first = (int(turns.max()) - 1) * self._num_classes
         needed = turns[self._turns(key, first, self._num_classes)] == turns.max()
         return (first + int(np.flatnonzero(needed)[-1])) // self._picks + 1
+
+    def most_in(self, batches: int) -> int:
+        rounds = (batches * self._picks + self._num_classes - 2) // self._num_classes + 1
+        return min(batches, rounds) * self._run_length
 
 
 class Tasks(Turns):
@@ -108,7 +211,7 @@ class Tasks(Turns):
         places = np.arange(self.batch_size).reshape(ways, -1)
         self._order = np.concatenate([places[:, :shots].ravel(), places[:, shots:].ravel()])
 
-    def draws(self, key: Array, start: int, steps: int) -> Draws:
+    def draws(self, key: Keys, start: int, steps: int) -> Draws:
         classes, positions, _ = super().draws(key, start, steps)
         y = np.tile(self._order // self._run_length, (steps, 1))
         return Draws(classes[:, self._order], positions[:, self._order], y)

@@ -5,9 +5,11 @@ in each step, one extra draw or none, and divides its running total of them betw
 rounding. Where two fractions add up to 1 or more, one extra is certain, and the node divides the missing
 ones instead. So a child gains at most one extra in a step. Pairing the fractions nearest to a whole number
 first makes errors shrink on the way down, as in a Huffman tree.
+
+With shares of 5, 3.5 and 1.5 places, the two halves form a node that has one extra in every step. After 1, 2, 3
+and 4 steps one child has had round(0.5 * steps) = 1, 1, 2, 2 of them, and the other child the rest.
 """
 
-import bisect
 import heapq
 import math
 from collections.abc import Sequence
@@ -16,18 +18,23 @@ from fractions import Fraction
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Array, owners, ranges
+from tfx_balance.arrays import Counts, Indices, Keys, ranges
 from tfx_balance.batching.schedules import Draws, Schedule
 from tfx_balance.errors import BalanceError
-from tfx_balance.limits import MAX_START_STEP
+from tfx_balance.weights import to_weight
 
 
 class Shares(Schedule):
     """Classes in proportion to positive weights, interleaved within each batch."""
 
-    def __init__(self, batch_size: int, weights: Sequence[Fraction]) -> None:
-        scale = math.lcm(*{weight.denominator for weight in weights})
-        amounts = [weight.numerator * (scale // weight.denominator) for weight in weights]
+    def __init__(self, batch_size: int, weights: Sequence[Fraction | int | float]) -> None:
+        exact = [w if isinstance(w, Fraction) else to_weight("A weight of Shares", w) for w in weights]
+        if not all(exact):
+            raise BalanceError(
+                "Shares needs weights above 0. Leave a class out in the recipe's drawn method."
+            )
+        scale = math.lcm(*{weight.denominator for weight in exact})
+        amounts = [weight.numerator * (scale // weight.denominator) for weight in exact]
         one = sum(amounts)
         wholes, parts = zip(*(divmod(batch_size * amount, one) for amount in amounts), strict=True)
         self.batch_size = batch_size
@@ -56,7 +63,7 @@ class Shares(Schedule):
         self._children, self._carries, self._cuts = np.array(children), np.array(carries), np.array(cuts)
         self._always = np.array(always)
 
-    def _totals(self, steps: Array, only_drawn: bool) -> tuple[Array, Array, Array]:
+    def _totals(self, steps: Indices, only_drawn: bool) -> tuple[Indices, Indices, Counts]:
         """Returns steps, classes, and their running totals before and after the step as two rows.
 
         `only_drawn` skips the subtrees without a draw, so a step costs little even with many classes.
@@ -82,24 +89,29 @@ class Shares(Schedule):
         step, classes, totals = (np.concatenate(column, axis=-1) for column in zip(*found, strict=True))
         return step, classes, totals
 
-    def draws(self, key: Array, start: int, steps: int) -> Draws:
+    def draws(self, key: Keys, start: int, steps: int) -> Draws:
         step, classes, (before, after) = self._totals(np.arange(start, start + steps), only_drawn=True)
-        counts = after - before
-        owner, nth = owners(counts), ranges(0, counts)
-        # Each class is spread evenly over the batch, from an offset that changes with the step.
-        offset = randomness.fractions(randomness.derive(key, -2, step, classes))
-        place = ((nth + offset[owner]) / counts[owner] * 2**31).astype(np.int64)
-        order = np.argsort((step - start)[owner] << 32 | place, kind="stable").reshape(steps, -1)
-        return Draws(classes[owner][order], (before[owner] + nth)[order])
+        return interleaved(key, step, classes, before, after - before, self.batch_size)
 
-    def steps_to_draw(self, key: Array, amounts: Array) -> int:
-        def enough(steps: int) -> bool:
-            _, classes, totals = self._totals(np.array([steps]), only_drawn=False)
-            return bool((totals[0] >= amounts[classes]).all())
+    def totals(self, key: Keys, steps: int) -> Counts:
+        _, classes, totals = self._totals(np.array([steps]), only_drawn=False)
+        return totals[0][np.argsort(classes)]
 
-        if not enough(MAX_START_STEP):
-            raise BalanceError(
-                f"An epoch of these batches would take over {MAX_START_STEP:,} steps. "
-                "Raise the smallest weight, or set it to 0."
-            )
-        return bisect.bisect_left(range(MAX_START_STEP), True, key=enough)
+
+def interleaved(
+    key: Keys, step: Indices, classes: Indices, before: Counts, counts: Counts, batch_size: int
+) -> Draws:
+    """Lays out consecutive batches in which `classes[i]` has `counts[i]` places in batch `step[i]`.
+
+    Each class is spread evenly over the batch, from an offset that changes with the step.
+    """
+    by_step = np.argsort(step, kind="stable")
+    step, classes, before, counts = step[by_step], classes[by_step], before[by_step], counts[by_step]
+    nth = ranges(0, counts)
+    offset = randomness.fractions(randomness.derive(key, -2, step, classes))
+    place = ((nth + np.repeat(offset, counts)) / np.repeat(counts, counts) * 2**31).astype(np.int64)
+    # Sorting values is quicker than sorting indices, so each place carries its index in its low bits.
+    order = place.reshape(-1, batch_size) << 32 | np.arange(len(place)).reshape(-1, batch_size)
+    order.sort(axis=1)
+    order &= 2**32 - 1
+    return Draws(np.repeat(classes, counts)[order], (np.repeat(before, counts) + nth)[order])
