@@ -184,9 +184,9 @@ BY_SEX = Strata("income", "classes", [0, 1], [0, 1], [0, 0, 1, 1], ["sex"], [("F
     ("recipe", "counts"),
     [
         (Equal(128), [32, 32, 32, 32]),
-        (Ratios(40, {0: 1, 1: 1}), [15, 5, 4, 16]),
+        (Ratios(40, {0: 1, 1: 1}), [10, 10, 10, 10]),
         (Ratios(40, {(0, "M"): 1, ("1", None): 3}), [0, 10, 0, 30]),
-        (Ratios(40, {0: 1, (1, "F"): 1}), [15, 5, 20, 0]),
+        (Ratios(40, {0: 1, (1, "F"): 1}), [10, 10, 20, 0]),
     ],
 )
 def test_recipes_draw_from_strata(recipe, counts):

@@ -10,6 +10,18 @@ from tfx_balance.strata import NO_CLASS, Strata
 
 
 @dataclasses.dataclass(frozen=True)
+class LabelPairs:
+    """For multi-label data: `counts[i]` natural records of `strata[i]` have the label of `classes[i]`.
+
+    A pair may be there more than once, and its counts then add up.
+    """
+
+    strata: Indices
+    classes: Indices
+    counts: Counts
+
+
+@dataclasses.dataclass(frozen=True)
 class Contents:
     """One or more splits that are read as one. Each is called a span here.
 

@@ -111,7 +111,7 @@ class Equal(Recipe):
 class Ratios(Recipe):
     """Shares in proportion to `weights`, by label. A class with weight 0, or left out, is never drawn.
 
-    With attributes, a tuple names one stratum. A label's weight goes to its strata in their natural mix.
+    With attributes, a tuple names one stratum. A label's weight is shared equally among its strata.
     """
 
     batch_size: int
@@ -154,13 +154,11 @@ class Ratios(Recipe):
         return np.sort(np.concatenate(list(drawn.values())))
 
     def schedule(self, classes: Classes) -> Schedule:
-        weights, natural = self._exact(), classes.natural
+        weights = self._exact()
         shares = [Fraction(0)] * len(classes)
         for weight, members in zip(weights.values(), classes.named("Ratios", list(weights)), strict=True):
-            counts = natural[members].tolist()
-            total = sum(counts)
-            for member, count in zip(members.tolist(), counts, strict=True):
-                shares[member] = weight if count == total else weight * Fraction(count / total)
+            for member in members.tolist():
+                shares[member] = weight / len(members)
         return Shares(self.batch_size, shares)
 
 

@@ -1,0 +1,264 @@
+"""From labels in memory, in the forms that people have them in, to strata."""
+
+import dataclasses
+import itertools
+import numbers
+import re
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+
+from tfx_balance import labels as label_names
+from tfx_balance.arrays import Array, Counts, Indices, owners
+from tfx_balance.batching.contents import Contents, LabelPairs
+from tfx_balance.errors import BalanceError
+from tfx_balance.labels import Label
+from tfx_balance.limits import DISTINCT_FROM_RECORDS, MAX_CLASSES, MAX_DISTINCT_SHARE
+from tfx_balance.strata import NO_CLASS, Strata
+
+# The code of a missing value, and the stratum of a row without a label.
+MISSING = -1
+
+_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    """The strata of some rows, and the stratum of each row, or `MISSING`."""
+
+    contents: Contents
+    stratum: Indices
+    pairs: LabelPairs | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Column:
+    """The sorted distinct values, and for each row the position of its value, or `MISSING`."""
+
+    values: list[Label]
+    codes: Indices
+
+
+def read(labels: Any, multi_label: bool = False) -> Labelled:
+    """Takes the forms of `labels` that `BalancedSampler` lists."""
+    if isinstance(labels, str | bytes | Set) or not (
+        hasattr(labels, "__len__") or hasattr(labels, "__array__")
+    ):
+        raise BalanceError(
+            f"labels must be a list or an array with the label of each row, not {type(labels).__name__}."
+        )
+    if not multi_label and (columns := _as_columns(labels)):
+        return _with_attributes(columns)
+    rows = _as_rows(labels)
+    if not len(rows):
+        raise BalanceError("labels is empty. Pass the label of each row.")
+    if not isinstance(rows, np.ndarray) and any(map(_is_collection, _one_of_each_type(rows))):
+        if isinstance(rows[0], tuple) and not multi_label:
+            return _with_attributes(_unzipped(rows))
+        lengths = {len(row) if _is_collection(row) and not isinstance(row, Set) else 0 for row in rows}
+        table = np.array(rows) if len(lengths) == 1 and 0 not in lengths else None
+        if table is None or (table.shape[1] > 1 and not _is_hot(table)):
+            if not multi_label:
+                raise _several_numbers()
+            return _from_lists(rows)
+        rows = table if table.shape[1] > 1 else [row[0] for row in rows]
+    if isinstance(rows, np.ndarray) and rows.ndim > 1:
+        if rows.ndim == 2 and _is_hot(rows):
+            return _from_hot(rows, multi_label)
+        if rows.ndim > 2 or not multi_label:
+            raise _several_numbers()
+        return _from_lists(rows.tolist())
+    return _from_lists(list(rows)) if multi_label else _with_attributes({"labels": rows})
+
+
+def _several_numbers() -> BalanceError:
+    return BalanceError(
+        "labels has several values for each row, and they are not all 0 or 1. For lists of labels, pass "
+        "multi_label=True. For a label with attributes, pass a dict of columns, with the label first."
+    )
+
+
+def _is_collection(value: Any) -> bool:
+    return isinstance(value, list | tuple | Set) or len(getattr(value, "shape", ())) > 0
+
+
+def _one_of_each_type(rows: Sequence[Any]) -> list[Any]:
+    return list(dict(zip(map(type, rows), rows, strict=True)).values())
+
+
+def _is_hot(table: Array) -> bool:
+    return table.dtype.kind in "biuf" and bool(((table == 0) | (table == 1)).all())
+
+
+def _as_columns(labels: Any) -> dict[str, Any] | None:
+    if isinstance(labels, Mapping):
+        if not all(map(_is_collection, labels.values())):
+            raise BalanceError(
+                "A dict of labels must hold columns: the label's first, and then the attributes'."
+            )
+        return {str(name): column for name, column in labels.items()}
+    if hasattr(labels, "columns"):
+        names = list(getattr(labels, "column_names", labels.columns))
+        if len(names) > 2 and _is_hot(np.asarray(labels)):
+            raise BalanceError(
+                f"The {len(names)} columns of labels hold only 0 and 1. If each is a label, pass multi_label=True. "
+                "If they are a label and its attributes, pass them as a dict of columns."
+            )
+        return {str(name): labels[name] for name in names}
+    if isinstance(labels, tuple) and labels and all(len(getattr(each, "shape", ())) for each in labels):
+        return _numbered(labels)
+    return None
+
+
+def _unzipped(rows: Sequence[Any]) -> dict[str, Any]:
+    if not all(isinstance(row, tuple) and len(row) == len(rows[0]) > 0 for row in rows):
+        raise BalanceError(
+            "labels holds tuples of different lengths. A tuple is a label and then the value of each attribute. "
+            "If they are sets of labels, pass multi_label=True."
+        )
+    return _numbered(list(zip(*rows, strict=True)))
+
+
+def _numbered(columns: Sequence[Any]) -> dict[str, Any]:
+    return {f"attribute_{i}" if i else "labels": column for i, column in enumerate(columns)}
+
+
+def _as_rows(column: Any) -> Array | list[Any]:
+    """An array of numbers or of text, or else a list of objects."""
+    if hasattr(column, "toarray"):
+        column = column.toarray()
+    if not hasattr(column, "__array__"):
+        return list(column)
+    array = np.asarray(column)
+    if array.ndim == 0:
+        raise BalanceError(f"labels must have the label of each row, but is the single value {array}.")
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    return array if array.dtype.kind in "biufSU" else list(array.tolist())
+
+
+def _encode(name: str, rows: Array | Sequence[Any]) -> _Column:
+    if isinstance(rows, np.ndarray) and rows.ndim > 1:
+        raise BalanceError(f"{name} must have one value for each row, but has the shape {rows.shape}.")
+    if (
+        isinstance(rows, np.ndarray)
+        and rows.dtype.kind in "biu"
+        and 0 <= rows.min() <= rows.max() < len(rows)
+    ):
+        codes = rows.astype(np.int64, copy=False)
+        used = np.bincount(codes) > 0
+        return _Column(np.flatnonzero(used).tolist(), (used.cumsum() - 1)[codes])
+    if isinstance(rows, np.ndarray):
+        distinct, codes = np.unique(rows, return_inverse=True)
+        found = distinct.tolist()
+    else:
+        try:
+            position = {value: i for i, value in enumerate(dict.fromkeys(rows))}
+        except TypeError:
+            raise BalanceError(f"{name} must have a whole number or a string for each row.") from None
+        found, codes = list(position), np.fromiter(map(position.__getitem__, rows), np.int64, len(rows))
+    meant = [to_value(name, value) for value in found]
+    present: set[Any] = set(meant) - {None}
+    if len(kinds := {type(value): value for value in present}) > 1:
+        raise BalanceError(
+            f"{name} mixes numbers and strings, such as {label_names.listed(list(kinds.values()))}. Use one type."
+        )
+    values = sorted(present)
+    if str in kinds and all(map(_WHOLE_NUMBER.fullmatch, values)):
+        values.sort(key=int)
+    code = {value: i for i, value in enumerate(values)}
+    return _Column(values, np.array([code.get(value, MISSING) for value in meant], np.int64)[codes])
+
+
+def to_value(name: str, value: Any) -> Label | None:
+    """The label or attribute value that an element stands for. None, NaN and pandas' NA are missing."""
+    value = value.item() if hasattr(value, "item") else value
+    if value is None or type(value).__name__ == "NAType" or value != value:
+        return None
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value) % 1:
+        raise BalanceError(
+            f"{name} holds {value!r}, which is not a whole number. To balance a numeric target, "
+            "use its bins as the labels: numpy.digitize(target, edges)."
+        )
+    return label_names.to_label(name, value)
+
+
+def _y(values: list[Label]) -> list[int]:
+    """Whole numbers from 0 up are their own y, as in an artifact. Other labels count from 0."""
+    return [*map(int, values)] if isinstance(values[0], int) and values[0] >= 0 else [*range(len(values))]
+
+
+def _with_attributes(given: dict[str, Any]) -> Labelled:
+    rows = {name: _as_rows(column) for name, column in given.items()}
+    if len(lengths := {len(column) for column in rows.values()}) > 1 or 0 in lengths:
+        found = ", ".join(f"{len(column):,} in {name}" for name, column in rows.items())
+        raise BalanceError(f"The columns of labels must have one length above 0, but there are {found}.")
+    label_key, *names = rows
+    label, *attributes = (_encode(name, column) for name, column in rows.items())
+    _require_labels(label.values)
+    labelled = label.codes != MISSING
+    stratum, cells = label.codes, np.arange(len(label.values))[:, None]
+    for attribute in attributes:
+        width = len(attribute.values) + 1
+        distinct, inverse = np.unique((stratum * width + attribute.codes + 1)[labelled], return_inverse=True)
+        cells = np.column_stack([cells[distinct // width], distinct % width])
+        stratum = np.full(len(stratum), MISSING)
+        stratum[labelled] = inverse
+    records = int(labelled.sum())
+    if len(cells) > MAX_CLASSES or (
+        records >= DISTINCT_FROM_RECORDS and len(cells) > MAX_DISTINCT_SHARE * records
+    ):
+        raise BalanceError(
+            f"labels has {len(cells):,} different values in {records:,} rows, too many to be classes. "
+            "Pass each row's class, and no id or continuous number."
+        )
+    choices = [[None, *attribute.values] for attribute in attributes]
+    values = [
+        tuple(each[i] for each, i in zip(choices, cell, strict=True))
+        for cell in cells[:, 1:].tolist()
+        if cell
+    ]
+    strata = Strata(label_key, "classes", label.values, _y(label.values), cells[:, 0].tolist(), names, values)
+    return _counted(strata, stratum, np.bincount(label.codes[labelled]))
+
+
+def _require_labels(values: Sequence[Label]) -> None:
+    if not values:
+        raise BalanceError("No row has a label. Pass whole numbers or strings.")
+
+
+def _from_hot(table: Array, multi_label: bool) -> Labelled:
+    row, position = np.nonzero(table)
+    values: list[Label] = [*range(table.shape[1])]
+    if multi_label or not np.array_equal(row, np.arange(len(table))):
+        return _by_rarest(values, row, position, len(table))
+    strata = Strata("labels", "classes", values, _y(values), _y(values))
+    return _counted(strata, position, np.bincount(position, minlength=len(values)))
+
+
+def _from_lists(rows: Sequence[Any]) -> Labelled:
+    lists = [row if _is_collection(row) else [row] for row in rows]
+    column = _encode("labels", list(itertools.chain.from_iterable(lists)))
+    _require_labels(column.values)
+    row = owners(np.fromiter(map(len, lists), np.int64, len(lists)))
+    pairs = np.unique((row * len(column.values) + column.codes)[column.codes != MISSING])
+    return _by_rarest(column.values, *np.divmod(pairs, len(column.values)), len(rows))
+
+
+def _by_rarest(values: list[Label], row: Indices, position: Indices, rows: int) -> Labelled:
+    """Row `row[i]` has the label `values[position[i]]`."""
+    totals = np.bincount(position, minlength=len(values))
+    by_rarity = np.append(np.argsort(totals, kind="stable"), len(values))
+    rarest = np.full(rows, len(values))
+    np.minimum.at(rarest, row, np.argsort(by_rarity)[position])
+    stratum = by_rarity[rarest]
+    strata = Strata("labels", "multi_label", values, _y(values), [*range(len(values)), NO_CLASS])
+    pairs = LabelPairs(stratum[row], position, np.ones_like(row))
+    return dataclasses.replace(_counted(strata, stratum, totals), pairs=pairs)
+
+
+def _counted(strata: Strata, stratum: Indices, label_totals: Counts) -> Labelled:
+    counts = np.bincount(stratum + 1, minlength=len(strata) + 1)[1:]
+    # Rows in memory are fetched one by one, so each is a block.
+    return Labelled(Contents(strata, counts, counts[None], np.ones_like(counts)[None], label_totals), stratum)
