@@ -243,7 +243,8 @@ def _from_lists(rows: Sequence[Any]) -> Labelled:
     _require_labels(column.values)
     row = owners(np.fromiter(map(len, lists), np.int64, len(lists)))
     pairs = np.unique((row * len(column.values) + column.codes)[column.codes != MISSING])
-    return _by_rarest(column.values, *np.divmod(pairs, len(column.values)), len(rows))
+    row, position = np.divmod(pairs, len(column.values))
+    return _by_rarest(column.values, row, position, len(rows))
 
 
 def _by_rarest(values: list[Label], row: Indices, position: Indices, rows: int) -> Labelled:

@@ -139,9 +139,7 @@ class Ratios(Recipe):
         times = Counter(map(strata.as_text, names))
         if twice := [text for text, count in times.items() if count > 1]:
             raise BalanceError(f"Ratios names {strata.listed(twice)} more than once. Name each class once.")
-        if both := [
-            name for name in names if isinstance(name, tuple) and strata.as_text(name[:1])[0] in times
-        ]:  # type: ignore[index]
+        if both := [name for name in names if isinstance(name, tuple) and name and str(name[0]) in times]:
             raise BalanceError(
                 f"Ratios names {strata.listed(list(both))} and also the whole class. "
                 "Name a class by its label, or each of its strata by a tuple."
