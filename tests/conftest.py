@@ -4,6 +4,7 @@ import os
 os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_MIN_LOG_LEVEL="3")
 
 import hypothesis
+import pytest
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -14,3 +15,10 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """Makes a few hundred records fill many tasks, pool files and shards, and pass through relays."""
+    monkeypatch.setattr("tfx_balance.writing.exchange.TASK_BYTES", 4000)
+    monkeypatch.setattr("tfx_balance.writing.exchange.MOST_PACKETS", 4)

@@ -13,8 +13,11 @@ from tfx import v1 as tfx
 from tfx.types import Channel, artifact_utils, standard_artifacts
 
 from pipelines.local import BEAM_ARGS
-from tfx_balance import ClassBalancer
+from tfx_balance import ClassBalancer, engine
 from tfx_balance.components.executor import Executor
+from tfx_balance.inputs import tfrecord_files
+from tfx_balance.planning.settings import Settings
+from tfx_balance.writing.runners import LocalRunner
 
 TWO_PROCESSES = [*BEAM_ARGS, "--direct_running_mode=multi_processing", "--direct_num_workers=2"]
 
@@ -105,17 +108,43 @@ def output_artifacts(root):
     return outputs
 
 
-def execute(examples, root, label_key="label", beam_args=BEAM_ARGS, schema=None, **arguments):
+def execute(examples, root, label_key="label", beam_args=BEAM_ARGS, schema=None, previous=(), **arguments):
     """Runs the executor with the properties that the component makes of these arguments."""
     arguments.setdefault("feature_statistics", False)
     component = ClassBalancer(tfx_channel(), label_key, **arguments)
     inputs = {"examples": examples if isinstance(examples, list) else [examples]}
+    inputs["previous"] = [earlier.outputs["balanced_examples"] for earlier in previous]
     if schema:
         inputs["schema"] = [schema]
     outputs = output_artifacts(root)
     executor = Executor(Executor.Context(beam_pipeline_args=list(beam_args)))
     executor.Do(inputs, {name: [artifact] for name, artifact in outputs.items()}, component.exec_properties)
     return Balanced(outputs)
+
+
+def without_beam(folder, splits, files=1, label_key="label", previous=(), runner=None, **arguments):
+    """As `balance`, but through the engine in threads, for tests that need many runs."""
+    splits = splits if isinstance(splits, dict) else {"train": splits}
+    write_examples(f"{folder}/input", splits, files)
+    parts = {
+        name: tfrecord_files.parts(sorted(map(str, Path(folder, "input", f"Split-{name}").iterdir())))
+        for name in splits
+    }
+    outputs = output_artifacts(folder)
+    engine.run(
+        Settings(label_key, **{"feature_statistics": False, **arguments}),
+        parts,
+        engine.Outputs(**{name: artifact.uri for name, artifact in outputs.items()}),
+        runner or LocalRunner(),
+        previous=[earlier.root for earlier in previous],
+    )
+    return Balanced(outputs)
+
+
+def contents(root):
+    return {
+        str(path.relative_to(root)): path.read_bytes() for path in Path(root).rglob("*") if path.is_file()
+    }
 
 
 def tfx_channel():

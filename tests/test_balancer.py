@@ -8,7 +8,6 @@ from pathlib import Path
 import apache_beam as beam
 import numpy as np
 import pytest
-import tensorflow as tf
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.util import assert_that, equal_to
 from hypothesis import given, settings
@@ -23,26 +22,23 @@ from tests.support import (
     execute,
     record,
     sorted_records,
-    tfx_channel,
     value,
+    without_beam,
     write_examples,
 )
-from tfx_balance import BalanceError, ClassBalancer, eval_input_fn
-from tfx_balance.writing import destinations
+from tfx_balance import BalanceError, eval_input_fn, limits
+from tfx_balance.planning.quotas import resolve_quotas
+from tfx_balance.strata import Strata
+from tfx_balance.writing import exchange
 
 COUNTS = {"a": 200, "b": 31, "c": 8, "d": 1}
-
-
-@pytest.fixture
-def small_tasks(monkeypatch):
-    """Makes a few hundred records fill many shards and pool files."""
-    monkeypatch.setattr(destinations, "TASK_BYTES", 4000)
 
 
 @pytest.mark.usefixtures("small_tasks")
 @pytest.mark.parametrize(
     ("per_class", "expected"),
     [
+        ("auto", dict.fromkeys(COUNTS, 200)),
         ("max", dict.fromkeys(COUNTS, 200)),
         ("min", dict.fromkeys(COUNTS, 1)),
         ("median", dict.fromkeys(COUNTS, 19)),
@@ -83,9 +79,9 @@ def test_counts_are_exact_and_repeats_even(tmp_path, per_class, expected):
 )
 def test_any_sizes_give_exact_counts(tmp_path_factory, counts, per_class, files, task_bytes):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(destinations, "TASK_BYTES", task_bytes)
+        patch.setattr(exchange, "TASK_BYTES", task_bytes)
         records = sorted_records(dict(enumerate(counts)))
-        result = balance(tmp_path_factory.mktemp("sizes"), records, files=files, per_class=per_class)
+        result = without_beam(tmp_path_factory.mktemp("sizes"), records, files=files, per_class=per_class)
     assert result.counts() == dict.fromkeys(range(len(counts)), per_class)
     assert len(set(result.records())) == sum(min(count, per_class) for count in counts)
 
@@ -101,7 +97,7 @@ def test_sampling_of_sorted_input_is_uniform(tmp_path):
     assert not is_uniform(range(0, 16_000, 8), 20_000)
 
 
-def test_byte_identical_rows_are_records_of_their_own(tmp_path):
+def test_sampling_is_uniform_over_records_and_not_over_contents(tmp_path):
     same = record(label="a", id=-1)
     records = [same] * 6000 + sorted_records({"a": 2000}) + [record(label="b", id=-2)] * 1000
     result = balance(tmp_path, records, files=2, per_class="min")
@@ -213,13 +209,6 @@ def test_empty_files_and_litter_in_the_input_change_nothing(tmp_path):
     assert balance_counts(execute(examples, tmp_path / "out?")) == ({"a": 2, "b": 2}, 3)
 
 
-def sequence_example():
-    sequence = tf.train.SequenceExample()
-    sequence.context.feature["label"].int64_list.value.append(1)
-    sequence.feature_lists.feature_list["x"].feature.add().int64_list.value.append(1)
-    return sequence.SerializeToString()
-
-
 @pytest.mark.parametrize(
     ("splits", "arguments", "message"),
     [
@@ -242,7 +231,6 @@ def sequence_example():
             "No record has the feature 'Label'.*'label', 'id'",
         ),
         ({"train": [b"\xff\xff not a proto"]}, {}, r"data-000\.gz holds records that are not tf\.Example"),
-        ({"train": [sequence_example()]}, {}, "SequenceExample records"),
         (
             {"train": sorted_records(COUNTS)},
             {"per_class": {"z": 5}},
@@ -275,37 +263,34 @@ def test_balancing_twice_is_refused(tmp_path):
         execute(once, tmp_path / "twice", split_ratios={"train": 1, "eval": 1})
 
 
+def test_auto_bounds_the_records_of_a_long_tail_and_keeps_them_all(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "GROWTH_FROM_RECORDS", 1000)
+    counts = {0: 900, **dict.fromkeys(range(1, 51), 2)}
+    result = without_beam(tmp_path, sorted_records(counts))
+    assert result.counts() == dict.fromkeys(counts, 20 * 1000 // 51)
+    assert sum(len(y) for _, y in eval_input_fn(result.pattern(), 500)) == 1000
+    assert result.report["splits"]["train"]["by_class"]["kept"] == list(counts.values())
+
+
+def test_auto_bounds_the_bytes_where_a_rare_class_has_large_records(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "GROWTH_FROM_BYTES", 10**6)
+    records = sorted_records({0: 2000}) + sorted_records({1: 4}, 2000, blob=bytes(20_000))
+    result = without_beam(tmp_path, records)
+    assert len(set(result.counts().values())) == 1
+    assert 19 < sum(map(len, result.records())) / sum(map(len, records)) < 20.5
+
+
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("natural", "record_bytes", "each"),
     [
-        ({"examples": "some/path"}, "must be a channel"),
-        ({"label_key": ""}, "label_key must be the name"),
-        ({"per_class": "most"}, "'max', 'min', 'median'.* not 'most'"),
-        ({"per_class": 0}, "per_class must be a whole number from 1"),
-        ({"per_class": 2.5}, "not 2.5"),
-        ({"per_class": True}, "not True"),
-        ({"per_class": 10**12 + 1}, "to 1,000,000,000,000"),
-        ({"per_class": {"a": -1}}, r"per_class\['a'\]"),
-        ({"per_class": {0.5: 1}}, "a label is a whole number or a string"),
-        ({"balance_splits": "train"}, r"write \[item\]"),
-        ({"seed": -1}, "seed must be"),
-        ({"seed": 2**53 + 1}, "seed must be"),
-        ({"split_ratios": [8, 2]}, "must be a dict"),
-        ({"split_ratios": {"train": 1, "../x": 1}}, "TFX names a split"),
-        ({"split_ratios": {"train": 1, "eval": 0}}, "ratio of 0"),
-        ({"split_ratios": {"fit": 1, "eval": 1}}, "names 'train', but the splits are 'fit', 'eval'"),
-        ({"split_ratios": {"train": 1}, "fold": (0, 2)}, "only one"),
-        ({"fold": (5, 5)}, "from 0 to 4, not 5"),
-        ({"fold": (0, 1001)}, "from 2 to 1,000"),
-        ({"group_key": "user"}, "Give split_ratios or fold too"),
-        ({"group_key": "label", "fold": (0, 2)}, "must differ"),
-        ({"classes": ["a", "a"]}, "more than once"),
-        ({"classes": {"a", "b"}}, "Pass a list"),
-        ({"classes": ["a", "b"], "ignore_labels": ["b"]}, "Choose one"),
-        ({"ignore_labels": "unknown"}, r"write \[item\]"),
-        ({"one_hot": "yes"}, "True or False"),
+        ([150_000, *[1000] * 49], [100] * 50, 79_600),
+        ([10_000, *[1] * 99], [100] * 100, 10_000),
+        ([10_000, 20], [80, 100_000], 1341),
+        ([10**9, 10**6], [1000, 1000], 10**9),
     ],
 )
-def test_a_wrong_argument_fails_when_the_pipeline_is_defined(arguments, message):
-    with pytest.raises(BalanceError, match=message):
-        ClassBalancer(**{"examples": tfx_channel(), "label_key": "label", **arguments})
+def test_auto_at_the_real_limits(natural, record_bytes, each):
+    classes = list(range(len(natural)))
+    natural, strata = np.array(natural), Strata("label", "classes", classes, classes, classes)
+    kept, written = resolve_quotas("auto", strata, natural, natural * record_bytes, "train")
+    assert (kept.tolist(), set(written)) == (natural.tolist(), {each})

@@ -6,7 +6,8 @@ import os
 import numpy as np
 import pytest
 
-from tests.support import balance, record, take
+from tests.support import record, take
+from tests.support import without_beam as balance
 from tfx_balance import BalanceError, ClassSummary, Equal, Ratios, balanced_input_fn, eval_input_fn
 
 NAN = float("nan")
@@ -31,6 +32,7 @@ def y_by_record(result, split="train"):
         ([5, 0, 2], {}, [0, 2, 5], [5, 0, 2]),
         ([1.0, -0.0, 0.0, 3.0], {}, [0, 1, 3], [1, 0, 0, 3]),
         (["b", "a", "10", "9"], {}, ["10", "9", "a", "b"], [3, 2, 0, 1]),
+        (["10", "9", "-1", "02"], {}, ["-1", "02", "9", "10"], [3, 2, 0, 1]),
         (["b", "a"], {"classes": ["z", "b", "a"]}, ["z", "b", "a"], [1, 2]),
         ([-1, 1], {"classes": np.array([1, -1])}, [1, -1], [1, 0]),
         ([3, 7], {"classes": ["7", "3", "4"]}, [7, 3, 4], [1, 0]),
@@ -89,11 +91,11 @@ def test_any_bytes_are_a_safe_label(tmp_path):
 @pytest.mark.parametrize(
     ("values", "arguments", "message"),
     [
-        ([[0, 1], [1, 0]], {}, "2 labels on one record.* one_hot=True"),
+        ([[0, 1], [1, 0]], {}, "2 labels on one record.* one_hot=True.* multi_label=True"),
         ([[1, 1], [1, 0]], {"one_hot": True}, "2 labels on one record"),
         ([[0.9, 0.1], [0.0, 1.0]], {"one_hot": True}, "not one-hot: it holds 0.9"),
         (["a", "b"], {"one_hot": True}, "Leave out one_hot"),
-        ([0.0, 1.5], {}, "not a class label: it has fractions, such as 1.5"),
+        ([0.0, 1.5], {}, "not a class label: it has fractions, such as 1.5.* bins=10"),
         ([0.0, float("inf")], {}, "not a class label"),
         ([0.0, 2.0**25], {}, "too large for float32"),
         (["a", "b", "c"], {"classes": ["a", "b"]}, "has 'c', outside classes"),

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from tests.support import balance, examples_at, execute, record, sorted_records
+from tests.support import balance, examples_at, execute, record, sorted_records, without_beam
 from tfx_balance import BalanceError, ClassSummary, Equal
 from tfx_balance.artifact import tfrecords
-from tfx_balance.planning.census import Cells
 from tfx_balance.planning.quotas import resolve_quotas
-from tfx_balance.planning.settings import Settings
+from tfx_balance.strata import Strata
+from tfx_balance.writing import group_cut
 
 
 def test_more_than_a_million_labels_are_refused_before_the_file_ends(tmp_path):
@@ -16,8 +16,8 @@ def test_more_than_a_million_labels_are_refused_before_the_file_ends(tmp_path):
     records = [template.replace(b"0000000", b"%07d" % i) for i in range(1_000_001)]
     (tmp_path / "Split-train").mkdir()
     # Were the rest of the file read, it would be refused as corrupt.
-    frames = tfrecords.frame(records + records[:300_000])
-    (tmp_path / "Split-train" / "data.gz").write_bytes(tfrecords.compress([*frames, b"?" * 99]))
+    frames = tfrecords.frame(records + records[:300_000]).to_pylist()
+    (tmp_path / "Split-train" / "data").write_bytes(b"".join([*frames, b"?" * 99]))
     with pytest.raises(BalanceError, match="not a class label: it has more than 1,000,000 values"):
         execute(examples_at(tmp_path, ["train"]), tmp_path / "out")
 
@@ -35,12 +35,17 @@ def test_a_long_label_is_refused(tmp_path):
     assert len(balance(tmp_path, sorted_records({"a" * 1000: 1, "b": 1})).counts()) == 2
 
 
-@pytest.mark.parametrize(("groups", "classes"), [(1_000_000, 1), (2000, 2000)])
-def test_too_many_groups_are_refused(groups, classes):
-    cells = Cells(Settings("label", fold=(0, 2), group_key="user"))
-    cells.number((label, group) for label in range(classes) for group in range(groups))
-    with pytest.raises(BalanceError, match="more than 1,000,000 groups or 4,000,000 pairs"):
-        cells.number([(0, -1)])
+@pytest.mark.parametrize(("groups", "cells"), [(10_000_000, 1), (10_000, 4000)])
+def test_too_many_groups_are_refused(groups, cells):
+    pairs = np.repeat(np.arange(groups + 1, dtype=np.uint32), cells).view([("group", "<u4")])
+    group_cut.check_limits("user", pairs[:-cells])
+    with pytest.raises(BalanceError, match="more than 10,000,000 groups or 40,000,000 pairs"):
+        group_cut.check_limits("user", pairs[: groups * cells + 1])
+
+
+def test_too_many_counts_are_refused(tmp_path):
+    with pytest.raises(BalanceError, match=r"1,000 splits or folds of 20,001 strata .* more than 20,000,000"):
+        without_beam(tmp_path, sorted_records({0: 1, 1: 1}), classes=range(20_000), fold=(0, 1000))
 
 
 def test_a_record_over_64_mib_is_refused(tmp_path):
@@ -53,9 +58,9 @@ def test_a_record_over_64_mib_is_refused(tmp_path):
 def test_a_named_per_class_may_not_explode(tmp_path):
     counts = {0: 20_000, **dict.fromkeys(range(1, 60), 5)}
     with pytest.raises(
-        BalanceError, match=r"from 20,295 to 1,200,000 records \(59 times\). Use per_class=None"
+        BalanceError, match=r"from 20,295 to 1,200,000 records \(59 times\). Use per_class='auto'"
     ):
-        balance(tmp_path, sorted_records(counts))
+        balance(tmp_path, sorted_records(counts), per_class="max")
     assert not list(tmp_path.glob("balanced_examples/*"))
 
 
@@ -68,7 +73,9 @@ def test_a_named_per_class_may_not_explode(tmp_path):
     ],
 )
 def test_growth_that_is_small_or_asked_for_is_allowed(per_class, natural, total):
-    assert resolve_quotas(per_class, np.array(natural), list(range(len(natural))), "train").sum() == total
+    classes, natural = list(range(len(natural))), np.array(natural)
+    strata = Strata("label", "classes", classes, classes, classes)
+    assert resolve_quotas(per_class, strata, natural, natural, "train").written.sum() == total
 
 
 def test_logit_offsets_of_huge_labels_are_refused(tmp_path):

@@ -6,17 +6,27 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, StratifiedShuffleSplit
 
 from tfx_balance import randomness
-from tfx_balance.planning.groups import assign_groups
-from tfx_balance.planning.splits import cut_by_ratios, cut_fold
+from tfx_balance.planning import times
+from tfx_balance.planning.groups import cut_groups
+from tfx_balance.planning.splits import NOT_PLACED, Cuts, Portions
 
 pytestmark = pytest.mark.filterwarnings("ignore:The least populated class")
 
 
+def portions(ratios, are_folds=False):
+    return Portions([Fraction(ratio) for ratio in ratios], list(range(len(ratios))), are_folds)
+
+
+def keys(count, seed=0):
+    return randomness.seed_key(seed, np.arange(count))
+
+
 def cut(counts, ratios):
-    return cut_by_ratios(np.array(counts), [Fraction(ratio) for ratio in ratios])
+    return portions(ratios).targets(np.array(counts), keys(len(counts))).T
 
 
 @pytest.mark.parametrize(
@@ -34,8 +44,9 @@ def test_largest_remainder_and_small_classes(count, ratios, expected):
     assert cut([count], ratios).ravel().tolist() == expected
 
 
-def test_ties_take_turns():
-    assert cut([5] * 10, [1, 1]).sum(axis=1).tolist() == [25, 25]
+def test_ties_are_fair_and_owe_nothing_to_other_classes():
+    assert np.abs(cut([5] * 1000, [1, 1]).sum(axis=1) - 2500).max() < 50
+    assert (cut([6, *[5] * 999], [1, 1]) == cut([5] * 1000, [1, 1]))[:, 1:].all()
 
 
 @given(
@@ -67,8 +78,44 @@ def test_ratios_are_as_near_as_stratified_shuffle_split(counts, tenths):
 def test_folds_have_the_counts_of_stratified_k_fold(counts, folds):
     counts = np.array([*counts, folds])
     y = np.repeat(np.arange(len(counts)), counts)
-    for fold, (_, test) in enumerate(StratifiedKFold(folds).split(y, y)):
-        assert (cut_fold(counts, fold, folds)[0] == np.bincount(y[test], minlength=len(counts))).all()
+    theirs = [np.bincount(y[test], minlength=len(counts)) for _, test in StratifiedKFold(folds).split(y, y)]
+    assert (np.sort(cut(counts, [1] * folds), axis=0) == np.sort(theirs, axis=0)).all()
+
+
+@given(st.lists(st.lists(st.integers(0, 5), min_size=3, max_size=3), min_size=1, max_size=4))
+def test_cuts_deal_a_line_out_in_stretches(quotas):
+    line = portions([8, 1, 1]).line
+    cuts = Cuts(np.array(quotas)[:, line].cumsum(axis=1), line, np.full(len(quotas), 0.5))
+    for cell, sizes in enumerate(quotas):
+        expected = [portion for portion in (1, 0, 2) for _ in range(sizes[portion])]
+        before = np.arange(len(expected))
+        assert cuts.portion_of(np.full_like(before, cell), before, np.ones_like(before)).tolist() == expected
+
+
+TICKS = st.integers(0, 2**64 - 2) | st.integers(2**63 - 5, 2**63 + 5) | st.integers(10**9, 10**9 + 10**7)
+
+
+@given(
+    st.lists(st.tuples(TICKS, st.integers(1, 9)), min_size=1, max_size=40),
+    st.lists(st.integers(1, 9), min_size=2, max_size=4),
+)
+def test_time_cuts_are_those_of_a_plain_sort(pairs, ratios):
+    ticks, weights = (
+        np.array([tick for tick, _ in pairs], np.uint64),
+        np.array([weight for _, weight in pairs]),
+    )
+    span = int(ticks.min()), int(ticks.max())
+    cuts = times.cut_times(
+        portions(ratios),
+        np.zeros(len(ratios), int),
+        weights.sum(),
+        span,
+        lambda w: w.histogram(ticks, weights),
+    )
+    ends = portions(ratios).targets(np.array([weights.sum()]), np.zeros(1, np.uint64))[0].cumsum()
+    for tick, portion in zip(ticks, times.portion_at(cuts, ticks), strict=True):
+        middle = weights[ticks < tick].sum() + weights[ticks == tick].sum() / 2
+        assert portion == np.count_nonzero(ends[:-1] <= middle)
 
 
 def distance(split, y, ratios):
@@ -84,7 +131,11 @@ def grouped(seed, groups, classes, pure):
 
 
 def assign(group, y, ratios, seed=0):
-    return assign_groups(group, y, np.ones(len(y)), ratios, randomness.seed_key(seed))[group]
+    counts = sparse.csr_matrix((np.ones(len(y), int), (group, y)))
+    groups, classes = counts.shape
+    return cut_groups(
+        counts, np.full(groups, NOT_PLACED), portions(ratios), keys(groups, seed), keys(classes, seed + 1)
+    )[group]
 
 
 @settings(max_examples=120)
@@ -118,3 +169,16 @@ def test_a_small_split_gets_groups_of_every_size_and_depends_on_the_seed():
 
 def test_three_groups_fill_three_splits():
     assert set(assign(np.arange(3), np.zeros(3, int), np.array([0.8, 0.1, 0.1]))) == {0, 1, 2}
+
+
+@pytest.mark.parametrize(("classes", "pure"), [(2, False), (10, False), (10, True)])
+def test_ten_thousand_groups_are_near_the_ratios_and_hold_when_they_grow(classes, pure):
+    ratios, leaks = np.array([0.8, 0.2]), []
+    for seed in range(5):
+        group, y = grouped(seed, 10_050, classes, pure)
+        # Half of the growth is new groups, and half is new records of old groups.
+        old = (group < 10_000) & ((np.arange(len(y)) % 200 > 0) | (np.diff(group, prepend=-1) > 0))
+        before, after = assign(group[old], y[old], ratios), assign(group, y, ratios)
+        assert distance(after, y, ratios) < 1e-3 * classes
+        leaks.append(np.isin(group[after == 1], group[old][before == 0]).mean())
+    assert max(leaks) <= 0.01

@@ -84,7 +84,8 @@ def test_grouped_folds_hold_out_every_group_once(tmp_path):
     ("records", "message"),
     [
         (sorted_records({0: 5, 1: 5}), "No record has the feature 'patient'. Set group_key"),
-        ([*patients(int), record(label=0)], "exactly one value of group_key"),
+        ([*patients(int), record(label=0)], "exactly one value of group_key='patient', but 1 of the 2,001"),
+        ([*patients(int), record(label=0, patient=[1, 2])], "exactly one value of group_key"),
         ([*patients(str), record(label=0, patient="")], "exactly one value of group_key"),
         (sorted_records({0: 5, 1: 5}, patient=1), "would be empty.* too few groups"),
     ],
@@ -92,3 +93,9 @@ def test_grouped_folds_hold_out_every_group_once(tmp_path):
 def test_unusable_groups_are_refused(tmp_path, records, message):
     with pytest.raises(BalanceError, match=message):
         balance(tmp_path, records, fold=(0, 2), group_key="patient")
+    assert not list(tmp_path.glob("balanced_examples/*"))
+
+
+def test_a_file_in_which_no_record_has_a_group_is_not_taken_for_a_wrong_name(tmp_path):
+    with pytest.raises(BalanceError, match="but 1 of the 2,001 have none"):
+        balance(tmp_path, {"a": [record(label=0)], "b": patients(int)}, fold=(0, 2), group_key="patient")

@@ -71,16 +71,17 @@ def _named(per_class: str, natural: Counts, split: str) -> int:
 
 
 def _by_name(totals: dict[StratumName, int], strata: Strata, natural: Counts, split: str) -> Counts:
-    """The total of a whole class is shared equally among those of its strata that have records."""
+    """The total of a whole class goes to its strata in their natural mix."""
     quotas, lacking = natural.copy(), []
     for (name, total), members in zip(totals.items(), strata.named("per_class", totals), strict=True):
-        present = natural[members] > 0
-        if total and not present.any():
+        if total and not natural[members].any():
             lacking.append(name)
         elif len(members) == 1:
             quotas[members] = total
         else:
-            quotas[members] = splits.apportion(np.array([total]), present[None], np.zeros(1, np.uint64))[0]
+            quotas[members] = splits.apportion(
+                np.array([total]), natural[members][None], np.zeros(1, np.uint64)
+            )[0]
     if lacking:
         raise BalanceError(
             f"per_class asks for records of {listed(lacking)}, but split '{split}' has none. "
