@@ -17,6 +17,7 @@ INTEGER, FLOAT, TEXT = pa.int64(), pa.float32(), pa.large_binary()
 
 # float32 holds every whole number up to here.
 LARGEST_EXACT_FLOAT = 2**24
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 # What a feature adds to a record, besides its name and its values.
 _FEATURE_BYTES = 10

@@ -12,13 +12,11 @@ import pyarrow.compute as pc
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs.table_chunks import FLOAT, INTEGER, LARGEST_EXACT_FLOAT, TEXT, lists
+from tfx_balance.inputs.table_chunks import FLOAT, INTEGER, LARGEST_EXACT_FLOAT, LARGEST_FLOAT, TEXT, lists
 from tfx_balance.inputs.table_options import TableOptions
 
 # What pandas calls an index that has no name.
 _ROW_NUMBERS = re.compile(r"__index_level_\d+__")
-
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 class TypedTable(Protocol):
@@ -198,7 +196,7 @@ def _as_floats(name: str, doubles: pa.Array, source: str) -> pa.Array:
         lost = doubles.filter(pc.and_(infinite, pc.is_finite(doubles)))
         if len(lost):
             raise BalanceError(
-                f"{source}: column {name!r} holds {lost[0].as_py():g}, and float32 ends at {_LARGEST_FLOAT:.1e}. "
+                f"{source}: column {name!r} holds {lost[0].as_py():g}, and float32 ends at {LARGEST_FLOAT:.1e}. "
                 "Scale the column, or name it in text_columns."
             )
     return floats
