@@ -27,6 +27,7 @@ def test_one_file_for_each_example(tmp_path, caplog):
         "cat/more/2.png": b"\0two",
         "d[o]g*/1.png": b"\x1f\x8bthree",
         "猫 1.0/x": b"four",
+        "cat/tfrecord_diagram.png": b"five",
     }
     litter = ["cat/.DS_Store", "cat/._1.png", "cat/Thumbs.db", "cat/desktop.ini", "cat/1.png:Zone.Identifier"]
     litter += [
@@ -35,6 +36,7 @@ def test_one_file_for_each_example(tmp_path, caplog):
         "cat/.ipynb_checkpoints/1.png",
         "empty/.keep",
         "README.txt",
+        "cat/1.xml",
     ]
     write_files(tmp_path / "data", {**wanted, **dict.fromkeys(litter, b"litter")})
     with caplog.at_level(logging.WARNING):
@@ -44,14 +46,15 @@ def test_one_file_for_each_example(tmp_path, caplog):
     ]
     assert sorted(examples.records()) == sorted(expected)
     assert "empty, so they give no class: 'empty'" in caplog.text
-    assert "skipped: 'README.txt'" in caplog.text
+    assert "skipped: 'README.txt', 'cat/1.xml'" in caplog.text
 
 
 def test_tfrecord_folders_feed_the_balancer(tmp_path):
     write_tfrecords(tmp_path / "data/7/part-0", [], "")
     write_tfrecords(tmp_path / "data/7/part-1", [record(id=0), record(id=1, label=7)], "")
     write_tfrecords(tmp_path / "data/7/part-2.gz", [record(id=i, label="7") for i in range(2, 8)])
-    write_tfrecords(tmp_path / "data/b/gzip.tfrecord", [record(id=8), record(id=9)])
+    write_tfrecords(tmp_path / "data/b/gzip.tfrecord", [record(id=8)])
+    write_tfrecords(tmp_path / "data/b/zlib", [record(id=9)], "ZLIB")
     example_gen = ClassFolderExampleGen(str(tmp_path / "data"))
     balancer = ClassBalancer(example_gen.outputs["examples"], "label", split_ratios={"train": 1, "eval": 1})
     run_pipeline([example_gen, balancer], tmp_path)
@@ -71,6 +74,27 @@ def test_existing_splits_and_spans(tmp_path):
     config = splits(train="span-{SPAN}/train/*", eval="span-{SPAN}/eval/*")
     examples = generate(tmp_path / "data", tmp_path / "root", input_config=config)
     assert (sorted(examples.values("path")), examples.values("path", "eval")) == (paths[2:4], paths[4:])
+
+
+def test_chosen_files_are_cut_by_a_feature(tmp_path):
+    paths = [
+        f"{label}/{i}.{kind}" for label in ("train", "test") for i in range(20) for kind in ("jpg", "png")
+    ]
+    write_files(tmp_path / "data", {path: path.partition("/")[2].encode() for path in paths})
+    halves = [tfx.proto.SplitConfig.Split(name=name, hash_buckets=1) for name in ("train", "eval")]
+    config = tfx.proto.Output(
+        split_config=tfx.proto.SplitConfig(splits=halves, partition_feature_name="content")
+    )
+    examples = generate(
+        tmp_path / "data",
+        tmp_path / "root",
+        output_config=config,
+        include=["*.JPG"],
+        folders_are_classes=True,
+    )
+    train, held_out = examples.values("content"), examples.values("content", "eval")
+    assert sorted(train + held_out) == sorted([f"{i}.jpg" for i in range(20)] * 2)
+    assert train and held_out and not set(train) & set(held_out)
 
 
 def test_the_cache_notices_every_change(tmp_path):

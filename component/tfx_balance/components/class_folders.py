@@ -1,12 +1,16 @@
 """The ClassFolderExampleGen component."""
 
+import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import apache_beam as beam
+import tensorflow as tf
 from absl import logging
 from google.protobuf import json_format, wrappers_pb2
 from tfx import types
@@ -14,28 +18,72 @@ from tfx.components.example_gen import base_example_gen_executor, component, dri
 from tfx.dsl.components.base import executor_spec
 from tfx.proto import example_gen_pb2, range_config_pb2
 
-from tfx_balance import labels
 from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs import folders
+from tfx_balance.inputs import folder_layout, folders
+from tfx_balance.inputs.folder_layout import ClassFolders, FolderOptions, Tree
 from tfx_balance.planning.settings import check_feature_name
+
+_MOST_PATHS_IN_PROPERTY = 100
+
+
+def _parent_of(pattern: str) -> str:
+    """The folder that holds the class folders: "train" for "train/*", and "" for "*"."""
+    parent = re.sub(r"(/\*+)*/*$", "", f"/{pattern}").lstrip("/")
+    if "*" in parent:
+        raise BalanceError(f"The pattern {pattern!r} must name a folder of class folders, as 'train/*' does.")
+    return parent
+
+
+def _tree(input_base: str, parent: str) -> Tree:
+    return Tree.of(f"{input_base}/{parent}" if parent else input_base)
+
+
+def _options(exec_properties: dict[str, Any]) -> FolderOptions:
+    text = wrappers_pb2.StringValue()
+    config = json_format.Parse(exec_properties["custom_config"], example_gen_pb2.CustomConfig())
+    config.custom_config.Unpack(text)
+    return FolderOptions(**json.loads(text.value))
+
+
+def _list_class(folder: str, input_base: str, options: FolderOptions) -> list[folders.ClassFile]:
+    path = f"{input_base}/{folder}"
+    entries = [
+        dataclasses.replace(entry, name=f"{folder}/{entry.name}")
+        for entry in folder_layout.listed(path)
+        if not entry.is_folder
+    ]
+    examples = folder_layout.examples_among(entries, path, options)
+    return folders.class_files(input_base, posixpath.basename(folder), examples)
 
 
 @beam.ptransform_fn
 def ReadClassFolders(
     pipeline: beam.Pipeline, exec_properties: dict[str, Any], pattern: str
 ) -> beam.PCollection:
-    label_key = wrappers_pb2.StringValue()
-    config = json_format.Parse(exec_properties["custom_config"], example_gen_pb2.CustomConfig())
-    config.custom_config.Unpack(label_key)
-    input_base = exec_properties["input_base"]
-    return (
-        pipeline
-        | "ListClasses" >> beam.Create(folders.class_folders(input_base, pattern)[0])
-        | "ListFiles" >> beam.FlatMap(folders.list_class, input_base)
-        | "SpreadFiles" >> beam.Reshuffle()
-        | "ReadFiles" >> beam.FlatMap(folders.read_file, input_base, label_key.value)
+    input_base, options, parent = (
+        exec_properties["input_base"],
+        _options(exec_properties),
+        _parent_of(pattern),
     )
+    entries = files.entries(posixpath.join(input_base, parent))
+    classes = [posixpath.join(parent, e.name) for e in entries if e.is_folder and files.visible(e.name)]
+    records = (
+        pipeline
+        | "ListClasses" >> beam.Create(classes)
+        | "ListFiles" >> beam.FlatMap(_list_class, input_base, options)
+        | "SpreadFiles" >> beam.Reshuffle()
+        | "ReadFiles" >> beam.FlatMap(folders.read_file, input_base, options.label_key)
+    )
+    output = json_format.Parse(exec_properties["output_config"], example_gen_pb2.Output())
+    if output.split_config.HasField("partition_feature_name"):
+        # ExampleGen looks for that feature only in a parsed record.
+        return records | "Parse" >> beam.Map(_parse)
+    return records
+
+
+def _parse(record: bytes) -> tf.train.Example:
+    return tf.train.Example.FromString(record)
 
 
 class Executor(base_example_gen_executor.BaseExampleGenExecutor):
@@ -48,25 +96,24 @@ class Executor(base_example_gen_executor.BaseExampleGenExecutor):
         output_dict: dict[str, list[types.Artifact]],
         exec_properties: dict[str, Any],
     ) -> None:
-        base = exec_properties["input_base"]
         empty: list[str] = []
         skipped: list[str] = []
         for split in json_format.Parse(exec_properties["input_config"], example_gen_pb2.Input()).splits:
-            found, loose = folders.class_folders(base, split.pattern)
-            without_files = [folder for folder in found if not any(folders.walk(base, folder))]
-            if without_files == found:
-                raise BalanceError(
-                    f"All class folders of '{split.pattern}' in {base} are empty. Check input_base."
-                )
-            empty += without_files
-            skipped += loose
-        for name, paths, message in (
-            ("empty_folders", empty, "These class folders are empty, so they give no class: %s."),
-            ("skipped_files", skipped, "These files are in no class folder, and were skipped: %s."),
-        ):
-            output_dict["examples"][0].set_string_custom_property(name, json.dumps(paths[:100]))
-            if paths:
-                logging.warning(message, labels.listed(paths))
+            parent = _parent_of(split.pattern)
+            pattern = posixpath.join(parent, "{}/*")
+            found = ClassFolders.of(
+                _tree(exec_properties["input_base"], parent),
+                _options(exec_properties),
+                name_splits=f"Give input_config a split for each, with a pattern such as '{pattern}'.",
+            )
+            empty += [posixpath.join(parent, name) for name in found.empty]
+            skipped += [posixpath.join(parent, name) for name in found.skipped]
+        for name, paths in (("empty_folders", empty), ("skipped_files", skipped)):
+            output_dict["examples"][0].set_string_custom_property(
+                name, json.dumps(paths[:_MOST_PATHS_IN_PROPERTY])
+            )
+        for note in folder_layout.notes_on(empty, skipped):
+            logging.warning("%s", note)
         super().Do(input_dict, output_dict, exec_properties)
 
 
@@ -77,15 +124,14 @@ class _InputProcessor(input_processor.FileBasedInputProcessor):
 
     def get_input_fingerprint(self, span: int, version: int | None) -> str:
         """Covers every file's path, size and time. TFX's own stops at the class folders themselves."""
-        base, digest = self._input_base_uri, hashlib.sha256()
+        digest = hashlib.sha256()
         for split in self._splits:
-            pattern = self.get_pattern_for_span_version(split.pattern, span, version)
-            paths = [
-                p for folder in folders.class_folders(base, pattern)[0] for p in folders.walk(base, folder)
-            ]
-            stats = files.in_threads(files.gfile.stat, (f"{base}/{path}" for path in paths))
-            for path, stat in zip(paths, stats, strict=True):
-                digest.update(json.dumps([split.name, path, stat.length, stat.mtime_nsec]).encode())
+            parent = _parent_of(self.get_pattern_for_span_version(split.pattern, span, version))
+            for entries in _tree(self._input_base_uri, parent).inner.values():
+                for entry in entries:
+                    digest.update(
+                        json.dumps([split.name, parent, entry.name, entry.size, entry.modified]).encode()
+                    )
         return digest.hexdigest()
 
 
@@ -102,12 +148,15 @@ class Driver(driver.FileBasedDriver):
 class ClassFolderExampleGen(component.FileBasedExampleGen):
     """An ExampleGen for data kept as one folder per class. The label is the folder's name, as a string.
 
-    A folder holds either TFRecord files of tf.Example, plain or GZIP, or one file for each example. Such a
+    A folder holds either TFRecord files of tf.Example, compressed or not, or one file for each example. Such a
     file becomes the features `content` (its bytes) and `path` (relative to `input_base`).
 
     Args:
         input_base: The folder that holds the class folders.
         label_key: The feature that gets the label.
+        include: Patterns such as "*.jpg" for the names of the files to read. By default all are read but
+            annotation files that lie beside images, sound or video.
+        folders_are_classes: Takes the folders for classes even if they look like splits.
         input_config: Existing splits, with patterns such as "train/*" for `train/<class>/`.
         output_config, range_config: As for any ExampleGen.
     """
@@ -120,13 +169,16 @@ class ClassFolderExampleGen(component.FileBasedExampleGen):
         input_base: str | os.PathLike[str],
         label_key: str = "label",
         *,
+        include: Sequence[str] | None = None,
+        folders_are_classes: bool = False,
         input_config: example_gen_pb2.Input | None = None,
         output_config: example_gen_pb2.Output | None = None,
         range_config: range_config_pb2.RangeConfig | None = None,
     ) -> None:
         check_feature_name("label_key", label_key)
+        options = FolderOptions(label_key, include, bool(folders_are_classes))
         config = example_gen_pb2.CustomConfig()
-        config.custom_config.Pack(wrappers_pb2.StringValue(value=label_key))
+        config.custom_config.Pack(wrappers_pb2.StringValue(value=json.dumps(vars(options), default=sorted)))
         super().__init__(
             input_base=os.fspath(input_base) if isinstance(input_base, os.PathLike) else input_base,
             input_config=input_config,

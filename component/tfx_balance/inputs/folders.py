@@ -1,21 +1,28 @@
-"""Data kept as one folder per class: listing it, and reading its files as labelled records."""
+"""The files of class folders as labelled records."""
 
-import re
-from collections.abc import Iterator
-from typing import NamedTuple
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-import tensorflow as tf
+import numpy as np
+import pyarrow as pa
 from google.protobuf.message import DecodeError
 
 from tfx_balance import labels
+from tfx_balance.arrays import pack
 from tfx_balance.artifact import files, tfrecords
 from tfx_balance.errors import BalanceError
+from tfx_balance.inputs import example_message
+from tfx_balance.inputs.folder_layout import TFRECORD_NAME, ClassFolders
+from tfx_balance.inputs.tfrecord_files import RecordChunk
+from tfx_balance.writing.parts import Part
 
 CONTENT_KEY = "content"
 PATH_KEY = "path"
 
-_SPLIT_NAMES = {"train", "training", "eval", "val", "valid", "validation", "dev", "test", "testing"}
-_TFRECORD_NAME = re.compile(r"tfrecord|\.tfrec\b", re.IGNORECASE)
+# Opening a file costs about as much as reading this many bytes.
+_OPENING_BYTES = 4 << 10
 
 
 class ClassFile(NamedTuple):
@@ -23,128 +30,121 @@ class ClassFile(NamedTuple):
 
     label: str
     path: str
+    size: int
     of_records: bool
-
-
-def parent_of(pattern: str) -> str:
-    """The folder that holds the class folders: "train" for "train/*", and "" for "*"."""
-    parent = re.sub(r"(/\*+)*/*$", "", f"/{pattern}").lstrip("/")
-    if "*" in parent:
-        raise BalanceError(f"The pattern {pattern!r} must name a folder of class folders, as 'train/*' does.")
-    return parent
-
-
-def _join(*parts: str) -> str:
-    return "/".join(part for part in parts if part)
-
-
-def subfolders(folder: str) -> tuple[list[str], list[str]]:
-    """The names of the folders in it, and those of its loose files."""
-    if not files.gfile.isdir(folder):
-        raise BalanceError(f"{folder} is not a folder. Check input_base and the split's pattern.")
-    names = files.visible_names_in(folder)
-    is_folder = dict(
-        zip(names, files.in_threads(files.gfile.isdir, (_join(folder, n) for n in names)), strict=True)
-    )
-    return [name for name in names if is_folder[name]], [name for name in names if not is_folder[name]]
-
-
-def split_folders(folder: str) -> list[str]:
-    """The folders in it, if they are splits with class folders inside, such as train/ and test/."""
-    names, _ = subfolders(folder)
-    are_splits = all(name.lower() in _SPLIT_NAMES and subfolders(_join(folder, name))[0] for name in names)
-    return names if are_splits else []
-
-
-def class_folders(input_base: str, pattern: str) -> tuple[list[str], list[str]]:
-    """The paths of a split's class folders, and of the loose files beside them, relative to `input_base`."""
-    parent = parent_of(pattern)
-    folder = _join(input_base, parent)
-    names, loose = subfolders(folder)
-    if not names:
-        raise BalanceError(
-            f"{folder} has no class folders. Put each class's files into a folder named after it."
-        )
-    if splits := split_folders(folder):
-        raise BalanceError(
-            f"The folders {labels.listed(splits)} in {folder} look like splits, not classes. "
-            f"Give input_config a split for each, with a pattern such as '{_join(parent, splits[0])}/*'."
-        )
-    return [_join(parent, name) for name in names], [_join(parent, name) for name in loose]
-
-
-def walk(input_base: str, folder: str) -> Iterator[str]:
-    """The relative paths of the files in a folder, at any depth, in a fixed order."""
-    inner, loose = subfolders(_join(input_base, folder))
-    yield from (_join(folder, name) for name in loose)
-    for name in inner:
-        yield from walk(input_base, _join(folder, name))
 
 
 def holds_records(path: str) -> bool | None:
     """None for an empty file. A damaged TFRecord file counts by its name, so that reading it fails."""
     starts = tfrecords.starts_like_tfrecords(path)
-    name = path.rpartition("/")[2]
-    return True if starts is False and _TFRECORD_NAME.search(name) else starts
+    return True if starts is False and TFRECORD_NAME.search(path) else starts
 
 
-def list_class(folder: str, input_base: str) -> Iterator[ClassFile]:
-    paths = list(walk(input_base, folder))
-    kinds = (holds_records(_join(input_base, path)) for path in paths)
-    named_so = any(_TFRECORD_NAME.search(path.rpartition("/")[2]) for path in paths)
+def class_files(input_base: str, label: str, entries: Sequence[files.Entry]) -> list[ClassFile]:
+    """The first file that holds anything says which kind all are."""
+    kinds = (holds_records(f"{input_base}/{entry.name}") for entry in entries if entry.size)
+    named_so = any(TFRECORD_NAME.search(entry.name) for entry in entries)
     of_records = next((kind for kind in kinds if kind is not None), named_so)
-    return (ClassFile(folder.rpartition("/")[2], path, of_records) for path in paths)
+    return [ClassFile(label, entry.name, entry.size, of_records) for entry in entries]
 
 
 def read_file(file: ClassFile, input_base: str, label_key: str) -> Iterator[bytes]:
     """Yields serialised examples. Their features are in a fixed order, so equal input gives equal bytes."""
-    label, relative, of_records = file
-    path = _join(input_base, relative)
-    kind = holds_records(path)
-    if kind is None and not of_records:
-        raise BalanceError(f"{path} is empty, so it cannot be an example. Restore it, or remove it.")
-    if kind is not None and kind != of_records:
-        raise BalanceError(
-            f"The folder of class {labels.quoted(label)} mixes TFRecord files with others, at {path}. "
-            "Keep one kind in it."
-        )
+    path = f"{input_base}/{file.path}"
     for example in (
-        _records(path, label_key, label) if of_records else [_whole_file(path, relative, label_key)]
+        _records(file, path, label_key) if file.of_records else [_whole_file(file, path, label_key)]
     ):
-        example.features.feature[label_key].bytes_list.value[:] = [label.encode()]
+        example.features.feature[label_key].bytes_list.value[:] = [file.label.encode()]
         yield example.SerializeToString(deterministic=True)
 
 
-def _whole_file(path: str, relative: str, label_key: str) -> tf.train.Example:
+def _mixed(file: ClassFile, path: str) -> BalanceError:
+    return BalanceError(
+        f"The folder of class {labels.quoted(file.label)} mixes TFRecord files with others, at {path}. "
+        "Keep one kind in it."
+    )
+
+
+def _whole_file(file: ClassFile, path: str, label_key: str) -> Any:
     if label_key in (CONTENT_KEY, PATH_KEY):
         raise BalanceError(f"label_key={label_key!r} is the name of a file's own feature. Choose another.")
-    tfrecords.check_record_size(files.size(path) or 0, path)
-    example = tf.train.Example()
-    example.features.feature[CONTENT_KEY].bytes_list.value.append(files.read(path))
-    example.features.feature[PATH_KEY].bytes_list.value.append(relative.encode())
+    tfrecords.check_record_size(file.size, path)
+    content = files.read(path)
+    if not content:
+        raise BalanceError(f"{path} is empty, so it cannot be an example. Restore it, or remove it.")
+    # Only what starts like GZIP, ZLIB or a record's length is worth a second request.
+    suspect = (
+        content.startswith((b"\x1f\x8b", b"\x78")) or content[4:8] == bytes(4) or TFRECORD_NAME.search(path)
+    )
+    if suspect and holds_records(path):
+        raise _mixed(file, path)
+    example = example_message.Example()
+    example.features.feature[CONTENT_KEY].bytes_list.value.append(content)
+    example.features.feature[PATH_KEY].bytes_list.value.append(file.path.encode())
     return example
 
 
-def _records(path: str, label_key: str, label: str) -> Iterator[tf.train.Example]:
-    for records in tfrecords.read(path):
-        for record in records:
-            try:
-                example = tf.train.Example.FromString(record)
-            except DecodeError:
-                raise BalanceError(
-                    f"{path} holds records that are not tf.Example. Convert them first."
-                ) from None
-            feature = example.features.feature[label_key]
-            own = [*feature.bytes_list.value, *feature.int64_list.value, *feature.float_list.value]
-            if not all(_agrees(value, label) for value in own):
-                raise BalanceError(
-                    f"A record in {path} has {label_key}={own}, but its folder says {labels.quoted(label)}. "
-                    "Move the record, or choose another label_key to keep both."
-                )
-            yield example
+def _records(file: ClassFile, path: str, label_key: str) -> Iterator[Any]:
+    try:
+        for records in tfrecords.read(path):
+            for record in records.to_numpy(zero_copy_only=False):
+                example = example_message.Example.FromString(record)
+                feature = example.features.feature[label_key]
+                own = [*feature.bytes_list.value, *feature.int64_list.value, *feature.float_list.value]
+                if not all(_agrees(value, file.label) for value in own):
+                    raise BalanceError(
+                        f"A record in {path} has {label_key}={own}, but its folder says "
+                        f"{labels.quoted(file.label)}. Move the record, or choose another label_key to keep both."
+                    )
+                yield example
+    except DecodeError:
+        raise BalanceError(f"{path} holds records that are not tf.Example. Convert them first.") from None
+    except BalanceError:
+        if holds_records(path) is False:
+            raise _mixed(file, path) from None
+        raise
 
 
 def _agrees(value: bytes | int | float, label: str) -> bool:
     if isinstance(value, bytes):
         return value in (label.encode(), b"")
     return label.removeprefix("-").isdecimal() and int(label) == value
+
+
+@dataclasses.dataclass(frozen=True)
+class FolderPart:
+    """Some files of one class."""
+
+    input_base: str
+    label_key: str
+    members: list[ClassFile]
+
+    @property
+    def name(self) -> str:
+        more = f" and the next {len(self.members) - 1:,} files" if len(self.members) > 1 else ""
+        return f"{self.input_base}/{self.members[0].path}{more}"
+
+    @property
+    def size(self) -> int:
+        return sum(file.size + _OPENING_BYTES for file in self.members)
+
+    def chunks(self) -> Iterator[RecordChunk]:
+        readers: Iterator[Any] = (read_file(file, self.input_base, self.label_key) for file in self.members)
+        if not files.is_local(self.input_base) and not self.members[0].of_records:
+            readers = files.in_threads(list, readers)
+        records, size = [], 0
+        for record in itertools.chain.from_iterable(readers):
+            records.append(record)
+            if (size := size + len(record)) >= tfrecords.CHUNK_BYTES:
+                yield RecordChunk(pa.array(records, pa.large_binary()), self.name)
+                records, size = [], 0
+        if records:
+            yield RecordChunk(pa.array(records, pa.large_binary()), self.name)
+
+
+def parts(input_base: str, found: ClassFolders, label_key: str) -> list[Part]:
+    return [
+        FolderPart(input_base, label_key, members[some])
+        for members in files.in_threads(lambda each: class_files(input_base, *each), found.examples.items())
+        for some in pack(np.array([file.size + _OPENING_BYTES for file in members]), tfrecords.CHUNK_BYTES)
+    ]

@@ -1,0 +1,200 @@
+"""Which folders are classes, and which of their files are examples. Only names are looked at."""
+
+import collections
+import dataclasses
+import fnmatch
+import posixpath
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from tfx_balance import labels
+from tfx_balance.artifact import files
+from tfx_balance.errors import BalanceError
+
+_TRAINING = {"train", "training"}
+_HELD_OUT = {"eval", "val", "valid", "validation", "dev", "test", "testing"}
+_SPLIT_WORD = re.compile(
+    rf"(?<![a-z])({'|'.join(sorted(_TRAINING | _HELD_OUT))})(?:set|data|dataset|images|imgs)?(?![a-z])"
+)
+
+TFRECORD_NAME = re.compile(r"[._]tfrec(ords?)?(-\d+(-of-\d+)?)?(\.(gz|z|zz|zlib))?$", re.IGNORECASE)
+MEDIA_NAME = re.compile(
+    r"\.(jpe?g|jfif|png|gif|bmp|tiff?|webp|heic|avif|p[pgb]m|dcm|nii(\.gz)?|np[yz]"
+    r"|wav|mp3|flac|ogg|opus|m4a|aiff?|mp4|avi|mov|mkv|webm)$",
+    re.IGNORECASE,
+)
+_ANNOTATION_NAME = re.compile(
+    r"(\.(xml|jsonl?|txt|csv|tsv|ya?ml|md|xmp|aae|ann|cat|mat|pts|lab|textgrid|srt|vtt|xlsx?|ini|log)"
+    r"|/(readme|licen[sc]e))$",
+    re.IGNORECASE,
+)
+_README = re.compile(r"/(readme|licen[sc]e)(\.(txt|md|rst))?$", re.IGNORECASE)
+_MASK = re.compile(r"[_ .-](mask|seg|segmentation|gt)$", re.IGNORECASE)
+
+# An image may have a few annotation files. With more than this for each, they may be the data.
+_ANNOTATIONS_FOR_EACH = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class FolderOptions:
+    """See `ClassFolderExampleGen` for the meaning of each field."""
+
+    label_key: str
+    include: Sequence[str] | None = None
+    folders_are_classes: bool = False
+
+    def __post_init__(self) -> None:
+        patterns = self.include
+        if patterns is not None and (
+            isinstance(patterns, str)
+            or not (isinstance(patterns, Collection) and patterns)
+            or not all(isinstance(pattern, str) for pattern in patterns)
+        ):
+            raise BalanceError(f"include must be a list of patterns, such as ['*.jpg'], not {patterns!r}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Tree:
+    """A folder, listed once. `inner` has the visible files in each of its folders, named from `path` on."""
+
+    path: str
+    loose: list[files.Entry]
+    inner: dict[str, list[files.Entry]]
+
+    @classmethod
+    def of(cls, path: str) -> "Tree":
+        tree = cls(path, [], {})
+        for entry in listed(path):
+            top, slash, _ = entry.name.partition("/")
+            if entry.is_folder:
+                tree.inner.setdefault(top, [])
+            else:
+                (tree.inner.setdefault(top, []) if slash else tree.loose).append(entry)
+        return tree
+
+    def subfolders(self, name: str) -> set[str]:
+        """Those that hold files."""
+        return {entry.name.split("/")[1] for entry in self.inner[name] if entry.name.count("/") > 1}
+
+    def split_like(self) -> list[str]:
+        """The folders that seem to be splits. A class may be called "train" too, so the name alone is not enough."""
+        words = {name: word for name in self.inner if (word := split_word(name))}
+        both = set(words.values()) & _TRAINING and set(words.values()) - _TRAINING
+        bare = {word for name, word in words.items() if word == name.lower()}
+        if (
+            (both and 2 * len(words) >= len(self.inner))
+            or (bare & _TRAINING and bare - _TRAINING)
+            or (
+                len(words) == len(self.inner)
+                and (len(set(words.values())) > 1 or any(map(self.subfolders, words)))
+            )
+            or any(
+                len(self.subfolders(name)) > 1 for name, word in words.items() if word not in ("valid", "dev")
+            )
+        ):
+            return list(words)
+        return []
+
+
+def listed(folder: str) -> list[files.Entry]:
+    """All that is visible in a folder, at any depth."""
+    try:
+        return [entry for entry in files.entries(folder, recursive=True) if files.visible(entry.name)]
+    except FileNotFoundError:
+        raise BalanceError(f"{folder} is not a folder. Check input_base and the split's pattern.") from None
+
+
+def split_word(name: str) -> str | None:
+    """Finds "train" in "Train", "seg_train", "train2017" and "TrainSet"."""
+    found = _SPLIT_WORD.search(name.lower())
+    return found[1] if found else None
+
+
+def examples_among(entries: Sequence[files.Entry], folder: str, options: FolderOptions) -> list[files.Entry]:
+    """Those files of one class that are examples. `folder` names the class's folder in a message."""
+    if options.include is not None:
+        wanted = re.compile("|".join(map(fnmatch.translate, options.include)), re.IGNORECASE)
+        return [entry for entry in entries if wanted.match(posixpath.basename(entry.name))]
+    kept = [entry for entry in entries if not _README.search(entry.name)]
+    if media := _media(kept):
+        notes = [entry for entry in kept if _ANNOTATION_NAME.search(entry.name)]
+        if len(notes) > _ANNOTATIONS_FOR_EACH * (len(media) + 1):
+            raise _which_files(f"{folder} holds files of two kinds", notes[0].name, media[0].name)
+        kept = [entry for entry in kept if not _ANNOTATION_NAME.search(entry.name)]
+
+    by_stem = collections.defaultdict(list)
+    for entry in kept:
+        stem, extension = posixpath.splitext(entry.name)
+        by_stem[
+            entry.name if extension[1:].isdigit() or TFRECORD_NAME.search(entry.name) else _MASK.sub("", stem)
+        ].append(entry.name)
+    twins = [names for names in by_stem.values() if len(names) > 1]
+    if 2 * len(twins) > len(by_stem) > 1:
+        raise _which_files(
+            f"Most files in {folder} come in pairs, as data and its annotations do", *twins[0][:2]
+        )
+    if tables := [entry.name for entry in kept if entry.name.endswith(".parquet")]:
+        raise BalanceError(
+            f"{folder} holds Parquet files, such as {labels.quoted(tables[0])}, and a class folder's file is one "
+            "example. To balance their rows, give the files themselves as the data. If each file is an example, "
+            "pass include=['*.parquet']."
+        )
+    return kept
+
+
+def _media(entries: Iterable[files.Entry]) -> list[files.Entry]:
+    return [entry for entry in entries if MEDIA_NAME.search(entry.name) or TFRECORD_NAME.search(entry.name)]
+
+
+def _which_files(fault: str, one: str, other: str) -> BalanceError:
+    return BalanceError(
+        f"{fault}: {labels.quoted(one)} and {labels.quoted(other)}. Say which files are the examples, as in "
+        f"include=[{labels.quoted('*' + posixpath.splitext(one)[1])}], or include=['*'] for all."
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class ClassFolders:
+    """The examples by class, the folders that have none, and the files that are none."""
+
+    examples: dict[str, list[files.Entry]]
+    empty: list[str]
+    skipped: list[str]
+
+    @classmethod
+    def of(cls, tree: Tree, options: FolderOptions, name_splits: str) -> "ClassFolders":
+        """`name_splits` tells the user how to name splits, with {} for the folder of one."""
+        if not tree.inner:
+            raise BalanceError(
+                f"{tree.path} has no class folders. Put each class's files into a folder named after it."
+            )
+        if not options.folders_are_classes and (splits := tree.split_like()):
+            raise BalanceError(
+                f"The folders {labels.listed(splits)} in {tree.path} look like splits, not classes. "
+                f"{name_splits.replace('{}', splits[-1])} If they are classes, pass folders_are_classes=True."
+            )
+        found = {
+            name: examples_among(each, f"{tree.path}/{name}", options) for name, each in tree.inner.items()
+        }
+        examples = {name: each for name, each in found.items() if each}
+        if not examples:
+            check = "include" if any(tree.inner.values()) and options.include else "the path"
+            raise BalanceError(f"All class folders in {tree.path} are empty. Check {check}.")
+        if options.include is None and (media := _media(e for each in examples.values() for e in each)):
+            for name, each in examples.items():
+                if all(_ANNOTATION_NAME.search(entry.name) for entry in each):
+                    fault = f"{tree.path}/{name} seems to hold annotations, and no class"
+                    raise _which_files(fault, media[0].name, each[0].name)
+        kept = {entry.name for each in examples.values() for entry in each}
+        every = (entry.name for each in (tree.loose, *tree.inner.values()) for entry in each)
+        return cls(
+            examples, [name for name in found if name not in examples], [n for n in every if n not in kept]
+        )
+
+
+def notes_on(empty: Sequence[str], skipped: Sequence[str]) -> list[str]:
+    messages = {
+        "These class folders are empty, so they give no class": empty,
+        "These files are annotations, are not included or are in no class folder, and were skipped": skipped,
+    }
+    return [f"{message}: {labels.listed(paths)}." for message, paths in messages.items() if paths]
