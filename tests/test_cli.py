@@ -1,14 +1,19 @@
 """The installed command, in processes of its own."""
 
+import contextlib
+import inspect
 import os
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from tests.support import examples_in, sorted_records, write_examples, write_files, write_tfrecords
+from tfx_balance import BalanceError, balance
+from tfx_balance.cli import arguments, spelling
 
 ROOT = Path(__file__).parent.parent
 SHUTTLE = ROOT / "pipelines" / "shuttle" / "data" / "shuttle.csv"
@@ -115,11 +120,78 @@ def test_folders(tmp_path, layout):
             for c, n in each.items()
             for i in range(n)
         ]
-        write_files(tmp_path / "data", dict.fromkeys(paths, b"image"))
+        write_files(tmp_path / "data", {path: path.encode() for path in paths})
     done = command(tmp_path, "run", "data", "--output", "out", "--no-statistics")
     assert done.returncode == 0, done.stderr
     balanced = examples_in(tmp_path / "out/balanced_examples")
     assert (balanced.counts(), balanced.counts("eval")) == ({"a": 8, "b": 8}, {"a": 2, "b": 1})
+
+
+def test_what_is_skipped_is_printed(tmp_path):
+    paths = ["a/1.png", "a/2.png", "a/1.xml", "b/1.png", "b/2.png", "c/.keep", "seed"]
+    write_files(tmp_path / "data", {path: path.encode() for path in paths})
+    done = command(tmp_path, "run", "data", "--output", "out", "--no-statistics")
+    assert "give no class: 'data/c'." in done.stdout
+    assert "skipped: 'data/seed', 'data/a/1.xml'." in done.stdout
+
+
+def test_files_for_each_split_and_a_check_of_the_output(tmp_path):
+    rows = {"a-1.txt": "é;x|y\nf;x.\n", "a-2.txt": "g;y\n", "b.txt": "h;x|y\n"}
+    write_files(tmp_path, {name: text.encode("cp1252") for name, text in rows.items()})
+    flags = "--split train=a-*.txt --split test=b.txt --columns text,tags --label tags --encoding cp1252"
+    flags += " --multi-label --list-separator | --rename-label x. x --no-statistics --output out"
+    done = command(tmp_path, "run", *flags.split())
+    assert [line.split() for line in done.stdout.splitlines()[:3]] == [
+        ["tags", "train", "test"],
+        ["x", "2", "1"],
+        ["y", "2", "1"],
+    ], done.stderr
+
+    assert command(tmp_path, "check", "out").returncode == 0
+    (shard,) = (tmp_path / "out/balanced_examples/Split-test").iterdir()
+    shard.write_bytes(shard.read_bytes()[::-1])
+    done = command(tmp_path, "check", "out/balanced_examples")
+    assert done.returncode == 1
+    assert f"Split-test/{shard.name}" in done.stderr
+
+
+def test_every_argument_of_balance_has_a_flag():
+    parameters = set(inspect.signature(balance).parameters)
+    assert parameters ^ set(arguments.flags()) == {"data", "schema", "progress", "split", "verbose"}
+    line = "run x --output o --fold 1 5 --bins=-1,0,2.5 --previous p q --no-quoting --separate-duplicates"
+    assert arguments.parse(line.split()) == {
+        "command": "run",
+        "data": ["x"],
+        "output": "o",
+        "label_key": "label",
+        "fold": [1, 5],
+        "bins": [-1, 0, 2.5],
+        "previous": ["p", "q"],
+        "quoting": False,
+        "separate_duplicates": True,
+    }
+
+
+@pytest.mark.parametrize(
+    ("python", "shell"),
+    [
+        ("Check label_key, ignore_labels and the input.", "Check --label, --ignore-labels and the input."),
+        ("pass ignore_labels=[-1, 9] or one_hot=True.", "pass --ignore-labels -1 9 or --one-hot."),
+        ("list all classes in classes=[...].", "list all classes in --classes ...."),
+        ("classes=['a, b', 'c'] has 2 classes.", "--classes 'a, b' 'c' has 2 classes."),
+        ("split_ratios and fold both cut.", "--split-ratios and --fold both cut."),
+        (
+            "bins needs one. Use fewer bins. Leave out bins.",
+            "--bins needs one. Use fewer bins. Leave out --bins.",
+        ),
+        ("pass per_class=None or fold=(i, k).", "pass --per-class none or --fold i k."),
+        ("pass quoting=False, feature_statistics=False", "pass --no-quoting, --no-statistics"),
+        ("Transform's 'a per_class b' is per_class", "Transform's 'a per_class b' is --per-class"),
+        ("per_class.csv and per_class/x and x/per_class", "per_class.csv and per_class/x and x/per_class"),
+    ],
+)
+def test_messages_use_the_flags(python, shell):
+    assert spelling.as_flags(python) == shell
 
 
 @pytest.mark.parametrize(
@@ -127,9 +199,10 @@ def test_folders(tmp_path, layout):
     [
         (["run", "gone.csv", "--output", "new/out"], "gone.csv does not exist"),
         (["run", "data", "--output", "data/out"], "lies inside the data"),
-        (["run", "data", "--output", "new/out", "--per-class", "most"], "per_class must be"),
+        (["run", "data", "--output", "new/out", "--per-class", "most"], "--per-class must be"),
         (["run", "data", "--output", "new/out", "--split-ratios", "8:2"], "train=8,eval=2"),
         (["run", "data", "--output", "new/out"], "data/cut.gz is truncated"),
+        (["run", "--output", "new/out"], "either DATA or --split"),
         (["show", "data"], "holds no class report"),
     ],
 )
@@ -142,13 +215,33 @@ def test_an_error_is_short_and_leaves_nothing(tmp_path, arguments, message):
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["cut.gz", "data", "tmp"]
 
 
-def test_a_stopped_run_leaves_nothing(tmp_path):
-    arguments = [COMMAND, "run", SHUTTLE, "--label", "Class", "--output", tmp_path / "out"]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as process:
+@contextlib.contextmanager
+def under_way(output):
+    line = [COMMAND, "run", SHUTTLE, "--label", "Class", "--output", output]
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True) as process:
         assert any("Counting" in line for line in process.stderr)
+        yield process
+
+
+def test_a_stopped_run_leaves_nothing(tmp_path):
+    with under_way(tmp_path / "out") as process:
         process.send_signal(signal.SIGTERM)
         assert process.wait() == 130
     assert not os.listdir(tmp_path)
+
+
+def test_the_next_run_clears_what_a_killed_one_left_but_not_a_living_one(tmp_path):
+    table, output = pa.table({"label": [0, 1] * 5, "x": range(10)}), tmp_path / "out"
+    with under_way(output) as process:
+        process.send_signal(signal.SIGSTOP)
+        try:
+            with pytest.raises(BalanceError, match="Another run is writing"):
+                balance(table, output, "label")
+        finally:
+            process.kill()
+    assert list(output.rglob("*.arrow"))
+    balance(table, output, "label", feature_statistics=False)
+    assert sorted(os.listdir(output)) == OUTPUTS
 
 
 def test_help_loads_no_framework(tmp_path):

@@ -1,0 +1,1 @@
+"""`balance`: the work of ClassBalancer, with no pipeline."""
