@@ -11,7 +11,8 @@ from tfx import v1 as tfx
 from tfx.orchestration.experimental.interactive.interactive_context import InteractiveContext
 from tfx.types import standard_artifacts
 
-from tests.support import BEAM_ARGS, balance, record, sorted_records, write_examples
+from tests.reports import by_region, report_on, with_label_sets, with_numbers
+from tests.support import BEAM_ARGS, record, sorted_records, write_examples
 from tfx_balance import ClassBalancer
 
 HOSTILE = ["<script>document.title='x'</script>", '"><img src=missing.png>', "{{ 7*7 }}", "&amp;", "W" * 300]
@@ -36,17 +37,12 @@ def show(browser, html, width=1100):
     return page
 
 
-def html_of(result):
-    with open(f"{result.outputs['class_report'].uri}/report.html", encoding="utf-8") as file:
-        return file.read()
-
-
 @pytest.mark.parametrize("width", [390, 1100])
 def test_two_classes(browser, tmp_path, width):
-    result = balance(
+    result = report_on(
         tmp_path, sorted_records({"yes": 2, "no": 800, None: 3}), per_class=400, feature_statistics=True
     )
-    page = show(browser, html_of(result), width)
+    page = show(browser, result.html, width)
     assert page.locator("dd").all_inner_texts() == ["805", "402", "400", "3", "398", "800", "400 : 1 → 1 : 1"]
     rows = page.locator("section tbody tr")
     assert [row.split() for row in rows.all_inner_texts()] == [
@@ -56,15 +52,15 @@ def test_two_classes(browser, tmp_path, width):
     before, kept = (rows.first.locator(kind).bounding_box()["width"] for kind in (".before", ".kept"))
     assert before == pytest.approx(2 * kept, abs=1)
     assert rows.last.locator(".before").is_visible()
-    for finding in result.report["findings"]:
+    for finding in result.json["findings"]:
         assert page.get_by_text(finding["advice"]).is_visible()
     assert page.get_by_text("Features that differ most").is_visible()
 
 
 def test_ten_thousand_classes(browser, tmp_path):
-    html = html_of(
-        balance(tmp_path, sorted_records({c: 2 + 3000 // (c + 1) for c in range(10_000)}), per_class=4)
-    )
+    html = report_on(
+        tmp_path, sorted_records({c: 2 + 3000 // (c + 1) for c in range(10_000)}), per_class=4
+    ).html
     assert len(html) < 100_000
     page = show(browser, html)
     assert page.evaluate("document.documentElement.scrollHeight") < 1600
@@ -80,11 +76,43 @@ def test_ten_thousand_classes(browser, tmp_path):
 def test_labels_stay_text(browser, tmp_path):
     key = "<b>key</b>"
     records = [record(**{key: label, "<i>x</i>": i}) for i, label in enumerate([*HOSTILE, b"\xff\x1b"])]
-    result = balance(tmp_path, records, label_key=key, per_class=100, feature_statistics=True)
-    page = show(browser, html_of(result))
+    result = report_on(tmp_path, records, label_key=key, per_class=100, feature_statistics=True)
+    page = show(browser, result.html)
     assert page.locator("script, img, i").count() == 0
     assert page.title() == f"Class report: {key}"
     assert set(page.locator("section tbody th").all_inner_texts()) == {*HOSTILE, "\\xff\\x1b"}
+
+
+def cells_of(page, table):
+    return [row.split() for row in page.locator(f"table.{table} tbody tr").all_inner_texts()]
+
+
+@pytest.mark.parametrize("width", [390, 1100])
+def test_label_against_attribute(browser, tmp_path, width):
+    page = show(browser, report_on(tmp_path, by_region(), attributes=["region"]).html, width)
+    assert page.locator(".grid thead th").all_inner_texts() == ["region", "ill", "well"]
+    assert cells_of(page, "grid") == [
+        ["north", "100", "25%", "300", "75%"],
+        ["south", "0", "0%", "100", "100%"],
+        ["(missing)", "3", "10%", "27", "90%"],
+    ]
+    assert page.locator(".scarce").all_inner_texts() == ["0 0%", "3 10%"]
+    colours = page.eval_on_selector_all(".share", "all => all.map(c => getComputedStyle(c).backgroundColor)")
+    assert len(set(colours)) == 6
+
+
+def test_attributes_stay_text(browser, tmp_path):
+    records = [record(label=i % 2, id=i, **{"<i>x</i>": HOSTILE[i % 5]}) for i in range(100)]
+    page = show(browser, report_on(tmp_path, records, attributes=["<i>x</i>"], feature_statistics=True).html)
+    assert page.locator("script, img, i").count() == 0
+    assert set(page.locator(".grid tbody th").all_inner_texts()) == set(HOSTILE)
+
+
+def test_bins_and_labels(browser, tmp_path):
+    page = show(browser, report_on(tmp_path / "bins", with_numbers(), bins=[0, 2.5, 5, 10]).html)
+    assert page.locator("section tbody th").all_inner_texts() == ["[0, 2.5)", "[2.5, 5)", "[5, 10]"]
+    page = show(browser, report_on(tmp_path / "labels", with_label_sets(), multi_label=True).html)
+    assert cells_of(page, "labels") == [["A", "70", "66.67%"], ["B", "40", "38.10%"]]
 
 
 def test_a_notebook_shows_the_report(request, tmp_path, monkeypatch):

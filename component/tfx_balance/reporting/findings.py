@@ -119,12 +119,12 @@ class Finding:
 
 
 class _Fact(NamedTuple):
-    """`count` is the number of names, where only the first ones are given."""
+    """`total` is the number of names, where only the first ones are given."""
 
     kind: str
     text: str
     names: Sequence[StratumName] = ()
-    count: int = 0
+    total: int = 0
 
 
 def by_class(strata: Strata, counts: Counts) -> Counts:
@@ -157,7 +157,7 @@ class Finder:
         for fact in itertools.chain.from_iterable(check(split, f"'{name}'") for check in checks):
             kind = _KINDS[fact.kind]
             listed = (
-                f": {self._names.listed(fact.names, fact.count or len(fact.names))}" if fact.names else ""
+                f": {self._names.listed(fact.names, fact.total or len(fact.names))}" if fact.names else ""
             )
             findings.append(
                 Finding(fact.kind, name, kind.title, f"{fact.text}{listed}.", kind.advice, list(fact.names))
