@@ -1,24 +1,22 @@
-"""ClassBalancer among stock components, under caching and resolvers, and for Kubeflow v2."""
+"""ClassBalancer among stock components, under caching and resolvers, and with runtime parameters."""
 
+import inspect
 import json
 from pathlib import Path
 
 import pytest
 import tensorflow_data_validation as tfdv
-from google.protobuf import json_format
-from kfp.pipeline_spec import pipeline_spec_pb2
 from tensorflow_data_validation.utils import anomalies_util
 from tfx import v1 as tfx
 from tfx.dsl.compiler import compiler
-from tfx.orchestration.kubeflow.v2 import kubeflow_v2_dag_runner
-from tfx.orchestration.kubeflow.v2.container import kubeflow_v2_entrypoint_utils
+from tfx.orchestration import metadata
+from tfx.orchestration.experimental.interactive import visualizations
 from tfx.orchestration.portable import runtime_parameter_utils
+from tfx.types import artifact_utils
 
-from pipelines.shuttle import pipeline as shuttle
 from tests import support
 from tests.support import examples_in, outputs_in, run_pipeline, sorted_records, write_tfrecords
-from tfx_balance import BalanceError, ClassBalancer
-from tfx_balance.components.executor import Executor
+from tfx_balance import BalanceError, ClassBalancer, ClassReport
 
 RuntimeParameter = tfx.dsl.experimental.RuntimeParameter
 
@@ -76,7 +74,7 @@ def test_the_cache_hits_only_when_nothing_changed(tmp_path):
     assert runs_after(per_class={0: 5, 1: 6}, seed=1) == 2
     write_span(tmp_path, 2)
     assert runs_after(per_class={0: 5, 1: 6}, seed=1) == 3
-    assert ClassBalancer(support.tfx_channel(), "label").exec_properties["format_version"] == 1
+    assert ClassBalancer(support.tfx_channel(), "label").exec_properties["format_version"] == 2
 
 
 def test_a_span_resolver_trains_on_both_spans(tmp_path):
@@ -123,44 +121,68 @@ def test_a_wrong_default_of_a_runtime_parameter_fails_at_once():
         ClassBalancer(support.tfx_channel(), "label", per_class=RuntimeParameter("per_class", str, "most"))
 
 
-def compile_for_kubeflow(components, folder):
-    config = kubeflow_v2_dag_runner.KubeflowV2DagRunnerConfig(default_image="example/image")
-    runner = kubeflow_v2_dag_runner.KubeflowV2DagRunner(config, output_dir=str(folder))
-    job = runner.run(tfx.dsl.Pipeline("example", str(folder), components=components))
-    return json_format.ParseDict(job["pipelineSpec"], pipeline_spec_pb2.PipelineSpec())
-
-
-def test_the_example_compiles_for_kubeflow(tmp_path):
-    late = {"per_class": RuntimeParameter("per_class", str, "max"), "seed": RuntimeParameter("seed", int, 0)}
-    spec = compile_for_kubeflow(shuttle.components(str(tmp_path), **late), tmp_path)
-    parameters = spec.root.dag.tasks["ClassBalancer"].inputs.parameters
-    assert [parameters[name].component_input_parameter for name in late] == list(late)
-    report = spec.components["ClassBalancer"].output_definitions.artifacts["class_report"]
-    assert "balance.ClassReport" in report.artifact_type.instance_schema
-
-
-def test_the_executor_takes_parameters_as_kubeflow_delivers_them(tmp_path):
-    arguments = {
-        "per_class": {0: 4, 1: 7},
-        "split_ratios": {"train": 2 / 3, "eval": 1 / 3},
-        "classes": [1, 0],
-        "seed": 2**53,
-    }
-    arguments |= {"ignore_labels": [-1], "feature_statistics": False}
+@pytest.mark.parametrize(
+    ("seed", "given", "expected"),
+    [
+        (RuntimeParameter("seed", int, 0), {}, 0),
+        # Airflow has only text, and fills in a default that is a template.
+        (RuntimeParameter("seed", str, "7"), {}, 7),
+        (RuntimeParameter("seed", str, "{{ ds_nodash }}"), {"seed": "20270101"}, 20270101),
+    ],
+    ids=["default of 0", "text", "template"],
+)
+def test_a_runtime_seed(tmp_path, seed, given, expected):
+    write_span(tmp_path, 1)
     source = example_gen(tmp_path)
-    spec = compile_for_kubeflow(
-        [source, ClassBalancer(source.outputs["examples"], "label", **arguments)], tmp_path
-    )
-    constants = {
-        name: getattr(parameter.runtime_value, parameter.runtime_value.WhichOneof("value"))
-        for name, parameter in spec.root.dag.tasks["ClassBalancer"].inputs.parameters.items()
-    }
-    properties = kubeflow_v2_entrypoint_utils.parse_execution_properties({}, constants)
+    balancer = ClassBalancer(source.outputs["examples"], "label", feature_statistics=False, seed=seed)
+    compiled = compiler.Compiler().compile(support.pipeline([source, balancer], tmp_path))
+    if given:
+        runtime_parameter_utils.substitute_runtime_parameter(compiled, given)
+    tfx.orchestration.LocalDagRunner().run_with_ir(compiled)
+    report = json.loads((outputs_in(tmp_path, name="class_report")[0] / "report.json").read_text())
+    assert report["seed"] == expected
 
-    examples = support.write_examples(tmp_path / "in", {"train": sorted_records({0: 9, 1: 3, -1: 3})})
-    outputs = support.output_artifacts(tmp_path / "kubeflow")
-    executor = Executor(Executor.Context(beam_pipeline_args=list(support.BEAM_ARGS)))
-    executor.Do({"examples": [examples]}, {name: [output] for name, output in outputs.items()}, properties)
-    delivered, direct = support.Balanced(outputs), support.execute(examples, tmp_path / "direct", **arguments)
-    assert delivered.counts() == {0: 4, 1: 7}
-    assert (delivered.records(), delivered.report) == (direct.records(), direct.report)
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"examples": "some/path"}, "examples must be a channel"),
+        ({"schema": "schema.pbtxt"}, "schema must be a channel"),
+        ({"bins": [3, 2, 1]}, "must rise"),
+        ({"seed": RuntimeParameter("seed", str, "first")}, "seed must be a whole number"),
+    ],
+)
+def test_a_wrong_argument_fails_when_the_pipeline_is_defined(arguments, message):
+    with pytest.raises(BalanceError, match=message):
+        ClassBalancer(**{"examples": support.tfx_channel(), "label_key": "label", **arguments})
+
+
+def test_help_explains_every_argument():
+    parameters = inspect.signature(ClassBalancer).parameters
+    assert parameters["per_class"].default == "auto"
+    assert all(f"\n    {name}: " in inspect.getdoc(ClassBalancer) for name in parameters)
+
+
+def test_a_store_with_the_earlier_type_name_keeps_working(tmp_path, monkeypatch):
+    def run():
+        source = example_gen(tmp_path)
+        balancer = ClassBalancer(source.outputs["examples"], "label", feature_statistics=False)
+        run_pipeline([source, balancer], tmp_path, enable_cache=True)
+
+    write_span(tmp_path, 1)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(ClassReport, "TYPE_NAME", "balance.ClassReport")
+        earlier.setattr(ClassReport, "_MLMD_ARTIFACT_TYPE", None, raising=False)
+        run()
+    run()
+    write_span(tmp_path, 2)
+    run()
+
+    config = metadata.sqlite_metadata_connection_config(f"{tmp_path}/metadata.db")
+    with metadata.Metadata(config) as handle:
+        for name in ("balance.ClassReport", "tfx_balance.ClassReport"):
+            stored = handle.store.get_artifacts_by_type(name)[0]
+            report = artifact_utils.deserialize_artifact(handle.store.get_artifact_type(name), stored)
+            assert isinstance(report, ClassReport)
+            assert Path(report.uri, "report.html").exists()
+            assert visualizations.get_registry().get_visualization(name)

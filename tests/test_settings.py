@@ -86,7 +86,7 @@ def test_a_wrong_argument_is_refused_without_data(arguments, message):
 
 
 def test_a_misspelt_argument_gets_a_suggestion():
-    with pytest.raises(TypeError, match="no argument 'group'. Did you mean 'group_key'"):
+    with pytest.raises(TypeError, match=r"no argument 'group'. Did you mean 'group_key'"):
         Settings.from_options("label", {"group": "user"})
 
 

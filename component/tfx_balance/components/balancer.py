@@ -4,6 +4,7 @@ from typing import Any
 
 from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
+from tfx.dsl.components.common import resolver
 from tfx.dsl.placeholder import placeholder
 from tfx.orchestration.data_types import RuntimeParameter
 from tfx.types import standard_artifacts
@@ -11,27 +12,31 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from typing_extensions import Unpack
 
 from tfx_balance.artifact.layout import FORMAT_VERSION
+from tfx_balance.components import channels
 from tfx_balance.components.class_report import ClassReport
 from tfx_balance.components.executor import Executor
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.settings import PROPERTY_TYPES, Options, Settings, shows_options
 
-_LATE = (RuntimeParameter, placeholder.Placeholder)
+# The options that may be given when the pipeline runs, as a number or as text.
+_LATE = ("per_class", "seed")
 
 
 class ClassBalancerSpec(types.ComponentSpec):
     """Parameters are text or integers, which every orchestrator carries unchanged."""
 
     PARAMETERS = {  # noqa: RUF012
-        **{name: ExecutionParameter(type=kind, optional=True) for name, kind in PROPERTY_TYPES.items()},
-        # A RuntimeParameter may give a number or text.
-        "per_class": ExecutionParameter(type=Any),
+        **{
+            name: ExecutionParameter(type=Any if name in _LATE else kind, optional=True)
+            for name, kind in PROPERTY_TYPES.items()
+        },
         # TFX's cache key ignores the package's version, so a new format must show here.
         "format_version": ExecutionParameter(type=int),
     }
     INPUTS = {  # noqa: RUF012
         "examples": ChannelParameter(type=standard_artifacts.Examples),
         "schema": ChannelParameter(type=standard_artifacts.Schema, optional=True),
+        "previous": ChannelParameter(type=standard_artifacts.Examples, optional=True),
     }
     OUTPUTS = {  # noqa: RUF012
         "balanced_examples": ChannelParameter(type=standard_artifacts.Examples),
@@ -44,29 +49,38 @@ class ClassBalancerSpec(types.ComponentSpec):
 class ClassBalancer(base_beam_component.BaseBeamComponent):
     """Writes splits with exact class counts, and the pools that `balanced_input_fn` reads.
 
-    Record bytes never change, sampling is uniform, and repeats are even. The same input and seed give the
-    same records in the same order on any runner.
+    Record bytes never change, sampling is uniform, and repeats are even. The same records and seed give the
+    same splits, samples and order, whatever the input's order, its files or the runner.
 
     Outputs:
         balanced_examples: Every split. Those outside `balance_splits` keep their natural mix.
-        class_statistics: TFDV statistics of the natural data: "All Examples" and a slice for each class.
+        class_statistics: TFDV statistics of the natural data: "All Examples" and a slice for each stratum.
         anomalies: Findings about the labels.
         class_report: `report.json` and `report.html`.
 
     Args:
-        examples: tf.Example records, from ExampleGen or Transform.
+        examples: Examples from ExampleGen or Transform: tf.Example, SequenceExample or Parquet.
         label_key: The feature that holds the class: one int64, one string or one whole float.
-        per_class: The records of each class in a balanced split: "max", "min", "median", a number, a dict of
-            label to number, or None for what each has. A RuntimeParameter gives the same as text.
+        schema: The examples' schema, from which the default feature spec is made. Inferred if absent.
+        previous: Earlier `balanced_examples`, as `previous_splits` finds them. Nothing that they placed
+            changes split.
+        per_class: The records of each stratum in a balanced split: "auto", "max", "min", "median", a number,
+            a dict of label or stratum to number, or None for what each has. "auto" is "max" unless that would
+            grow the split too much. A RuntimeParameter gives the same as text.
         balance_splits: The splits to balance.
         seed: Decides splits, samples and order. It may be a RuntimeParameter.
-        split_ratios: Pools the input's splits and cuts these, class by class: `{"train": 8, "eval": 2}`.
+        split_ratios: Pools the input's splits and cuts these, stratum by stratum: `{"train": 8, "eval": 2}`.
         fold: `(i, k)` pools the input's splits; "eval" is then stratified fold i of k, and "train" the rest.
         group_key: Records that share this feature's value stay in one of the new splits.
+        time_key: Cuts by this feature, earliest first, in the order of `split_ratios`.
+        separate_duplicates: Lets equal records go to different new splits, as separate observations.
+        resplit_transformed: Allows new splits of Transform's output, for labels that only Transform can make.
+        attributes: Features whose values make a stratum together with the label, such as `["sex"]`.
+        bins: The label is a number, and a stratum is a range of it. Give how many ranges, or their edges.
+        multi_label: A record has any number of labels, and its stratum is the rarest of them.
         classes: All labels, in order of y.
         ignore_labels: Labels that count as unlabelled.
-        one_hot: The label is the position of the 1 in a vector.
-        schema: The examples' schema, from which the default feature spec is made. Inferred if absent.
+        one_hot: The label is the position of the 1 in a vector, or of each 1 with `multi_label`.
         feature_statistics: False skips TFDV, and leaves only class counts in `class_statistics`.
 
     Raises:
@@ -83,21 +97,72 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         label_key: str,
         *,
         schema: types.BaseChannel | None = None,
+        previous: types.BaseChannel | None = None,
         **options: Unpack[Options[RuntimeParameter]],
     ) -> None:
-        if not isinstance(examples, types.BaseChannel):
-            raise BalanceError(
-                f"examples must be a channel, such as example_gen.outputs['examples'], not {type(examples).__name__}."
-            )
+        _check_channel("examples", examples, "example_gen.outputs['examples']")
         known: dict[str, Any] = dict(options)
-        late = {name: known.pop(name) for name in ("per_class", "seed") if isinstance(known.get(name), _LATE)}
-        # What is known only at run time is checked then. A default can be checked now.
-        known |= {
-            k: v.default for k, v in late.items() if isinstance(v, RuntimeParameter) and v.default is not None
+        late = {
+            name: _with_default_kept(known.pop(name))
+            for name in _LATE
+            if isinstance(known.get(name), RuntimeParameter | placeholder.Placeholder)
         }
-        settings = Settings(label_key, **known)
+        settings = Settings.from_options(label_key, known)
+        # What is known only at run time is checked then. A default can be checked now.
+        Settings.from_properties(settings.to_properties() | {name: _default(late[name]) for name in late})
+        if channels.comes_from_transform(examples):
+            settings.check_transformed()
+        if schema is not None:
+            _check_channel("schema", schema, "schema_gen.outputs['schema']")
+        if previous is not None:
+            _check_channel("previous", previous, "resolver.outputs['examples']")
+            settings.require_new_splits("previous")
+            channels.look_back_at(self, previous)
+
+        inputs = {"examples": examples, "schema": schema, "previous": previous}
+        parameters = {**settings.to_properties(), **late, "format_version": FORMAT_VERSION}
         outputs = {
             name: types.Channel(type=output.type) for name, output in ClassBalancerSpec.OUTPUTS.items()
         }
-        parameters = {**settings.to_properties(), **late, "format_version": FORMAT_VERSION}
-        super().__init__(spec=ClassBalancerSpec(examples=examples, schema=schema, **parameters, **outputs))
+        super().__init__(spec=ClassBalancerSpec(**inputs, **parameters, **outputs))
+
+    @staticmethod
+    def previous_splits() -> resolver.Resolver:
+        """A resolver that finds the latest output of the ClassBalancer that it is given to.
+
+            previous = ClassBalancer.previous_splits()
+            splitter = ClassBalancer(examples, "label", fold=(0, 5), previous=previous.outputs["examples"])
+
+        Add it to the pipeline's components. It finds nothing on the first run. Nobody types the balancer's
+        id, so no slip can leave the resolver empty for ever while the splits quietly move.
+        """
+        return channels.previous_splits()
+
+    def _resolve_pip_dependencies(self, pipeline_root: str) -> None:
+        """Every runner calls this once the pipeline is whole, and TFX has no other such hook."""
+        channels.check_previous_runs(self)
+        super()._resolve_pip_dependencies(pipeline_root)
+
+
+def _check_channel(argument: str, value: object, example: str) -> None:
+    if not isinstance(value, types.BaseChannel):
+        raise BalanceError(f"{argument} must be a channel, such as {example}, not {type(value).__name__}.")
+
+
+class _Zero(int):
+    """TFX's compiler asks `if default`, and so would take a plain 0 for no default at all."""
+
+    def __bool__(self) -> bool:
+        return True
+
+
+def _with_default_kept(value: Any) -> Any:
+    if isinstance(value, RuntimeParameter) and value.ptype is int and value.default == 0:
+        return RuntimeParameter(value.name, int, _Zero(), value.description)
+    return value
+
+
+def _default(value: Any) -> Any:
+    """None where there is no default, or where it is one of Airflow's templates, such as "{{ ds_nodash }}"."""
+    default = value.default if isinstance(value, RuntimeParameter) else None
+    return None if isinstance(default, str) and default.startswith("{{") else default

@@ -1,5 +1,6 @@
-"""What ClassBalancer takes from its input Examples: their files and their properties."""
+"""What ClassBalancer takes from its input Examples: their records and their properties."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from tfx import types
@@ -8,52 +9,62 @@ from tfx.components.util import examples_utils
 from tfx.proto import example_gen_pb2
 from tfx.types import artifact_utils
 
-from tfx_balance.artifact import files, layout, manifest
+from tfx_balance.artifact import files, manifest
 from tfx_balance.errors import BalanceError
-from tfx_balance.writing.decoding import not_examples
+from tfx_balance.inputs import examples as folders
+from tfx_balance.writing.parts import Part
 
 _FILE_FORMAT = "tfrecords_gzip"
+_SEQUENCES = "FORMAT_TF_SEQUENCE_EXAMPLE"
+_PAYLOADS = ("FORMAT_TF_EXAMPLE", _SEQUENCES, "FORMAT_PARQUET")
 
 
-def input_files(inputs: Sequence[types.Artifact]) -> dict[str, list[str]]:
-    """The files of each split, in a fixed order. Splits of one name in several artifacts are pooled."""
-    splits: dict[str, list[str]] = {}
-    for examples in sorted(inputs, key=lambda examples: (span_of(examples), examples.uri)):
-        _check(examples)
-        for name in artifact_utils.decode_split_names(examples.split_names):
-            splits.setdefault(name, []).extend(_split_files(examples, name))
-    if not splits:
-        raise BalanceError(
-            "The input Examples name no split. Set split_names on the artifact or its Importer."
-        )
-    # Transform lists its splits in an order that changes from run to run.
-    return {name: splits[name] for name in sorted(splits, key=lambda name: (name != "train", name))}
+@dataclasses.dataclass(frozen=True)
+class Input:
+    """The parts of each split, and the digest of the Transform graph that encoded them, if one did."""
+
+    splits: dict[str, list[Part]]
+    transform: str | None
+
+
+def read(inputs: Sequence[types.Artifact]) -> Input:
+    """Splits of one name in several artifacts are pooled, if all were encoded alike."""
+    paths: dict[str, list[str]] = {}
+    digests = {}
+    for root, examples in sorted({root_of(examples): examples for examples in inputs}.items()):
+        if (payload := _payload(examples)) not in _PAYLOADS:
+            raise BalanceError(
+                f"{root} holds {payload} records, but ClassBalancer reads tf.Example, SequenceExample and "
+                "Parquet. Put a Transform before it, which writes tf.Example."
+            )
+        folders.refuse_repeats(root)
+        names = artifact_utils.decode_split_names(examples.split_names)
+        if not names:
+            raise BalanceError(f"{root} names no split. Set split_names on the artifact or its Importer.")
+        own = {name: _split_files(examples, name) for name in names}
+        digests[root] = folders.transform_digest(root, [path for each in own.values() for path in each])
+        for name, each in own.items():
+            paths.setdefault(name, []).extend(each)
+    if not paths:
+        raise BalanceError("The channel of examples holds no artifact. Check the resolver that fills it.")
+    transform = folders.common_transform(digests)
+    return Input({name: folders.parts(paths[name]) for name in folders.in_order(paths)}, transform)
+
+
+def root_of(artifact: types.Artifact) -> str:
+    return str(artifact.uri).rstrip("/")
 
 
 def _split_files(examples: types.Artifact, split: str) -> list[str]:
     if examples.has_custom_property(examples_utils.CUSTOM_SPLIT_PATTERN_PROPERTY_NAME):
-        return sorted(files.gfile.glob(examples_utils.get_split_file_patterns([examples], split)))
-    folder = artifact_utils.get_split_uri([examples], split)
-    if not files.gfile.isdir(folder):
-        raise BalanceError(
-            f"The input names the split '{split}', but {folder} is missing. Restore or rerun it."
-        )
-    return [f"{folder}/{name}" for name in files.visible_names_in(folder)]
+        (pattern,) = examples_utils.get_split_file_patterns([examples], split)
+        return files.glob(pattern)
+    return folders.split_files(artifact_utils.get_split_uri([examples], split))
 
 
-def _check(examples: types.Artifact) -> None:
-    # Transform's output has no such property, and is always tf.Example.
-    if examples.has_custom_property("payload_format"):
-        payload = examples_utils.get_payload_format_string(examples)
-        if payload != "FORMAT_TF_EXAMPLE":
-            raise not_examples(f"{examples.uri} holds {payload} records, not tf.Example")
-    if files.gfile.exists(layout.manifest_path(examples.uri)) and any(
-        split.written != split.kept for split in manifest.load(examples.uri).splits.values()
-    ):
-        raise BalanceError(
-            f"{examples.uri} is already balanced, and its repeats would count as records of their own. "
-            "Give this ClassBalancer the examples that went into that one."
-        )
+def _payload(examples: types.Artifact) -> str:
+    """Transform's output has no such property, and is always tf.Example."""
+    return str(examples.get_string_custom_property("payload_format") or _PAYLOADS[0])
 
 
 def _number(examples: types.Artifact, name: str) -> int:
@@ -65,14 +76,10 @@ def _number(examples: types.Artifact, name: str) -> int:
     )
 
 
-def span_of(examples: types.Artifact) -> int:
-    return _number(examples, "span")
-
-
 def carry_properties(inputs: Sequence[types.Artifact], output: types.Artifact) -> None:
     """An output inherits nothing, and a span resolver silently skips an artifact without a custom span."""
-    latest = max(inputs, key=lambda examples: (span_of(examples), _number(examples, "version")))
-    output.span = span_of(latest)
+    latest = max(inputs, key=lambda examples: (_number(examples, "span"), _number(examples, "version")))
+    output.span = _number(latest, "span")
     output.set_int_custom_property("span", output.span)
     if latest.has_custom_property("version") or latest.version:
         output.version = _number(latest, "version")
@@ -82,5 +89,8 @@ def carry_properties(inputs: Sequence[types.Artifact], output: types.Artifact) -
             output.mlmd_artifact.custom_properties[name].CopyFrom(
                 latest.mlmd_artifact.custom_properties[name]
             )
-    examples_utils.set_payload_format(output, example_gen_pb2.FORMAT_TF_EXAMPLE)
+    # A SequenceExample without feature lists has the bytes of a tf.Example, so the input's word counts too.
+    sequences = manifest.load(root_of(output)).record_kind == "sequence_example"
+    payload = _SEQUENCES if sequences or _payload(latest) == _SEQUENCES else _PAYLOADS[0]
+    examples_utils.set_payload_format(output, example_gen_pb2.PayloadFormat.Value(payload))
     examples_utils.set_file_format(output, _FILE_FORMAT)

@@ -1,23 +1,21 @@
-"""ClassBalancer's executor: resolves the artifacts, runs the job, and writes the three small outputs."""
+"""ClassBalancer's executor: turns artifacts into the engine's arguments, and its report into properties."""
 
-import functools
-import json
 from typing import Any
 
-from absl import logging
+from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx import types
+from tfx.components.example_validator import executor as example_validator
 from tfx.dsl.components.base import base_beam_executor
 from tfx.types import artifact_utils
 from tfx.utils import io_utils
 
-from tfx_balance.artifact import files, layout
+from tfx_balance import engine
+from tfx_balance.artifact import layout
 from tfx_balance.components import examples
 from tfx_balance.errors import BalanceError
+from tfx_balance.inputs.examples import check_groups
 from tfx_balance.planning.settings import Settings
-from tfx_balance.reporting import findings, page, statistics
-from tfx_balance.reporting.outcome import Outcome
-from tfx_balance.reporting.report import build_report
-from tfx_balance.writing.job import Job
+from tfx_balance.writing.beam_runner import BeamRunner
 
 
 class Executor(base_beam_executor.BaseBeamExecutor):
@@ -28,52 +26,58 @@ class Executor(base_beam_executor.BaseBeamExecutor):
         exec_properties: dict[str, Any],
     ) -> None:
         self._log_startup(input_dict, output_dict, exec_properties)
+        _check_release(exec_properties)
         settings = Settings.from_properties(exec_properties)
-        if (version := exec_properties.get("format_version", layout.FORMAT_VERSION)) != layout.FORMAT_VERSION:
-            raise BalanceError(
-                f"The pipeline was defined for format version {version}, and the tfx-balance that runs it writes "
-                f"{layout.FORMAT_VERSION}. Install the same release in both places."
-            )
-        inputs = input_dict["examples"]
+        inputs, previous = input_dict.get("examples", []), input_dict.get("previous", [])
         outputs = {name: artifact_utils.get_single_instance(each) for name, each in output_dict.items()}
-        root = outputs["balanced_examples"].uri.rstrip("/")
-        if any(artifact.uri.rstrip("/") == root for artifact in inputs):
+        folders = engine.Outputs(**{name: examples.root_of(output) for name, output in outputs.items()})
+        if folders.balanced_examples in map(examples.root_of, [*inputs, *previous]):
             raise BalanceError(
-                f"{root} is both input and output. Give balanced_examples a folder of its own."
+                f"{folders.balanced_examples} is both input and output. "
+                "Give balanced_examples a folder of its own."
             )
-        schema = None
-        if input_dict.get("schema"):
-            path = io_utils.get_only_uri_in_dir(artifact_utils.get_single_uri(input_dict["schema"]))
-            schema = io_utils.SchemaReader().read(path)
-
+        records = examples.read(inputs)
+        if not settings.new_splits:
+            check_groups([examples.root_of(artifact) for artifact in inputs])
+        report = engine.run(
+            settings,
+            records.splits,
+            folders,
+            BeamRunner(self._make_beam_pipeline),
+            schema=_schema(input_dict.get("schema", [])),
+            previous=[examples.root_of(artifact) for artifact in previous],
+            transform=records.transform,
+        )
         examples.carry_properties(inputs, outputs["balanced_examples"])
-        job = Job(root, settings, self._make_beam_pipeline)
-        job.run(examples.input_files(inputs), schema, functools.partial(_write_reports, settings, outputs))
+        _describe(outputs, report)
 
 
-def _write_reports(settings: Settings, outputs: dict[str, types.Artifact], outcome: Outcome) -> None:
-    splits = outcome.plan.splits
+def _check_release(exec_properties: dict[str, Any]) -> None:
+    version = int(exec_properties.get("format_version", layout.FORMAT_VERSION))
+    if version != layout.FORMAT_VERSION:
+        raise BalanceError(
+            f"The pipeline was defined for format version {version}, and the tfx-balance that runs it writes "
+            f"{layout.FORMAT_VERSION}. Install the same release in both places."
+        )
+
+
+def _schema(artifacts: list[types.Artifact]) -> schema_pb2.Schema | None:
+    if not artifacts:
+        return None
+    return io_utils.SchemaReader().read(
+        io_utils.get_only_uri_in_dir(artifact_utils.get_single_uri(artifacts))
+    )
+
+
+def _describe(outputs: dict[str, types.Artifact], report: dict[str, Any]) -> None:
     for name in ("balanced_examples", "class_statistics", "anomalies"):
-        outputs[name].split_names = artifact_utils.encode_split_names(splits)
+        outputs[name].split_names = artifact_utils.encode_split_names(list(report["splits"]))
         outputs[name].span = outputs["balanced_examples"].span
-
-    described, found = [], []
-    for split, name in enumerate(splits):
-        described.append(statistics.split_statistics(outcome, split, settings.label_key))
-        in_split = findings.find(outcome, split, described[-1])
-        found += in_split
-        # The names under which StatisticsGen and ExampleValidator write theirs.
-        for output, file_name, proto in (
-            ("class_statistics", "FeatureStats.pb", described[-1].proto),
-            ("anomalies", "SchemaDiff.pb", findings.to_anomalies(in_split, settings.label_key)),
-        ):
-            files.write(
-                f"{layout.split_folder(outputs[output].uri, name)}/{file_name}", proto.SerializeToString()
-            )
-    for finding in found:
-        logging.warning("%s %s", finding.message, finding.advice)
-
-    report = build_report(outcome, settings, described, found)
-    for folder in (outputs["class_report"].uri, layout.own_folder(outputs["balanced_examples"].uri)):
-        files.write(f"{folder}/{layout.REPORT_JSON}", json.dumps(report).encode())
-    files.write(f"{outputs['class_report'].uri}/{layout.REPORT_HTML}", page.render(report).encode())
+    # As with ExampleValidator, a split is blessed if it has no anomaly.
+    blessed = {
+        name: example_validator.NOT_BLESSED_VALUE if split["findings"] else example_validator.BLESSED_VALUE
+        for name, split in report["splits"].items()
+    }
+    outputs["anomalies"].set_json_value_custom_property(
+        example_validator.ARTIFACT_PROPERTY_BLESSED_KEY, blessed
+    )

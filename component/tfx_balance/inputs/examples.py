@@ -1,11 +1,12 @@
 """A folder laid out as TFX's Examples artifacts are, with a `Split-<name>/` for each split. Needs no TFX."""
 
+import dataclasses
 import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from tfx_balance import labels
-from tfx_balance.artifact import files, layout, manifest
+from tfx_balance.artifact import files, layout, manifest, pooling
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import parquet_files, tfrecord_files, transform_graphs
 from tfx_balance.writing.parts import Part
@@ -95,6 +96,14 @@ def refuse_repeats(root: str) -> None:
                 f"{root} is already balanced, and its repeats would count as records of their own. "
                 "Use the examples that went into it, or give that first run per_class=None."
             )
+
+
+def check_groups(roots: Iterable[str]) -> None:
+    """Refuses to pool the splits of earlier outputs that put one group in two of them."""
+    stored = {root: manifest.load(root, ()) for root in roots if is_balancer_output(root)}
+    if cut := [(root, each) for root, each in stored.items() if each.units]:
+        # The records get their strata anew, so only the units of each artifact have to agree.
+        pooling.check([(root, dataclasses.replace(cut[0][1], units=each.units)) for root, each in cut])
 
 
 def transform_digest(root: str, paths: Sequence[str] | None = None) -> str | None:
