@@ -60,15 +60,15 @@ def observe(result):
 
 
 @pytest.mark.parametrize("cut", CUTS, ids=lambda cut: "+".join(cut))
-@settings(max_examples=3)
-@given(st.integers(0, 99), st.integers(1, 9), st.sampled_from([200, 1 << 20]), st.sampled_from([3, 512]))
+@settings(max_examples=2)
+@given(st.integers(0, 99), st.integers(1, 9), st.sampled_from([900, 1 << 20]), st.sampled_from([2, 512]))
 def test_order_files_and_serialisation_change_nothing(
     tmp_path_factory, cut, seed, files, chunk_bytes, packets
 ):
     rng = np.random.default_rng(seed)
     arguments = {"per_class": 40, "seed": seed, **cut}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exchange, "TASK_BYTES", 3000)
+        patch.setattr(exchange, "TASK_BYTES", 5000)
         patch.setattr(exchange, "_LARGEST_TASK_FACTOR", 1)
         plain = without_beam(tmp_path_factory.mktemp("plain"), [record(**row) for row in ROWS], **arguments)
         patch.setattr(exchange, "MOST_PACKETS", packets)

@@ -57,7 +57,7 @@ def test_packets_and_files_per_byte_do_not_grow_with_the_plan(tmp_path, terabyte
 
     assert 100 < len(route(1000, layout.sizes[0, 0])) <= most_packets
     # A relay gets as much as a sender has, but for one stretch of the files.
-    (to_relay,) = route(1, layout.edges[170])
+    (to_relay,) = route(1, layout.edges[150])
     to_writers = sends(relay.function(to_relay.task, [to_relay.value]))
     assert 100 < len(to_writers) <= most_packets
     assert sum(send.value.entries for send in to_writers) == chunks * 8000

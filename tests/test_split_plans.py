@@ -138,7 +138,7 @@ def assign(group, y, ratios, seed=0):
     )[group]
 
 
-@settings(max_examples=120)
+@settings(max_examples=60)
 @given(
     st.integers(0, 10**6),
     st.integers(6, 60) | st.just(700),

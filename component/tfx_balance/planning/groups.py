@@ -17,6 +17,8 @@ from tfx_balance.planning.splits import NOT_PLACED, TIERS, Cuts, Portions
 # which stability is promised.
 MOST_SEARCHED = 4096
 
+_LARGE_SHARE = 0.01
+
 
 def cut_groups(
     counts: sparse.csr_matrix, placed: Indices, portions: Portions, group_keys: Keys, class_keys: Keys
@@ -37,11 +39,12 @@ def cut_groups(
 
     targets, portion = portions.targets(totals, class_keys), placed.copy()
     held = _held(counts, np.flatnonzero(placed != NOT_PLACED), portion, len(portions))
+    fixed = held.sum(axis=1)
     free = np.flatnonzero(placed == NOT_PLACED)
     free = free[np.argsort(group_keys[free])]
     for level in np.unique(rarity[home[free]]):
         groups = free[rarity[home[free]] == level]
-        portion[groups] = _cut_lines(home[groups], weight[groups], portions, targets, held, class_keys)
+        portion[groups] = _cut_lines(home[groups], weight[groups], portions, targets, held, fixed, class_keys)
         held += _held(counts, groups, portion, len(portions))
     if 0 < len(free) <= MOST_SEARCHED:
         return group_search.improved(counts, portion, placed, portions.shares, group_keys)
@@ -55,10 +58,22 @@ def _held(counts: sparse.csr_matrix, groups: Indices, portion: Indices, portions
 
 
 def _cut_lines(
-    home: Indices, weight: Counts, portions: Portions, targets: Counts, held: Counts, keys: Keys
+    home: Indices,
+    weight: Counts,
+    portions: Portions,
+    targets: Counts,
+    held: Counts,
+    fixed: Counts,
+    keys: Keys,
 ) -> Indices:
-    """Cuts groups that come in the order of their lines."""
-    tier = splits.tier_of(weight)
+    """Cuts groups that come in the order of their lines. `fixed` counts, by class, what `previous` placed."""
+    totals, at_home = targets.sum(axis=1), np.bincount(home, weight, len(keys)).astype(np.int64)
+    # A class's few groups at home cannot make up for many others without swinging far whenever those change.
+    few = (2 * at_home < totals - fixed)[:, None]
+    targets, held = np.where(few, portions.targets(at_home, keys), targets), held * ~few
+    # Groups grow from day to day, and a change of tier can move one. So only the very large get a tier of their own.
+    is_large = (splits.tier_of(weight) == 0) & (weight > _LARGE_SHARE * totals[home])
+    tier = np.where(is_large, 0, TIERS - 1)
     order = structs.stable_order(home * TIERS + tier)
     before = np.empty_like(weight)
     before[order] = structs.sum_before(weight[order], structs.opens_run(home[order], tier[order]))
