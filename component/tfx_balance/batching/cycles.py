@@ -7,8 +7,6 @@ number of positions asked for, not the number or size of the pools.
 A pool's gap is how many consecutive positions are sure to hold different rows, also across two rounds.
 """
 
-import abc
-
 import numpy as np
 
 from tfx_balance import randomness
@@ -48,8 +46,8 @@ def covered(pools: Indices, positions: Indices, count: int) -> tuple[Indices, In
     return used, lowest, counts, positions - first[pools]
 
 
-class Cycles(abc.ABC):
-    """One cycle for each pool. A subclass orders the rounds of the pools that are not `small`."""
+class Cycles:
+    """One cycle for each pool. A subclass has a way of its own for the pools that are not `small`."""
 
     def __init__(self, sizes: Counts, gaps: Counts, small: Mask, keys: Keys) -> None:
         self._sizes, self._gaps, self._small, self._keys = sizes, gaps, small, keys
@@ -80,9 +78,9 @@ class Cycles(abc.ABC):
                 )
         return rows
 
-    @abc.abstractmethod
     def _large(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
         """Concatenates positions `low` to `high` of each of these rounds."""
+        return self._walked(pool, rounds, low, high)
 
     def _walked(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
         """Rounds of a small pool: a walk from one independent shuffle to the next, in legs of a few rounds.

@@ -42,6 +42,8 @@ class _Column:
 
 def read(labels: Any, multi_label: bool = False) -> Labelled:
     """Takes the forms of `labels` that `BalancedSampler` lists."""
+    if hasattr(labels, "toarray"):
+        labels = labels.toarray()
     if isinstance(labels, str | bytes | Set) or not (
         hasattr(labels, "__len__") or hasattr(labels, "__array__")
     ):
@@ -126,8 +128,6 @@ def _numbered(columns: Sequence[Any]) -> dict[str, Any]:
 
 def _as_rows(column: Any) -> Array | list[Any]:
     """An array of numbers or of text, or else a list of objects."""
-    if hasattr(column, "toarray"):
-        column = column.toarray()
     if not hasattr(column, "__array__"):
         return list(column)
     array = np.asarray(column)
@@ -153,6 +153,10 @@ def _encode(name: str, rows: Array | Sequence[Any]) -> _Column:
         distinct, codes = np.unique(rows, return_inverse=True)
         found = distinct.tolist()
     else:
+        if any(
+            hasattr(value, "shape") and not isinstance(value, np.generic) for value in _one_of_each_type(rows)
+        ):
+            rows = [value.tolist() if hasattr(value, "shape") else value for value in rows]
         try:
             position = {value: i for i, value in enumerate(dict.fromkeys(rows))}
         except TypeError:
@@ -176,7 +180,7 @@ def to_value(name: str, value: Any) -> Label | None:
     value = value.item() if hasattr(value, "item") else value
     if value is None or type(value).__name__ == "NAType" or value != value:
         return None
-    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value) % 1:
+    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value) % 1 > 0:
         raise BalanceError(
             f"{name} holds {value!r}, which is not a whole number. To balance a numeric target, "
             "use its bins as the labels: numpy.digitize(target, edges)."

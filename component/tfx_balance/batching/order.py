@@ -21,7 +21,7 @@ from tfx_balance.limits import MAX_SEED, MAX_START_STEP
 MAX_WORKERS = 1 << 16
 
 # Rows computed at a time. Their arrays then stay in the processor's cache, and are not fresh memory.
-_ROWS_AT_ONCE = 1 << 15
+_ROWS_AT_ONCE = 1 << 14
 _MOST_DRAWS_AT_ONCE = 1 << 20
 
 
@@ -157,7 +157,9 @@ class _OldStream:
     def __init__(self, schedule: Any, sizes: Indices, block_rows: Indices, y: Indices, key: Indices) -> None:
         self.batch_size = schedule.batch_size
         self._schedule, self._first_row, self._y, self._key = schedule, starts(sizes), y, key
-        self._cycles = WindowCycles(sizes, block_rows, schedule.least, schedule.most, randomness.derive(key, 0, y))
+        self._cycles = WindowCycles(
+            sizes, block_rows, schedule.least, schedule.most, randomness.derive(key, 0, y)
+        )
 
     def batches(self, start: int, steps: int) -> tuple[Indices, Indices]:
         """The rows and the y of the batches from step `start` on, both of shape (steps, batch size)."""

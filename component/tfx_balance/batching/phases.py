@@ -1,5 +1,6 @@
 """Schedules whose shares change with the step."""
 
+import collections
 import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
@@ -86,11 +87,8 @@ class Phased(Schedule):
             number = int(self._number(start))
             phase = self._phases[number]
             count = int(self._starts[number + 1 :].min(initial=end)) - start
-            own, positions, y = phase.schedule.draws(
-                randomness.derive(key, number), start - phase.start, count
-            )
-            classes = phase.classes[own]
-            found.append(Draws(classes, positions + self._totals_before(key, number)[classes], y))
+            draws = phase.schedule.draws(randomness.derive(key, number), start - phase.start, count)
+            found.append(self._carried_on(key, number, draws))
             start += count
         if len(found) == 1:
             return found[0]
@@ -100,6 +98,27 @@ class Phased(Schedule):
             np.concatenate([each.positions for each in found]),
             None if all(each.y is None for each in found) else np.concatenate(ys),
         )
+
+    def picked(self, key: Keys, steps: Indices) -> Draws:
+        number, last = self._number(steps[[0, -1]]).tolist()
+        if number != last:
+            return super().picked(key, steps)
+        phase = self._phases[number]
+        return self._carried_on(
+            key, number, phase.schedule.picked(randomness.derive(key, number), steps - phase.start)
+        )
+
+    def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
+        number, last = self._number(np.array([start, start + steps - 1])).tolist()
+        phase = self._phases[number]
+        if number != last or not np.isin(classes, phase.classes).all():
+            return super().counts(key, start, steps, classes)
+        own = np.searchsorted(phase.classes, classes)
+        return phase.schedule.counts(randomness.derive(key, number), start - phase.start, steps, own)
+
+    def _carried_on(self, key: Keys, number: int, draws: Draws) -> Draws:
+        classes = self._phases[number].classes[draws.classes]
+        return Draws(classes, draws.positions + self._totals_before(key, number)[classes], draws.y)
 
     def steps_to_draw(self, key: Keys, amounts: Counts) -> int:
         """A class that the last phase leaves out counts only for the draws that it ever gets."""
@@ -151,8 +170,9 @@ class Ramp(Schedule):
         self.least, self.most = ends.min(axis=0) >> _FRACTION_BITS, -(-ends.max(axis=0) >> _FRACTION_BITS)
         self.most = np.maximum(self.most, 1)
         self._spacing = max(steps * len(natural) // _SAVED_CELLS, _CELLS_AT_ONCE // len(natural), 1)
-        self._latest = (0, np.zeros(len(natural), np.int64), np.arange(len(natural)))
-        self._saved = {0: self._latest}
+        self._saved = {0: (0, np.zeros(len(natural), np.int64), np.arange(len(natural)))}
+        # The ends of the last few runs of steps, where the next call is likely to begin.
+        self._recent: collections.deque[tuple[int, Counts, Counts]] = collections.deque(maxlen=4)
 
     @property
     def peak_shares(self) -> Floats:
@@ -168,7 +188,7 @@ class Ramp(Schedule):
 
     def _counts(self, start: int, end: int) -> Iterator[tuple[int, Counts, Counts]]:
         """Yields runs of steps up to `end`: the first step, the totals before it, and the counts in each step."""
-        known = [self._latest, *list(self._saved.values())]
+        known = [*list(self._recent), *list(self._saved.values())]
         step, totals, debts = max((each for each in known if each[0] <= start), key=lambda each: each[0])
         yield step, totals, np.zeros((0, len(totals)), np.int64)
         while step < end:
@@ -180,7 +200,8 @@ class Ramp(Schedule):
             counts, parts = np.divmod(self._rates(np.arange(step, stop)), 1 << _FRACTION_BITS)
             debts = _pay(debts, parts << _TIE_BITS, counts, self.batch_size)
             first, before, step, totals = step, totals, stop, totals + counts.sum(axis=0)
-            self._latest = (step, totals, debts)
+            if step in (start, end):
+                self._recent.append((step, totals, debts))
             if step % self._spacing == 0:
                 self._saved[step] = (step, totals, debts)
             yield first, before, counts
@@ -191,15 +212,21 @@ class Ramp(Schedule):
         return totals
 
     def draws(self, key: Keys, start: int, steps: int) -> Draws:
+        return self.picked(key, np.arange(start, start + steps))
+
+    def picked(self, key: Keys, steps: Indices) -> Draws:
         found = []
-        for first, before, counts in self._counts(start, start + steps):
-            if first >= start:
-                at = step, classes = np.nonzero(counts)
-                found.append(
-                    (first + step, classes, (before + counts.cumsum(axis=0) - counts)[at], counts[at])
-                )
+        for first, before, counts in self._counts(int(steps[0]), int(steps[-1]) + 1):
+            own = steps[(first <= steps) & (steps < first + len(counts))]
+            after, counts = before + counts.cumsum(axis=0)[own - first], counts[own - first]
+            at = step, classes = np.nonzero(counts)
+            found.append((own[step], classes, after[at] - counts[at], counts[at]))
         step, classes, before, counts = map(np.concatenate, zip(*found, strict=True))
-        return interleaved(key, step, classes, before, counts, self.batch_size)
+        return interleaved(key, self.batch_size, step, classes, before, counts)
+
+    def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
+        runs = self._counts(start, start + steps)
+        return np.concatenate([counts[:, classes] for first, _, counts in runs if first >= start])
 
 
 def _pay(debts: Counts, parts: Counts, counts: Counts, batch_size: int) -> Counts:

@@ -13,7 +13,7 @@ import numpy as np
 
 from tfx_balance import randomness
 from tfx_balance.arrays import Counts, Floats, Indices, Keys
-from tfx_balance.batching.cycles import SPARED_WORKERS, gap_for_step
+from tfx_balance.batching.cycles import SPARED_WORKERS, Cycles, gap_for_step
 from tfx_balance.batching.windows import WindowCycles
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_START_STEP
@@ -49,6 +49,26 @@ class Schedule(abc.ABC):
     @abc.abstractmethod
     def draws(self, key: Keys, start: int, steps: int) -> Draws:
         """The batches from step `start` on."""
+
+    def __init_subclass__(cls) -> None:
+        # A subclass with batches of its own must not inherit the short cuts to its parent's.
+        if "draws" in vars(cls):
+            for name in {"picked", "counts"} - vars(cls).keys():
+                setattr(cls, name, getattr(Schedule, name))
+
+    def picked(self, key: Keys, steps: Indices) -> Draws:
+        """The batches of these ascending steps. A subclass can save the work for those between them."""
+        first = int(steps[0])
+        draws = self.draws(key, first, int(steps[-1]) + 1 - first)
+        return Draws(*(each[steps - first] for each in draws if each is not None))
+
+    def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
+        """By step from `start` on, how often each of these classes is in its batch."""
+        width = len(classes) + 1
+        column = np.full(len(self.shares), len(classes))
+        column[classes] = np.arange(len(classes))
+        cells = column[self.draws(key, start, steps).classes] + width * np.arange(steps)[:, None]
+        return np.bincount(cells.ravel(), minlength=steps * width).reshape(steps, width)[:, :-1]
 
     def totals(self, key: Keys, steps: int) -> Counts:
         """How often each class is drawn in the first `steps` batches."""
@@ -122,8 +142,10 @@ class Runs(Schedule):
         self.most = self.most_in(1)
 
     def draws(self, key: Keys, start: int, steps: int) -> Draws:
-        place = np.arange(start * self.batch_size, (start + steps) * self.batch_size, dtype=np.int64)
-        place = place.reshape(steps, -1)
+        return Runs.picked(self, key, np.arange(start, start + steps))
+
+    def picked(self, key: Keys, steps: Indices) -> Draws:
+        place = steps[:, None] * self.batch_size + np.arange(self.batch_size)
         lap = place // self._lap
         place -= lap * self._lap
         if self._run_length == 1:
@@ -131,10 +153,15 @@ class Runs(Schedule):
         classes = place // self._run_length
         return Draws(classes, place + (lap - classes) * self._run_length)
 
+    def _totals(self, steps: Indices, classes: Indices) -> Counts:
+        laps, rest = np.divmod(steps[:, None] * self.batch_size, self._lap)
+        return laps * self._run_length + np.clip(rest - classes * self._run_length, 0, self._run_length)
+
+    def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
+        return np.diff(self._totals(np.arange(start, start + steps + 1), classes), axis=0)
+
     def totals(self, key: Keys, steps: int) -> Counts:
-        laps, rest = divmod(steps * self.batch_size, self._lap)
-        begun = np.clip(rest - np.arange(self._num_classes) * self._run_length, 0, self._run_length)
-        return laps * self._run_length + begun
+        return self._totals(np.array([steps]), np.arange(self._num_classes))[0]
 
     def most_in(self, batches: int) -> int:
         laps, rest = divmod(batches * self.batch_size, self._lap)
@@ -151,7 +178,7 @@ class Turns(Schedule):
         self, num_classes: int, picks: int, run_length: int, never_twice_running: bool = False
     ) -> None:
         self._num_classes, self._picks, self._run_length = num_classes, picks, run_length
-        self._never_twice_running = never_twice_running
+        self._never_twice_running, self._is_shared = never_twice_running, False
         self._gap = max(picks, 2) if never_twice_running else picks
         self.batch_size = picks * run_length
         self.shares = np.full(num_classes, 1 / num_classes)
@@ -169,21 +196,28 @@ class Turns(Schedule):
         else:
             # Runs are there to meet other classes, so the rounds stay free to change.
             shared._gap = min(SPARED_WORKERS * self._picks, classes // 2)
-        shared._gap = max(shared._gap, self._gap)
+        shared._gap, shared._is_shared = max(shared._gap, self._gap), True
         return shared
 
     def _turns(self, key: Keys, first: int, count: int) -> Indices:
-        size = np.array([self._num_classes])
-        cycle = WindowCycles(size, np.array([1]), self._picks, self._gap, randomness.derive(key, -1))
+        size, key = np.array([self._num_classes]), randomness.derive(key, -1)
+        cycle = (
+            Cycles(size, np.array([self._gap]), np.array([True]), key)
+            if self._is_shared
+            else WindowCycles(size, np.array([1]), self._picks, self._gap, key)
+        )
         return cycle.stretches(np.array([0]), np.array([first]), np.array([count]))
 
     def draws(self, key: Keys, start: int, steps: int) -> Draws:
-        first, count = start * self._picks, steps * self._picks
+        return Turns.picked(self, key, np.arange(start, start + steps))
+
+    def picked(self, key: Keys, steps: Indices) -> Draws:
+        turns = steps[:, None] * self._picks + np.arange(self._picks)
+        first = int(turns[0, 0])
+        classes = self._turns(key, first, int(turns[-1, -1]) + 1 - first)[turns - first]
         # A class has one turn in each round, so the round's number counts its earlier turns.
-        earlier_turns = np.arange(first, first + count, dtype=np.int64) // self._num_classes
-        positions = earlier_turns[:, None] * self._run_length + np.arange(self._run_length)
-        classes = np.repeat(self._turns(key, first, count), self._run_length)
-        return Draws(classes.reshape(steps, -1), positions.reshape(steps, -1))
+        positions = (turns // self._num_classes)[..., None] * self._run_length + np.arange(self._run_length)
+        return Draws(np.repeat(classes, self._run_length, axis=1), positions.reshape(len(steps), -1))
 
     def totals(self, key: Keys, steps: int) -> Counts:
         rounds, rest = divmod(steps * self._picks, self._num_classes)

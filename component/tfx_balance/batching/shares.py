@@ -23,6 +23,9 @@ from tfx_balance.batching.schedules import Draws, Schedule
 from tfx_balance.errors import BalanceError
 from tfx_balance.weights import to_weight
 
+# Up to this many classes for each place in a batch, it is quicker to count them all than to find those drawn.
+_CLASSES_A_PLACE = 16
+
 
 class Shares(Schedule):
     """Classes in proportion to positive weights, interleaved within each batch."""
@@ -62,51 +65,84 @@ class Shares(Schedule):
             always.append(bool(carry) or always[a] or always[b])
         self._children, self._carries, self._cuts = np.array(children), np.array(carries), np.array(cuts)
         self._always = np.array(always)
+        # The inner nodes by depth, and the classes in the order in which `_drawn` reaches them, which settles ties.
+        levels = [np.array([len(parts) - 1])]
+        while len(inner := levels[-1][levels[-1] >= len(self._wholes)]):
+            levels.append(self._children[inner].T.ravel())
+        self._levels = [level[level >= len(self._wholes)] for level in levels[:-1]]
+        self._leaves = np.concatenate([level[level < len(self._wholes)] for level in levels])
 
-    def _totals(self, steps: Indices, only_drawn: bool) -> tuple[Indices, Indices, Counts]:
-        """Returns steps, classes, and their running totals before and after the step as two rows.
+    def _divide(self, nodes: Indices, clock: Indices, extras: Counts) -> tuple[Counts, Counts]:
+        """From the running totals of these nodes' extras after `clock` steps, those of their two children."""
+        carry = self._carries[nodes]
+        # A node that carries has given both children an extra in each step, but for the missing ones.
+        sign, given = 1 - 2 * carry, clock * carry
+        divided = given + sign * extras
+        small = (divided * self._cuts[nodes] + 0.5).astype(np.int64)
+        return given + sign * small, given + sign * (divided - small)
 
-        `only_drawn` skips the subtrees without a draw, so a step costs little even with many classes.
+    def _totals(self, steps: Indices) -> Counts:
+        """By class and step, the draws before the step."""
+        extras = np.zeros((len(self._cuts), len(steps)), np.int64)
+        for nodes in self._levels:
+            first, second = self._children[nodes].T
+            extras[first], extras[second] = self._divide(nodes[:, None], steps, extras[nodes])
+        return extras[: len(self._wholes)] + self._wholes[:, None] * steps
+
+    def _drawn(self, steps: Indices) -> tuple[Indices, ...]:
+        """For each class in each step: the step, the class, its earlier draws and its draws in the step.
+
+        It skips the subtrees without a draw, so a step costs little even with many classes.
         """
         node = np.full(len(steps), len(self._cuts) - 1)
-        clock = np.stack([steps, steps + 1])
-        extras = np.zeros_like(clock)
+        before = after = np.zeros_like(steps)
         found = []
         while len(node):
-            leaf = node < len(self._wholes)
-            classes = node[leaf]
-            found.append((clock[0, leaf], classes, clock[:, leaf] * self._wholes[classes] + extras[:, leaf]))
-            node, clock, extras = node[~leaf], clock[:, ~leaf], extras[:, ~leaf]
-            carry = self._carries[node]
-            divided = np.where(carry, clock - extras, extras)
-            small = np.floor(divided * self._cuts[node] + 0.5).astype(np.int64)
-            node, clock = self._children[node].T.ravel(), np.tile(clock, 2)
-            extras = np.hstack([small, divided - small])
-            extras = np.where(np.tile(carry, 2), clock - extras, extras)
-            if only_drawn:
-                drawn = self._always[node] | (extras[1] > extras[0])
-                node, clock, extras = node[drawn], clock[:, drawn], extras[:, drawn]
-        step, classes, totals = (np.concatenate(column, axis=-1) for column in zip(*found, strict=True))
-        return step, classes, totals
+            is_leaf = node < len(self._wholes)
+            leaves, inner = np.flatnonzero(is_leaf), np.flatnonzero(~is_leaf)
+            found.append((steps[leaves], node[leaves], before[leaves], after[leaves]))
+            node, steps = node[inner], steps[inner]
+            before = np.concatenate(self._divide(node, steps, before[inner]))
+            after = np.concatenate(self._divide(node, steps + 1, after[inner]))
+            node = self._children.take(node, axis=0).T.ravel()
+            drawn = np.flatnonzero(self._always[node] | (after > before))
+            node, steps, before, after = node[drawn], np.tile(steps, 2)[drawn], before[drawn], after[drawn]
+        steps, classes, before, after = map(np.concatenate, zip(*found, strict=True))
+        wholes = self._wholes[classes]
+        drawn = np.stack([steps, classes, before + steps * wholes, after - before + wholes])
+        return tuple(drawn[:, np.argsort(steps, kind="stable")])
 
     def draws(self, key: Keys, start: int, steps: int) -> Draws:
-        step, classes, (before, after) = self._totals(np.arange(start, start + steps), only_drawn=True)
-        return interleaved(key, step, classes, before, after - before, self.batch_size)
+        return Shares.picked(self, key, np.arange(start, start + steps))
+
+    def picked(self, key: Keys, steps: Indices) -> Draws:
+        if len(self._wholes) > _CLASSES_A_PLACE * self.batch_size:
+            return interleaved(key, self.batch_size, *self._drawn(steps))
+        edges = np.union1d(steps, steps + 1)
+        totals, at = self._totals(edges)[self._leaves].T, np.searchsorted(edges, steps)
+        before = totals[at]
+        counts = totals[at + 1] - before
+        cells = np.flatnonzero(counts > 0)
+        step = cells // len(self._leaves)
+        classes = self._leaves[cells - step * len(self._leaves)]
+        return interleaved(key, self.batch_size, steps[step], classes, before.take(cells), counts.take(cells))
+
+    def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
+        if len(self._wholes) > _CLASSES_A_PLACE * self.batch_size:
+            return super().counts(key, start, steps, classes)
+        return np.diff(self._totals(np.arange(start, start + steps + 1))[classes]).T
 
     def totals(self, key: Keys, steps: int) -> Counts:
-        _, classes, totals = self._totals(np.array([steps]), only_drawn=False)
-        return totals[0][np.argsort(classes)]
+        return self._totals(np.array([steps]))[:, 0]
 
 
 def interleaved(
-    key: Keys, step: Indices, classes: Indices, before: Counts, counts: Counts, batch_size: int
+    key: Keys, batch_size: int, step: Indices, classes: Indices, before: Counts, counts: Counts
 ) -> Draws:
-    """Lays out consecutive batches in which `classes[i]` has `counts[i]` places in batch `step[i]`.
+    """Lays out batches in which `classes[i]` has `counts[i]` places in batch `step[i]`. The steps ascend.
 
     Each class is spread evenly over the batch, from an offset that changes with the step.
     """
-    by_step = np.argsort(step, kind="stable")
-    step, classes, before, counts = step[by_step], classes[by_step], before[by_step], counts[by_step]
     nth = ranges(0, counts)
     offset = randomness.fractions(randomness.derive(key, -2, step, classes))
     place = ((nth + np.repeat(offset, counts)) / np.repeat(counts, counts) * 2**31).astype(np.int64)

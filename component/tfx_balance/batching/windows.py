@@ -1,7 +1,6 @@
 """Rounds that are shuffled afresh: blocks in random order, and the rows of a few blocks together.
 
-Classes take turns in this order. So do the records of a format-1 artifact that one worker reads, whose
-batches must never change.
+This is the order of a format-1 artifact that one worker reads, whose batches must never change.
 """
 
 import numpy as np

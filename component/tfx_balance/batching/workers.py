@@ -8,6 +8,8 @@ from tfx_balance.batching.schedules import Draws, Schedule
 # Any few consecutive lanes are spread evenly over this order, so each worker's lanes get about equal turns.
 _BIT_REVERSED = np.array([int(f"{lane:06b}"[::-1], 2) for lane in range(64)])
 
+_NEVER = np.iinfo(np.int64).max
+
 
 def share(
     schedule: Schedule,
@@ -27,37 +29,39 @@ def share(
     records of the step, and the classes in each batch, stay as they are.
     """
     first = place + workers * np.arange(steps)
-    everyone = schedule.draws(key, place, steps * workers)
     if workers == 1:
-        return first, everyone
-    batch_of_worker = (schedule.rotations(first, workers)[:, None] + np.arange(workers)) % workers
-    own = first - place + batch_of_worker[:, worker]
-    classes, positions = everyone.classes[own], everyone.positions[own]
-    if len(dealt := np.flatnonzero(hands > 1)):
-        column = np.full(len(sizes), len(dealt))
-        column[dealt] = np.arange(len(dealt))
-        width = len(dealt) + 1
-        cells = column[everyone.classes] + width * np.arange(steps * workers)[:, None]
-        counts = np.bincount(cells.ravel(), minlength=steps * workers * width).reshape(steps, workers, width)
-        cell = column[classes] + width * np.arange(steps)[:, None]
-        own_first = np.full(steps * width, np.iinfo(np.int64).max)
-        np.minimum.at(own_first, cell.ravel(), positions.ravel())
+        return first, schedule.draws(key, place, steps)
+    rotation = schedule.rotations(first, workers)
+    own = (rotation + worker) % workers
+    if not len(dealt := np.flatnonzero(hands > 1)):
+        return first + own, schedule.picked(key, first + own)
 
-        step = np.arange(steps)
-        in_stream = (counts.cumsum(axis=1) - counts)[step, batch_of_worker[:, worker]].ravel()
-        in_deal = counts[step[:, None], batch_of_worker[:, :worker]].sum(axis=1).ravel()
-        step_first, total = own_first - in_stream, counts.sum(axis=1).ravel()
-        size, hand = (np.tile(np.append(each[dealt], 1), steps) for each in (sizes, hands))
-        nth = step_first % size
-        # A step that ends a round stays as it is, so that no worker's next round begins early.
-        redealt = (hand > 1) & (own_first < np.iinfo(np.int64).max) & (nth + total <= size)
-        orders, at = _by_lane(hand[redealt], nth[redealt], total[redealt])
-        shift = np.zeros_like(own_first)
-        shift[redealt] = at + (in_deal - own_first)[redealt]
-        chosen = redealt[cell]
-        cell = cell[chosen]
-        positions[chosen] = step_first[cell] + orders[positions[chosen] + shift[cell]]
-    return place + own, Draws(classes, positions, None if everyone.y is None else everyone.y[own])
+    # By step and dealt class: its draws in the step, those before this worker's batch, and those before its turn.
+    so_far = np.zeros((steps * workers + 1, len(dealt)), np.int64)
+    np.cumsum(schedule.counts(key, place, steps * workers, dealt), axis=0, out=so_far[1:])
+    at_step = so_far[:-1:workers]
+    total, in_stream = so_far[workers::workers] - at_step, so_far[first - place + own] - at_step
+    in_deal = in_stream + at_step - so_far[first - place + rotation] + total * (own < rotation)[:, None]
+
+    classes, positions, y = schedule.picked(key, first + own)
+    column = np.full(len(sizes), len(dealt))
+    column[dealt] = np.arange(len(dealt))
+    cell = column[classes] + (len(dealt) + 1) * np.arange(steps)[:, None]
+    own_first = np.full((steps, len(dealt) + 1), _NEVER)
+    np.minimum.at(own_first.ravel(), cell.ravel(), positions.ravel())
+    step_first = own_first[:, :-1] - in_stream
+    nth = step_first % sizes[dealt]
+    # A step that ends a round stays as it is, so that no worker's next round begins early.
+    redealt = step, pool = np.nonzero((own_first[:, :-1] < _NEVER) & (nth + total <= sizes[dealt]))
+    orders, at = _by_lane(hands[dealt][pool], nth[redealt], total[redealt])
+    base, shift = np.full_like(own_first, -1), np.zeros_like(own_first)
+    base[redealt], shift[redealt] = step_first[redealt], at + in_deal[redealt] - own_first[redealt]
+    if len(step):
+        base = base.take(cell)
+        positions = np.where(
+            base < 0, positions, base + orders.take(positions + shift.take(cell), mode="clip")
+        )
+    return first + own, Draws(classes, positions, y)
 
 
 def _by_lane(lanes: Counts, first: Indices, counts: Counts) -> tuple[Indices, Indices]:
