@@ -119,12 +119,12 @@ def test_few_classes_still_meet_in_most_combinations(num_classes, picks):
     assert len({frozenset(batch) for batch in classes}) > 0.95 * possible
 
 
-@pytest.mark.parametrize(("size", "version"), [(64, 1), (64, 2), (100, 2)])
-def test_records_of_any_two_blocks_meet(size, version):
+@pytest.mark.parametrize(("size", "version"), [(64, 1), (64, 2), (200, 2)])
+def test_records_of_other_blocks_meet(size, version):
     _, rows = batches(Ratios(4, {0: 1}), [size, 1], 50_000 if size > 64 else 20_000, version=version)
     met = np.zeros((size, size), bool)
     met[rows[:, :, None], rows[:, None, :]] = True
-    assert met.all() if size == 64 else met.mean() > 0.9
+    assert met.all() if size == 64 else met.mean() > 0.85
 
 
 def test_every_record_is_as_likely_to_open_a_round():

@@ -66,12 +66,20 @@ def permute(index: Array, sizes: Array, keys: Array) -> Array:
 def shuffle_runs(sizes: Array, keys: Array) -> Array:
     """Returns indices that shuffle each of the consecutive runs of these sizes, by its own key."""
     # Each step is a bijection on 32 bits, so a run has no ties and any sort gives the same order.
-    noise = ranges(0, sizes).astype(np.uint32) * np.uint32(0x9E3779B1)
+    nth = ranges(0, sizes)
+    noise = nth.astype(np.uint32) * np.uint32(0x9E3779B1)
     noise += np.repeat((keys >> _HALF).astype(np.uint32), sizes)
     for shift, factor in ((16, 0x7FEB352D), (15, 0x846CA68B)):
         noise ^= noise >> np.uint32(shift)
         noise *= np.uint32(factor)
-    return np.argsort(owners(sizes) << 32 | noise)
+    order = owners(sizes) << 32 | noise
+    bits = int(sizes.max(initial=0)).bit_length()
+    if len(sizes) << bits >= 2**31:
+        return np.argsort(order)
+    # Sorting values is quicker than sorting indices, so each carries its index in its low bits.
+    order = order << bits | nth
+    order.sort()
+    return (order & (1 << bits) - 1) + np.repeat(starts(sizes), sizes)
 
 
 def permutations(sizes: Array, keys: Array) -> Array:

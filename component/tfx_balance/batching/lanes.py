@@ -24,14 +24,16 @@ _MOST_LANES = 32
 _LANES_A_SPAN = 4
 _MOST_LANES_FOR_SPANS = 64
 
-# A row comes at most two arcs and two windows earlier than in the round before: 2/4 + 2/12 of the pool. That
-# leaves a gap of a third.
-_ARCS = 4
+# A row comes at most two quarters and two windows earlier than in the round before: 2/4 + 2/12 of the pool.
+# That leaves a gap of a third.
+_QUARTERS = 4
 _WINDOWS = 12
 _GAPS = 3
 
-# The cuts between the arcs move on by one or two of this many parts of the circle.
-_TURNS = 10
+# A column's speed is a fraction of this many bits. After `_CLOCK_PERIOD` rounds, all are back where they began.
+_SPEED_BITS = 16
+_SPEED_STEP = 20251
+_CLOCK_PERIOD = _QUARTERS * (_QUARTERS + 1) << _SPEED_BITS
 
 # Below this many rows, shuffling a whole pool costs little.
 _SMALL_POOL = 64
@@ -74,7 +76,7 @@ class LaneCycles:
         self._sizes, self._block_rows, self._blocks, self._keys = sizes, block, sizes // block, keys
         self._lanes = np.where(block > 1, lanes, 1)
         self.hands = np.where(dealt, np.maximum(self._lanes // mixed, 1), 1)
-        self._order = _ArcCycles(self._blocks, gaps, small, keys, spans > 1)
+        self._order = _GridCycles(self._blocks, gaps, small, keys, spans > 1)
         self._spans = _Spans(kept, block) if ((spans > 1) & (block > 1)).any() else None
 
     def rows(self, pools: Indices, positions: Indices) -> Indices:
@@ -98,10 +100,17 @@ class LaneCycles:
         return rows if self._spans is None else self._spans.rows(pools, rows)
 
 
-class _ArcCycles(Cycles):
-    """Rounds of blocks that lie on a circle. A round cuts it into four arcs, and shuffles each.
+class _GridCycles(Cycles):
+    """Rounds of blocks that lie in a grid of four lines. A round reads line by line, each in a random order.
 
-    The cuts move on a little in every round, so blocks get new company, yet none comes much earlier than before.
+    Between rounds, about half of the columns turn up by one line, each at a speed of its own:
+
+        A B C      A E C      D H C
+        D E F      D H F      G K F
+        G H I  ->  G K I  ->  J B I
+        J K L      J B L      A E L
+
+    So blocks get new company, yet none comes much earlier than before. Blocks left over form a short fifth line.
     """
 
     def __init__(self, sizes: Counts, gaps: Counts, small: Mask, keys: Keys, pooled: Mask) -> None:
@@ -110,34 +119,32 @@ class _ArcCycles(Cycles):
         self._pooled = np.where(pooled & ~small, sizes, 0)
         self._table = None
         if self._pooled.any() and sizes.sum() <= _MOST_TABLED_BLOCKS:
-            self._table = self._on_circle(owners(sizes), ranges(0, sizes))
+            self._table = self._shuffled_once(owners(sizes), ranges(0, sizes))
 
-    def _on_circle(self, pool: Indices, places: Indices) -> Indices:
+    def _shuffled_once(self, pool: Indices, cells: Indices) -> Indices:
         if self._table is not None:
-            return self._table[starts(self._sizes)[pool] + places]
-        return randomness.permute(places, self._pooled[pool], self._keys[pool])
+            return self._table[starts(self._sizes)[pool] + cells]
+        return randomness.permute(cells, self._pooled[pool], self._keys[pool])
 
     def _large(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
-        size, key = self._sizes[pool], randomness.derive(self._keys[pool], rounds)
-        turn = size // _TURNS
-        origin = randomness.below(self._keys[pool], size) + rounds % size * turn
-        origin += randomness.below(key, turn + 1)
-        # Arcs of changing lengths let the strides put any two blocks side by side.
-        edges = size[:, None] * np.arange(_ARCS + 1) // _ARCS
-        edges[:, 2] += randomness.below(randomness.derive(key, -1), 2)
-        first, length = edges[:, :-1], np.diff(edges)
-        skipped = np.clip(low[:, None] - first, 0, length)
-        counts = (np.clip(high[:, None] - first, 0, length) - skipped).ravel()
-        stride, shift = _strides(length.ravel(), randomness.derive(key[:, None], np.arange(_ARCS)).ravel())
+        width, left_over = np.divmod(self._sizes[pool], _QUARTERS)
+        first_line = np.minimum(low // width, _QUARTERS)
+        lines_each = np.minimum((high - 1) // width, _QUARTERS) - first_line + 1
+        owner, line = owners(lines_each), ranges(first_line, lines_each)
+        width, left_over, rounds, key = width[owner], left_over[owner], rounds[owner], self._keys[pool[owner]]
+        length = np.where(line < _QUARTERS, width, left_over)
+        skipped = np.maximum(low[owner] - line * width, 0)
+        counts = np.minimum(high[owner] - line * width, length) - skipped
+        clock = (rounds + randomness.below(key, _CLOCK_PERIOD)) % _CLOCK_PERIOD
 
-        places = ranges(skipped.ravel(), counts)
-        places *= np.repeat(stride, counts)
-        places += np.repeat(shift, counts)
-        places %= np.repeat(length.ravel(), counts)
-        places += np.repeat(((origin[:, None] + first) % size[:, None]).ravel(), counts)
-        circle = np.repeat(size, high - low)
-        places -= circle * (places >= circle)
-        return self._on_circle(np.repeat(pool, high - low), places) if self._pooled.any() else places
+        column = _shuffled(ranges(skipped, counts), length, randomness.derive(key, rounds, line), counts)
+        speed = (column * _SPEED_STEP & (1 << _SPEED_BITS - 1) - 1) + (1 << _SPEED_BITS - 2)
+        turned = (speed * np.repeat(clock, counts) >> _SPEED_BITS) + np.repeat(line, counts)
+        cells = turned & _QUARTERS - 1
+        tall = np.flatnonzero(column < np.repeat(left_over, counts))
+        cells[tall] = turned[tall] % (_QUARTERS + 1)
+        cells = cells * np.repeat(width, counts) + column
+        return self._shuffled_once(np.repeat(pool, high - low), cells) if self._pooled.any() else cells
 
 
 class _Spans:
@@ -162,6 +169,17 @@ def _strides(sizes: Counts, keys: Keys) -> tuple[Indices, Indices]:
     while len(todo := todo[np.gcd(stride[todo], sizes[todo]) > 1]):
         stride[todo] += 1
     return stride, randomness.below(keys << np.uint64(32), sizes)
+
+
+def _shuffled(indices: Indices, sizes: Counts, keys: Keys, counts: Counts) -> Indices:
+    """Sends each run of `counts[i]` indices through a cheap permutation of `range(sizes[i])`.
+
+    Strides alone would never put two even numbers side by side in a range of even size. Mirroring its start does.
+    """
+    stride, shift = _strides(sizes, keys)
+    indices = (indices * np.repeat(stride, counts) + np.repeat(shift, counts)) % np.repeat(sizes, counts)
+    mirror = np.repeat(randomness.below(keys << np.uint64(16), sizes), counts)
+    return indices + (indices <= mirror) * (mirror - 2 * indices)
 
 
 def _power_of_2(at_most: Counts) -> Counts:
