@@ -224,6 +224,7 @@ def test_whatever_a_csv_writer_wrote_comes_back(
         (CLEAN.encode("utf-16"), "Save it as 'CSV UTF-8'.*encoding="),
         (CLEAN.encode("utf-16-le").replace(b"\xe9", b"e"), "Save it as 'CSV UTF-8'"),
         (CLEAN.encode("cp1252"), "Save it as 'CSV UTF-8'"),
+        (CLEAN.replace("-3", "-\x003"), "line 3 holds a zero byte"),
         ("", "is empty"),
         ("size,label\n", "a header but no rows"),
         (

@@ -68,7 +68,9 @@ class CsvReader:
         for file in described[1:]:
             _check_same_columns(described[0], file)
         self._numbers = {path: number for number, path in enumerate(paths)}
-        self._sizes = list(itertools.accumulate((files.size(path) or 0 for path in paths), initial=0))
+        self._sizes = list(
+            itertools.accumulate((size or 0 for size in files.in_threads(files.size, paths)), initial=0)
+        )
 
         stored: dict[str, list[_Stored]] = {}
         columns: _Columns = collections.defaultdict(_Column)
@@ -106,7 +108,8 @@ class CsvReader:
     def _read_passages(self, file: CsvFile) -> tuple[list[_Stored], _Columns]:
         stored = []
         columns: _Columns = collections.defaultdict(_Column)
-        before, after = self._sizes[self._numbers[file.path] :][:2]
+        number = self._numbers[file.path]
+        before, after = self._sizes[number : number + 2]
         for passage, found in _in_threads(functools.partial(self._store, types={}), file.passages()):
             stored.append(passage)
             for name, column in found.items():

@@ -55,9 +55,10 @@ def _head(path: str, encoding: str) -> str:
             lines.append(line)
             left -= len(line)
     head = "".join(lines).removeprefix("\ufeff")
-    if "\0" in head:
+    # UTF-16 and binary files have zero bytes throughout. A stray one is refused later, with its line.
+    if head.count("\0") > len(head) // 20:
         raise csv_text.not_text(path, encoding)
-    return head
+    return head.replace("\0", " ")
 
 
 def _filled(cells: Sequence[str]) -> int:
