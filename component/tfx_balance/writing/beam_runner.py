@@ -1,7 +1,10 @@
 """Runs the writer's jobs on Beam."""
 
+import contextlib
 import dataclasses
 import functools
+import logging
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -17,6 +20,7 @@ from tfx_balance.writing.scratch import Scratch
 
 METRICS_NAMESPACE = "tfx_balance"
 
+_LOG = logging.getLogger(__name__)
 _REFUSAL = "refusal"
 
 
@@ -29,8 +33,12 @@ class BeamRunner(Runner):
 
     @functools.cached_property
     def on_this_machine(self) -> bool:
-        local = direct_runner.SwitchingDirectRunner | direct_runner.BundleBasedDirectRunner
-        return isinstance(self.make_pipeline().runner, local | fn_api_runner.FnApiRunner)
+        """It decides only where scratch files lie. A subclass does not count: the Dask runner is one."""
+        return type(self.make_pipeline().runner) in (
+            direct_runner.SwitchingDirectRunner,
+            direct_runner.BundleBasedDirectRunner,
+            fn_api_runner.FnApiRunner,
+        )
 
     def using(self, scratch: Scratch) -> Runner:
         return dataclasses.replace(self, scratch=scratch)
@@ -43,8 +51,7 @@ class BeamRunner(Runner):
         # The steps hold a few numbers for each stratum, which can be more than a runner takes in a pipeline.
         job.save("steps", steps)
         try:
-            with self.make_pipeline() as pipeline:
-                pipeline | steps[0].name >> RunSteps(job, tasks, [step.name for step in steps])
+            _run(self.make_pipeline(), job, tasks, [step.name for step in steps])
         except Exception:
             if files.exists(job.path(_REFUSAL)):
                 raise job.load(_REFUSAL) from None
@@ -53,22 +60,49 @@ class BeamRunner(Runner):
         return [result for results in files.in_threads(job.load, names) for result in results]
 
 
-class RunSteps(beam.PTransform):
-    """For each step, groups what the one before sent by task, and runs the tasks."""
+def _run(pipeline: beam.Pipeline, job: Scratch, tasks: int, names: Sequence[str]) -> None:
+    with contextlib.ExitStack() as stack:
+        elements = tasks
+        if _runs_on_dask(pipeline):
+            from tfx_balance.writing import dask_jobs
 
-    def __init__(self, job: Scratch, tasks: int, names: Sequence[str]) -> None:
+            elements = dask_jobs.spread(pipeline, tasks, len(names))
+            stack.enter_context(dask_jobs.watched(pipeline))
+        with pipeline:
+            pipeline | names[0] >> RunSteps(job, tasks, names, elements)
+
+
+def _runs_on_dask(pipeline: beam.Pipeline) -> bool:
+    """Dask need not be installed, so the runner's module is not imported to find out."""
+    module = sys.modules.get("apache_beam.runners.dask.dask_runner")
+    return module is not None and isinstance(pipeline.runner, module.DaskRunner)
+
+
+class RunSteps(beam.PTransform):
+    """Runs the first step's tasks. For each later step, groups what the one before sent, and runs its tasks.
+
+    Only addresses and counts pass through GroupByKey, on every runner. Elements beyond `tasks` do no work.
+    """
+
+    def __init__(self, job: Scratch, tasks: int, names: Sequence[str], elements: int) -> None:
         super().__init__()
-        self._job, self._tasks, self._names = job, tasks, names
+        self._job, self._tasks, self._names, self._elements = job, tasks, names, elements
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
-        sent = start | "ListTasks" >> beam.Create([(task, None) for task in range(self._tasks)])
+        sent = (
+            start
+            | "ListTasks" >> beam.Create(range(self._elements))
+            | "StartTasks" >> beam.FlatMap(_start, self._tasks)
+        )
         for number, name in enumerate(self._names):
-            sent = (
-                sent
-                | f"{number}-GroupFor{name}" >> beam.GroupByKey()
-                | f"{number}-{name}" >> beam.ParDo(_RunTask(self._job, number))
-            )
+            if number:
+                sent = sent | f"{number}-GroupFor{name}" >> beam.GroupByKey()
+            sent = sent | f"{number}-{name}" >> beam.ParDo(_RunTask(self._job, number))
         return sent
+
+
+def _start(task: int, tasks: int) -> list[tuple[int, list[Any]]]:
+    return [(task, [])] if task < tasks else []
 
 
 @functools.lru_cache(maxsize=1)
@@ -85,9 +119,10 @@ class _RunTask(beam.DoFn):
     def process(self, element: tuple[int, Iterable[Any]]) -> Iterator[tuple[int, Any]]:
         task, received = element
         step = _steps_of(self._job)[self._number]
+        _LOG.debug("%s begins task %d.", step.name, task)
         results = []
         try:
-            for output in step.function(task, [value for value in received if value is not None]):
+            for output in step.function(task, list(received)):
                 match output:
                     case Send():
                         yield output.task, output.value
