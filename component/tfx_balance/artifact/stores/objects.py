@@ -163,9 +163,12 @@ class ObjectStore(Store):
             with contextlib.suppress(FileNotFoundError):
                 buckets.request(folder, lambda client, _: obstore.delete(client, names))
 
-        # The folder's own mark comes under its key, which may also be the name of a file beside it.
-        names = [each["path"] for each in buckets.request(folder, _list)["objects"]]
-        names = [name for name in names if name != buckets.key_of(folder)]
-        # S3 removes a thousand files in one request, and Google's store one.
-        step = 1000 if folder.startswith("s3") else 1
-        list(_IN_FLIGHT.map(remove, (names[i : i + step] for i in range(0, len(names), step))))
+        def remove_pages(client: Any, key: str) -> None:
+            # S3 removes a thousand files in one request, and Google's store one.
+            step = 1000 if folder.startswith("s3") else 1
+            for page in obstore.list(client, key, chunk_size=10_000):
+                # The folder's own mark comes under its key, which may also be the name of a file beside it.
+                names = [each["path"] for each in page if each["path"] != key]
+                list(_IN_FLIGHT.map(remove, (names[i : i + step] for i in range(0, len(names), step))))
+
+        buckets.request(folder, remove_pages)
