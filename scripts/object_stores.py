@@ -14,7 +14,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
-from scripts.processes import LOOPBACK, ROOT, TOOLS, free_ports, running, wait_for_port, wait_until
+from scripts.hosts import Host
+from scripts.processes import LOOPBACK, ROOT, TOOLS, free_ports, wait_for_port, wait_until
 from scripts.store_proxy import Proxy
 
 _FAKE_GCS_VERSION = "1.56.1"
@@ -26,17 +27,13 @@ class Bucket:
     root: str
     proxy: Proxy
 
-    @property
-    def url(self) -> str:
-        return f"http://{self.proxy.address}:{self.proxy.port}"
-
     @contextlib.contextmanager
     def as_default(self) -> Iterator["Bucket"]:
         """Points every client of this process and its children here, and hides the user's own accounts."""
         kept = {name: value for name, value in os.environ.items() if not name.startswith(_CLIENT_SETTINGS)}
         settings = {
-            "S3_ENDPOINT": self.url,
-            "STORAGE_EMULATOR_HOST": self.url,
+            "S3_ENDPOINT": self.proxy.url(),
+            "STORAGE_EMULATOR_HOST": self.proxy.url(),
             "AWS_ACCESS_KEY_ID": "test",
             "AWS_SECRET_ACCESS_KEY": "test",
             "AWS_REGION": "us-east-1",
@@ -72,29 +69,18 @@ def install_fake_gcs() -> Path:
 
 
 @contextlib.contextmanager
-def _proxy(
-    folder: Path, address: str, port: int, store_port: int, *flags: str, on_host: Sequence[str] = ()
-) -> Iterator[Proxy]:
-    log = folder / "proxy.log"
-    command = [
-        *on_host,
-        sys.executable,
-        ROOT / "scripts" / "store_proxy.py",
-        address,
-        port,
-        store_port,
-        *flags,
-    ]
-    with running(command, log) as process:
-        wait_for_port(process, address, port, log)
-        yield Proxy(address, port)
+def _proxy(host: Host, store_port: int, ports: Sequence[int], *flags: str) -> Iterator[Proxy]:
+    command = [sys.executable, ROOT / "scripts" / "store_proxy.py", host.address, store_port, *ports, *flags]
+    with host.running("proxy", command) as process:
+        wait_for_port(process, host.address, ports[-1], host.log("proxy"))
+        yield Proxy(host.address, ports)
 
 
 @contextlib.contextmanager
-def s3(folder: Path, address: str = LOOPBACK, on_host: Sequence[str] = ()) -> Iterator[Bucket]:
-    """`on_host` is the start of a command that runs a program on the host with that address."""
-    (folder / "data").mkdir(parents=True)
-    port, s3_port, *ports = free_ports(9)
+def s3(host: Host, clients: int = 1) -> Iterator[Bucket]:
+    (host.folder / "data").mkdir(parents=True)
+    s3_port, *ports = free_ports(8 + clients)
+    ports, proxy_ports = ports[:7], ports[7:]
     others = [
         "master.port",
         "master.port.grpc",
@@ -105,7 +91,6 @@ def s3(folder: Path, address: str = LOOPBACK, on_host: Sequence[str] = ()) -> It
         "s3.port.grpc",
     ]
     command = [
-        *on_host,
         *(install_seaweedfs(), "server", "-dir=data", f"-ip={LOOPBACK}", f"-ip.bind={LOOPBACK}"),
         *("-master.telemetry=false", "-master.volumeSizeLimitMB=1024", "-volume.max=200"),
         *("-s3", f"-s3.port={s3_port}", "-s3.port.iceberg=0", "-s3.idleTimeout=3600"),
@@ -115,12 +100,12 @@ def s3(folder: Path, address: str = LOOPBACK, on_host: Sequence[str] = ()) -> It
     keys = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test"}
     with (
         _without_sockets(ports),
-        running(command, folder / "s3.log", keys),
-        _proxy(folder, address, port, s3_port, on_host=on_host) as proxy,
+        host.running("s3", command, keys),
+        _proxy(host, s3_port, proxy_ports) as proxy,
     ):
         bucket = Bucket("s3://bucket", proxy)
         with bucket.as_default():
-            _create_s3_bucket(bucket.url, folder / "s3.log")
+            _create_s3_bucket(proxy.url(), host.log("s3"))
         yield bucket
 
 
@@ -155,14 +140,13 @@ def _create_s3_bucket(url: str, log: Path) -> None:
 
 
 @contextlib.contextmanager
-def gcs(folder: Path) -> Iterator[Bucket]:
-    (folder / "data" / "bucket").mkdir(parents=True)
+def gcs(host: Host) -> Iterator[Bucket]:
+    (host.folder / "data" / "bucket").mkdir(parents=True)
     port, gcs_port = free_ports(2)
     command = [
         *(install_fake_gcs(), "-backend=memory", "-data=data", "-scheme=http", "-log-level=error"),
         *(f"-host={LOOPBACK}", f"-port={gcs_port}", f"-public-host={LOOPBACK}"),
     ]
-    log = folder / "gcs.log"
-    with running(command, log) as process, _proxy(folder, LOOPBACK, port, gcs_port, "--fake-gcs") as proxy:
-        wait_for_port(process, LOOPBACK, gcs_port, log)
+    with host.running("gcs", command) as process, _proxy(host, gcs_port, [port], "--fake-gcs") as proxy:
+        wait_for_port(process, LOOPBACK, gcs_port, host.log("gcs"))
         yield Bucket("gs://bucket", proxy)

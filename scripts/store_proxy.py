@@ -10,6 +10,7 @@ import dataclasses
 import http.client
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 _LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
@@ -27,27 +28,37 @@ class Faults:
     cut_every: int = 0
     """Every such request reaches the store, and its connection is cut half way through the answer."""
     only: str = ""
-    """A regular expression. Only requests whose first line has it fail or are cut."""
+    """A regular expression. Only requests whose `line` has it fail or are cut."""
+    hold: str = ""
+    """A regular expression. The first request whose `line` has it waits until `Proxy.release` or `reset`."""
 
 
 @dataclasses.dataclass
 class Request:
-    client: str
     line: str
-    """The method and the target."""
+    """Which of the proxy's ports it came to, the method and the target, as in "0 GET /bucket/file"."""
     sent: int
     fetched: int = 0
     fault: bool = False
+    held: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
 class Proxy:
+    """It has several ports where a test must tell its clients apart."""
+
     address: str
-    port: int
+    ports: Sequence[int]
+
+    def url(self, client: int = 0) -> str:
+        return f"http://{self.address}:{self.ports[client]}"
 
     def reset(self, **faults: Any) -> None:
         """Sets the fields of `Faults`, and forgets the requests so far."""
         self._call("PUT", "/_faults", json.dumps(faults))
+
+    def release(self) -> None:
+        self._call("PUT", "/_release")
 
     def requests(self) -> list[Request]:
         """The requests since the last reset, in the order in which they arrived."""
@@ -58,7 +69,7 @@ class Proxy:
 
     def _call(self, method: str, target: str, body: str | None = None) -> bytes:
         with contextlib.closing(
-            http.client.HTTPConnection(self.address, self.port, timeout=60)
+            http.client.HTTPConnection(self.address, self.ports[0], timeout=60)
         ) as connection:
             connection.request(method, target, body)
             return connection.getresponse().read()
@@ -80,11 +91,12 @@ async def _body(head: bytes, reader: asyncio.StreamReader) -> bytes:
 
 
 class _Server:
-    def __init__(self, store_port: int, fake_gcs: bool) -> None:
-        self._store_port, self._fake_gcs = store_port, fake_gcs
+    def __init__(self, ports: list[int], store_port: int, fake_gcs: bool) -> None:
+        self._ports, self._store_port, self._fake_gcs = ports, store_port, fake_gcs
         self._faults = Faults()
         self._requests: list[Request] = []
         self._exposed = 0
+        self._released = asyncio.Event()
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
@@ -110,14 +122,17 @@ class _Server:
             writer.write(_answer(200, self._control(line, body)))
             return True
 
-        request = Request(writer.get_extra_info("peername")[0], line, len(body))
+        request = Request(f"{self._ports.index(writer.get_extra_info('sockname')[1])} {line}", len(body))
         self._requests.append(request)
         faults = self._faults
         fail = cut = False
-        if re.search(faults.only, line):
+        if re.search(faults.only, request.line):
             self._exposed += 1
             fail, cut = (bool(n) and self._exposed % n == 0 for n in (faults.fail_every, faults.cut_every))
         request.fault = fail or cut
+        if faults.hold and re.search(faults.hold, request.line):
+            faults.hold, request.held = "", True
+            await self._released.wait()
         await asyncio.sleep(faults.delay)
         if fail:
             writer.write(_answer(faults.status))
@@ -138,6 +153,9 @@ class _Server:
         return not cut
 
     def _control(self, line: str, body: bytes) -> bytes:
+        if line.startswith("PUT "):
+            self._released.set()
+            self._released = asyncio.Event()
         if line == "PUT /_faults":
             self._faults, self._requests, self._exposed = Faults(**json.loads(body)), [], 0
         return json.dumps([list(vars(request).values()) for request in self._requests]).encode()
@@ -146,13 +164,14 @@ class _Server:
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("address")
-    parser.add_argument("port", type=int)
     parser.add_argument("store_port", type=int, help="The store listens on 127.0.0.1.")
+    parser.add_argument("ports", type=int, nargs="+")
     parser.add_argument("--fake-gcs", action="store_true")
     arguments = parser.parse_args()
-    serve = _Server(arguments.store_port, arguments.fake_gcs).serve
-    server = await asyncio.start_server(serve, arguments.address, arguments.port, limit=1 << 22, backlog=1024)
-    await server.serve_forever()
+    serve = _Server(arguments.ports, arguments.store_port, arguments.fake_gcs).serve
+    for port in arguments.ports:
+        await asyncio.start_server(serve, arguments.address, port, limit=1 << 22, backlog=1024)
+    await asyncio.Event().wait()
 
 
 if __name__ == "__main__":

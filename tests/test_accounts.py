@@ -53,9 +53,9 @@ def url(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         buckets.forget()
         try:
-            with Bucket("", Proxy(*server.server_address)).as_default() as bucket:
-                os.environ.update(CLOUDSDK_CONFIG=str(tmp_path), GOOGLE_BASE_URL=bucket.url)
-                yield bucket.url
+            with Bucket("", Proxy("127.0.0.1", [server.server_port])).as_default() as bucket:
+                os.environ.update(CLOUDSDK_CONFIG=str(tmp_path), GOOGLE_BASE_URL=bucket.proxy.url())
+                yield bucket.proxy.url()
         finally:
             buckets.forget()
             server.shutdown()

@@ -9,6 +9,7 @@ import botocore.session
 import pytest
 
 from scripts import object_stores
+from scripts.hosts import Host
 from scripts.processes import wait_until
 from tests import test_files
 from tests.test_files import NOISE, SMALL, fill, listed
@@ -21,7 +22,7 @@ pytestmark = pytest.mark.object_store
 
 @pytest.fixture(scope="module", params=["s3", "gcs"])
 def server(request, tmp_path_factory):
-    with getattr(object_stores, request.param)(tmp_path_factory.mktemp(request.param)) as started:
+    with getattr(object_stores, request.param)(Host(tmp_path_factory.mktemp(request.param))) as started:
         yield started
 
 
@@ -95,10 +96,10 @@ def mark_folder(server, folder):
     """As TensorFlow does when it makes a folder."""
     key = f"{folder.removeprefix(server.root + '/')}/"
     if folder.startswith("s3://"):
-        client = botocore.session.Session().create_client("s3", endpoint_url=server.url)
+        client = botocore.session.Session().create_client("s3", endpoint_url=server.proxy.url())
         client.put_object(Bucket="bucket", Key=key, Body=b"")
     else:
-        connection = http.client.HTTPConnection(server.proxy.address, server.proxy.port)
+        connection = http.client.HTTPConnection(server.proxy.address, server.proxy.ports[0])
         connection.request("PUT", f"/bucket/{key}", b"")
         assert connection.getresponse().status == 200
         connection.close()
