@@ -375,3 +375,10 @@ def test_the_work_is_bounded_at_any_width_and_number_of_splits(splits, width):
     )
     assert samples.wanted(plan, features, Settings("label")).sum() <= min(600_000, 500_000_000 / width)
     assert not samples.wanted(plan, features, Settings("label", feature_statistics=False)).any()
+
+
+@pytest.mark.parametrize(("rare", "usual"), [(0.0, 1.0), (1.0, 0.0)])
+def test_a_rare_value_of_a_flag_sets_a_class_apart(rare, usual):
+    whole = {("flag",): np.sort([rare] * 2 + [usual] * 98)}
+    assert distances({("flag",): np.full(2, rare)}, whole)[0].value > 0.9
+    assert distances({("flag",): np.full(98, usual)}, whole)[0].value < 0.02

@@ -45,8 +45,12 @@ def _jensen_shannon(part: Floats, whole: Floats) -> float:
     TFDV compares ten bins of equal width. One outlier puts nearly everything into one of them, and then a
     feature that is pure noise seems to differ most.
     """
-    cuts = deciles(whole)[:-1]
-    below = [[0, *ordered.searchsorted(cuts, "right"), len(ordered)] for ordered in (part, whole)]
+    cuts = deciles(whole)[1:-1]
+    # A number that is frequent enough to be a decile has a bin of its own.
+    below = [
+        np.sort([0, *ordered.searchsorted(cuts), *ordered.searchsorted(cuts, "right"), len(ordered)])
+        for ordered in (part, whole)
+    ]
     shares = np.diff(below) / [[len(part)], [len(whole)]]
     ratios = np.divide(shares, shares.mean(axis=0), out=np.ones_like(shares), where=shares > 0)
     return max(float((shares * np.log2(ratios)).sum() / 2), 0.0)

@@ -54,7 +54,7 @@ _KINDS = {
     "class_too_small": _Kind(
         "Class too small to evaluate",
         _Info.FEATURE_TYPE_LOW_NUMBER_PRESENT,
-        "Treat its recall as rough. Give this split a larger ratio, or evaluate over all folds with fold=(i, k).",
+        "Treat its scores as rough. Give this split a larger ratio, or evaluate over all folds with fold=(i, k).",
     ),
     "combination_empty": _Kind(
         "Label never seen with an attribute value",

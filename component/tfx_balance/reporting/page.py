@@ -11,6 +11,7 @@ from tfx_balance import labels
 from tfx_balance.arrays import Counts, Indices
 from tfx_balance.reporting.findings import FEW_RECORDS
 from tfx_balance.reporting.names import Names, distinct, from_json, value_text
+from tfx_balance.reporting.report import imbalance
 from tfx_balance.reporting.table import leading_splits
 
 # With more strata than this, a split gets a chart, and a table of its two ends.
@@ -88,6 +89,7 @@ def _label_counts(names: Names, counts: Counts) -> dict[str, Any]:
     shown = _ends(np.argsort(-counts, kind="stable"))
     return {
         "top": int(max(counts.max(), 1)),
+        "imbalance": imbalance(counts),
         "rows": [(names.by_class[i], int(counts[i])) for i in shown],
         "hidden": len(counts) - len(shown),
     }

@@ -93,8 +93,8 @@ def _split(outcome: Outcome, split: int) -> dict[str, Any]:
         "unlabelled": int(plan.natural[split, UNLABELLED]),
         "written": int(plan.written[split].sum()),
         "past_cut": None if outcome.past_cut is None else int(outcome.past_cut[split]),
-        "imbalance_before": _imbalance(natural),
-        "imbalance_after": _imbalance(written),
+        "imbalance_before": imbalance(natural),
+        "imbalance_after": imbalance(written),
         "by_class": {name: by_class(strata, each).tolist() for name, each in lists.items()}
         if own
         else by_stratum,
@@ -103,8 +103,8 @@ def _split(outcome: Outcome, split: int) -> dict[str, Any]:
     }
 
 
-def _imbalance(counts: Counts) -> float | None:
-    """The largest stratum over the smallest that has records."""
+def imbalance(counts: Counts) -> float | None:
+    """The largest count over the smallest that is not 0."""
     return float(counts.max() / counts[counts > 0].min()) if counts.any() else None
 
 
