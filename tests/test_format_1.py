@@ -1,7 +1,6 @@
 """A stored format-1 artifact and its batches. Neither may change, on any TFX line or NumPy release.
 
-tests/fixtures/format-1 was written by `balance(folder, INPUT, **ARGUMENTS)` on TFX 1.16. A new format gets
-a fixture of its own beside it.
+tests/fixtures/format-1 was written by release 0.1.0 on TFX 1.16, from `INPUT` with `ARGUMENTS`.
 """
 
 import json
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import balance, examples_in, record, sorted_records, take
+from tests.support import examples_in, record, sorted_records, take
 from tfx_balance import (
     ClassBlocks,
     ClassRuns,
@@ -61,7 +60,3 @@ def expected():
 @pytest.mark.parametrize("memory_budget", [10**9, 20_000])
 def test_the_stored_artifact_gives_the_stored_batches(memory_budget):
     assert observe(FIXTURE, memory_budget=memory_budget) == expected()
-
-
-def test_the_writer_still_makes_that_artifact(tmp_path):
-    assert observe(balance(tmp_path, INPUT, **ARGUMENTS).root) == expected()

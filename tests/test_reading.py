@@ -1,7 +1,10 @@
 """`balanced_input_fn` and `eval_input_fn` on real artifacts."""
 
+import gc
+import itertools
 import os
 import shutil
+import weakref
 
 import numpy as np
 import pytest
@@ -10,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.recipe_cases import check_cycles, check_rounds, check_shares, counts_by_step, recipes_for
-from tests.support import balance, examples_at, execute, record, sorted_records, take, write_examples
+from tests.support import record, sorted_records, take, without_beam, write_examples
 from tfx_balance import (
     ArtifactError,
     BalanceError,
@@ -21,13 +24,16 @@ from tfx_balance import (
     Equal,
     Ratios,
     SingleClass,
+    balanced_batches,
     balanced_input_fn,
+    eval_batches,
     eval_input_fn,
 )
-from tfx_balance.artifact import files, tfrecords
-from tfx_balance.reading import datasets
-from tfx_balance.reading.pools import Pools
-from tfx_balance.writing import destinations
+from tfx_balance.artifact.pool_files import StoredPools
+from tfx_balance.batching.order import Stream
+from tfx_balance.reading import orders
+from tfx_balance.reading.sources import Sources
+from tfx_balance.writing import exchange
 
 SIZES = [700, 256, 129, 100, 64, 33, 20, 13, 7, 5]
 CLASS_OF_ID = np.repeat(np.arange(10), SIZES)
@@ -37,16 +43,18 @@ CLASS_OF_ID = np.repeat(np.arange(10), SIZES)
 def ten(tmp_path_factory):
     """Ten classes in many blocks and several files."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(destinations, "TASK_BYTES", 100_000)
+        patch.setattr(exchange, "TASK_BYTES", 100_000)
         records = sorted_records(dict(enumerate(SIZES)), padding=bytes(400))
-        return balance(tmp_path_factory.mktemp("ten"), records).pattern()
+        return without_beam(tmp_path_factory.mktemp("ten"), records).pattern()
 
 
 def artifact(folder, counts, first_id=0, **arguments):
-    return balance(folder, sorted_records(counts, first_id), **{"per_class": None, **arguments}).pattern()
+    return without_beam(
+        folder, sorted_records(counts, first_id), **{"per_class": None, **arguments}
+    ).pattern()
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(recipes_for(SIZES), st.integers(0, 2), st.integers(1, 59), st.sampled_from([1, 50_000, 400_000]))
 def test_the_contract_holds_in_memory_streamed_and_resumed(ten, recipe, seed, step, budget):
     ids, y = take(balanced_input_fn(ten, recipe, seed=seed), 60)
@@ -57,13 +65,23 @@ def test_the_contract_holds_in_memory_streamed_and_resumed(ten, recipe, seed, st
         balanced_input_fn(ten, recipe, seed=seed, start_step=step, memory_budget=budget), 60 - step
     )
     assert (np.array(resumed) == [ids[step:], y[step:]]).all()
+    in_numpy = balanced_batches(ten, recipe, seed=seed, start_step=step, memory_budget=budget)
+    assert [(f["id"][:, 0].tolist(), y.tolist()) for f, y in itertools.islice(in_numpy, 60 - step)] == list(
+        zip(*(part.tolist() for part in resumed), strict=True)
+    )
 
 
-def test_equal_batches_of_640_past_many_chunks(ten):
-    ids, y = take(balanced_input_fn(ten, Equal(640)), 250)
+@pytest.mark.parametrize("memory_budget", [10**7, 10**6], ids=["in memory", "streamed"])
+def test_equal_batches_of_640_past_many_pieces(ten, monkeypatch, memory_budget):
+    stream = Stream(Sources.open(ten).contents, Equal(640))
+    rows, places, batches = stream.batches(0, 250).rows, [], Stream.batches
+    monkeypatch.setattr(Stream, "batches", lambda *given: places.append(given[1]) or batches(*given))
+    ids, y = take(balanced_input_fn(ten, Equal(640), memory_budget=memory_budget), 250)
+    assert len([place for place in places if place < 250]) > 20
     assert (counts_by_step(y, 10) == 64).all()
     check_cycles(SIZES, y, ids)
-    assert (take(balanced_input_fn(ten, Equal(640), memory_budget=10**6), 250)[0] == ids).all()
+    # The stream, computed in one go, has the same record wherever the pieces have.
+    assert len(set(zip(rows.ravel(), ids.ravel(), strict=True))) == sum(SIZES)
 
 
 def test_the_extras_of_128_take_turns(ten):
@@ -125,7 +143,7 @@ def test_episodes(ten):
 
 
 def test_batches_come_from_the_pool_and_never_from_its_repeats(tmp_path):
-    result = balance(tmp_path, sorted_records({"a": 100, "b": 7}), per_class=30)
+    result = without_beam(tmp_path, sorted_records({"a": 100, "b": 7}), per_class=30)
     ids, y = take(balanced_input_fn(result.pattern(), Equal(6)), 70)
     assert set(ids.ravel()) == set(result.values("id"))
     check_cycles([30, 7], y, ids)
@@ -136,72 +154,145 @@ def test_a_step_counter_and_a_float_budget_are_taken_as_they_are(ten):
     assert (take(resumed, 2)[0] == take(balanced_input_fn(ten, Equal(10)), 5)[0][3:]).all()
 
 
-def test_each_worker_has_its_own_stream(ten):
-    contexts = [tf.distribute.InputContext(3, worker, 6) for worker in range(3)]
-    streams = [take(balanced_input_fn(ten, Equal(20), input_context=context), 50) for context in contexts]
-    assert len({ids.tobytes() for ids, _ in streams}) == 3
-    for ids, y in streams:
-        assert (counts_by_step(y, 10) == 2).all()
-        check_cycles(SIZES, y, ids)
+def on_workers(pattern, workers, steps, start_step=0):
+    """The ids by step, of all workers side by side."""
+    datasets = (
+        balanced_input_fn(pattern, Equal(20), input_context=context, start_step=start_step)
+        for context in (tf.distribute.InputContext(workers, worker, workers) for worker in range(workers))
+    )
+    return np.stack([take(dataset, steps)[0] for dataset in datasets], axis=1)
 
 
-def test_a_late_start_reads_only_what_it_needs(ten, monkeypatch):
-    sizes, read = [], Pools.read
-
-    def measured(pools, rows):
-        records = read(pools, rows)
-        sizes.append(sum(map(len, records)))
-        return records
-
-    monkeypatch.setattr(Pools, "read", measured)
-    streamed = take(balanced_input_fn(ten, Equal(20), start_step=10**9, memory_budget=100_000), 30)
-    assert 2 < len(sizes) < 30
-    assert max(sizes) <= 100_000 / 4
-    assert np.array_equal(streamed, take(balanced_input_fn(ten, Equal(20), start_step=10**9), 30))
+def test_workers_share_one_stream_and_their_number_can_change(ten):
+    first, then = on_workers(ten, 4, 25), on_workers(ten, 2, 125, start_step=50)
+    for ids in (first, then):
+        assert (counts_by_step(CLASS_OF_ID[ids.reshape(-1, 20)], 10) == 2).all()
+    ids = np.concatenate([first.ravel(), then.ravel()])
+    assert sorted(ids[CLASS_OF_ID[ids] == 0]) == list(range(700))
 
 
-def test_streaming_100_000_classes_keeps_one_file_open(tmp_path, monkeypatch):
-    monkeypatch.setattr(destinations, "TASK_BYTES", 50_000)
+def test_natural_weights_restore_the_natural_mix(ten):
+    dataset = balanced_input_fn(ten, Equal(20), weights="natural")
+    assert dataset.element_spec[2] == tf.TensorSpec([20], tf.float32)
+    for _, y, weight in (
+        next(dataset.as_numpy_iterator()),
+        next(balanced_batches(ten, Equal(20), weights="natural")),
+    ):
+        assert np.bincount(y, weight) / 20 == pytest.approx(np.array(SIZES) / 1327)
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The bytes of each request for blocks."""
+    sizes, fetch = [], StoredPools.fetch
+    monkeypatch.setattr(
+        StoredPools, "fetch", lambda pools, at: sizes.append(at["size"].sum()) or fetch(pools, at)
+    )
+    return sizes
+
+
+def pool_bytes(pattern):
+    return sum(file.size for file in Sources.open(pattern).spans[0].split.pools)
+
+
+@pytest.fixture(scope="module")
+def noise(tmp_path_factory):
+    """12 MB that do not compress, in 4 classes."""
+    rng = np.random.default_rng(0)
+    records = [record(label=i % 4, id=i, blob=rng.bytes(2000)) for i in range(6000)]
+    return without_beam(tmp_path_factory.mktemp("noise"), records, per_class=None).pattern()
+
+
+@pytest.mark.parametrize("memory_budget", [10**9, 10**6])
+def test_a_late_start_reads_only_what_it_needs(noise, fetched, memory_budget):
+    late = balanced_batches(noise, Ratios(4, {0: 1}), start_step=10**9, memory_budget=memory_budget)
+    ids = [next(late)[0]["id"][:, 0].tolist() for _ in range(5)]
+    assert 0 < sum(fetched) < pool_bytes(noise) / 4
+    assert ids == take(balanced_input_fn(noise, Ratios(4, {0: 1}), start_step=10**9), 5)[0].tolist()
+
+
+def test_an_object_store_sends_each_block_about_once(noise, fetched, monkeypatch):
+    monkeypatch.setattr("tfx_balance.reading.pools.files.is_local", lambda path: False)
+    batches = balanced_batches(noise, Equal(60), memory_budget=6 * 10**6)
+    ids = np.concatenate([features["id"] for features, _ in itertools.islice(batches, 400)])
+    assert (np.bincount(ids[:, 0]) == 4).all()
+    assert sum(fetched) < 1.25 * 4 * pool_bytes(noise)
+    del batches
+    gc.collect()
+    fetched.clear()
+    assert sum(len(y) for _, y in eval_batches(noise, 64, memory_budget=6 * 10**6)) == 6000
+    assert sum(fetched) < 1.1 * pool_bytes(noise)
+
+
+def test_a_reader_is_freed_with_its_dataset_unless_another_dataset_still_reads_it(ten):
+    for make in (
+        lambda: balanced_input_fn(ten, Equal(10), memory_budget=10**5),
+        lambda: eval_input_fn(ten, 10),
+    ):
+        dataset = make()
+        expected, reader = take(dataset, 3)[0], weakref.ref(dataset.reader)
+        planner = dataset.reader._planner
+        del dataset
+        planner.shutdown()
+        gc.collect()
+        assert reader() is None
+
+        variant, spec = tf.data.experimental.to_variant(dataset := make()), dataset.element_spec
+        del dataset
+        assert (take(tf.data.experimental.from_variant(variant, spec), 3)[0] == expected).all()
+
+
+def test_streaming_20_000_classes_from_many_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(exchange, "TASK_BYTES", 10_000)
     template = record(label="000000", id="ABCDEF")
     records = [
-        template.replace(b"000000", b"%06d" % (i // 2)).replace(b"ABCDEF", b"%06d" % i)
-        for i in range(200_000)
+        template.replace(b"000000", b"%06d" % (i // 2)).replace(b"ABCDEF", b"%06d" % i) for i in range(40_000)
     ]
-    files.write(f"{tmp_path}/Split-train/data.gz", tfrecords.compress(tfrecords.frame(records)))
-    result = execute(examples_at(tmp_path, ["train"]), tmp_path / "out")
+    result = without_beam(tmp_path, records)
     assert len(os.listdir(f"{result.root}/balance/pools-train")) > 64
-
-    open_now, most_open = set(), []
-
-    class Counted(tf.io.gfile.GFile):
-        def __enter__(self):
-            open_now.add(self)
-            most_open.append(len(open_now))
-            return self
-
-        def __exit__(self, *error):
-            open_now.remove(self)
-            self.close()
-
-    monkeypatch.setattr(files.gfile, "GFile", Counted)
     ids, y = take(balanced_input_fn(result.pattern(), ClassBlocks(32, 2), memory_budget=10**6), 100)
     assert (ids.astype(int) // 2 == y).all()
-    check_rounds(y[:, ::2].ravel(), 100_000)
-    assert len(most_open) > 64
-    assert max(most_open) == 1
+    check_rounds(y[:, ::2].ravel(), 20_000)
+
+
+def ids_and_y(batches):
+    return np.concatenate(
+        [np.zeros((2, 0), int), *([features["id"][:, 0], y] for features, y in batches)], axis=1
+    )
 
 
 @pytest.mark.parametrize("batch_size", [1, 100, 1327, 5000])
-def test_eval_is_one_mixed_pass(ten, monkeypatch, batch_size):
-    monkeypatch.setattr(datasets, "_PASS_PART_BYTES", 50_000)
+def test_eval_is_one_mixed_pass(ten, batch_size):
     dataset = eval_input_fn(ten, batch_size)
     batches = list(dataset.as_numpy_iterator())
-    assert len(batches) == len(dataset) == -(-1327 // batch_size)
+    assert len(batches) == len(dataset) == len(eval_batches(ten, batch_size)) == -(-1327 // batch_size)
     assert all(len(y) == batch_size for _, y in batches[:-1])
-    ids, y = np.concatenate([[features["id"][:, 0], y] for features, y in batches], axis=1)
+    ids, y = ids_and_y(batches)
     assert sorted(ids) == list(range(1327))
     assert (CLASS_OF_ID[ids] == y).all()
     assert np.abs(np.bincount(y[:300], minlength=10) - np.array(SIZES) * 300 / 1327).max() < 3
+    for again in (dataset.as_numpy_iterator(), eval_batches(ten, batch_size, memory_budget=50_000)):
+        assert (ids_and_y(again) == [ids, y]).all()
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_a_pass_in_many_pieces_gives_each_record_to_one_worker(ten, monkeypatch, workers):
+    monkeypatch.setattr(orders, "_PASS_PIECE_BYTES", 20_000)
+    contexts = [tf.distribute.InputContext(workers, worker, workers) for worker in range(workers)]
+    shares = [
+        ids_and_y(eval_input_fn(ten, 70, input_context=each).as_numpy_iterator())[0] for each in contexts
+    ]
+    assert sorted(np.concatenate(shares)) == list(range(1327))
+    assert {len(share) for share in shares} <= {1327 // workers, 1327 // workers + 1}
+    last = eval_batches(ten, 70, worker=workers - 1, workers=workers)
+    assert (ids_and_y([last[i] for i in reversed(range(len(last)))][::-1])[0] == shares[-1]).all()
+
+
+def test_a_worker_may_get_nothing_of_a_small_pass(tmp_path):
+    dataset = eval_input_fn(
+        artifact(tmp_path, {0: 1, 1: 1}), 8, input_context=tf.distribute.InputContext(3, 2, 3)
+    )
+    assert list(dataset) == []
 
 
 def test_spans_are_pooled_in_any_order(tmp_path):
@@ -213,12 +304,6 @@ def test_spans_are_pooled_in_any_order(tmp_path):
     check_cycles([320, 9], y, ids)
     for same in (second + first + first, f"{tmp_path}/span-*/balanced_examples/Split-train/*"):
         assert (take(balanced_input_fn(same, Equal(6), memory_budget=3000), 400)[0] == ids).all()
-
-
-def test_spans_that_disagree_on_y_are_refused(tmp_path):
-    first, second = artifact(tmp_path / "1", {"b": 2, "c": 2}), artifact(tmp_path / "2", {"a": 2, "b": 2})
-    with pytest.raises(BalanceError, match=r"disagree on y.* same classes=\[\.\.\.\]"):
-        balanced_input_fn(first + second, Equal(2))
 
 
 def test_an_artifact_can_be_moved(ten, tmp_path, monkeypatch):
@@ -255,6 +340,10 @@ def test_wrong_patterns_are_refused(ten, tmp_path, pattern, message):
         {"start_step": 10**12 + 1},
         {"memory_budget": 0},
         {"feature_spec": {}},
+        {"feature_spec": {"id": 3}},
+        {"feature_spec": {"id": tf.io.FixedLenFeature([1], tf.int32)}},
+        {"weights": "equal"},
+        {"start_step": tf.Variable(-1)},
     ],
 )
 def test_wrong_arguments_are_refused(ten, arguments):

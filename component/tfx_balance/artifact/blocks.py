@@ -4,15 +4,50 @@ A block is one Zstandard frame. For n records it holds n + 1 uint32 offsets, cou
 then the records. So b"ab" and b"c" are stored as the offsets 12, 14, 15 and then b"abc".
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import zstandard
 
-from tfx_balance.arrays import Array, Counts, Indices, owners, ranges, starts
+from tfx_balance.arrays import Counts, Indices, ceil_div, owners, ranges, starts
+from tfx_balance.artifact.slices import Slices, at_every_byte
 
 OFFSET_BYTES = 4
+
+# Zeros after the last inflated block, so that a decoder may look a little past a record's end.
+_PADDING_BYTES = 16
+
+Frame = bytes | memoryview
+
+
+class Blocks:
+    """Numbers the rows and the blocks of pools that lie end to end.
+
+    Pools of 5 and 2 rows, in blocks of 2 and 4, have the blocks [0, 1], [2, 3], [4] and [5, 6].
+    """
+
+    def __init__(self, sizes: Counts, block_rows: Counts) -> None:
+        self._sizes, self._block_rows = np.asarray(sizes, np.int64), np.asarray(block_rows, np.int64)
+        blocks = ceil_div(self._sizes, self._block_rows)
+        self._first_row, self.first_block = starts(self._sizes), starts(blocks)
+        self.rows, self.count = int(self._sizes.sum()), int(blocks.sum())
+
+    def find(self, rows: Indices) -> tuple[Indices, Indices]:
+        """The block of each row, and the row's place in it."""
+        pool = np.searchsorted(self._first_row, rows, side="right") - 1
+        block, place = np.divmod(rows - self._first_row[pool], self._block_rows[pool])
+        return self.first_block[pool] + block, place
+
+    def pool_of(self, blocks: Indices) -> Indices:
+        return np.searchsorted(self.first_block, blocks, side="right") - 1
+
+    def rows_of(self, blocks: Indices) -> tuple[Indices, Counts]:
+        """The first row of each block, and how many it has."""
+        pool = self.pool_of(blocks)
+        before = (blocks - self.first_block[pool]) * self._block_rows[pool]
+        return self._first_row[pool] + before, np.minimum(self._block_rows[pool], self._sizes[pool] - before)
 
 
 def choose_block_rows(pool_sizes: Counts, record_bytes: Counts) -> Counts:
@@ -46,28 +81,29 @@ def compress(records: pa.LargeBinaryArray, rows_by_block: Counts) -> Iterator[by
         yield compressor.compress(b"".join((headers[header:header_end], data[start:end])))
 
 
-def inflate(frames: Sequence[bytes | memoryview], inflated_bytes: int) -> Array:
-    """These blocks end to end, as bytes. It is one call for them all, during which other threads can run."""
-    inflated = np.empty(inflated_bytes, np.uint8)
-    zstandard.ZstdDecompressor().stream_reader(b"".join(frames), read_across_frames=True).readinto(
-        inflated.data
-    )
-    return inflated
+def inflate(
+    frames: Sequence[Frame], frame_of: Indices, places: Indices, portion_bytes: int
+) -> Iterator[Slices]:
+    """Yields record `places[i]` of block `frames[frame_of[i]]` for every i, where `frame_of` ascends.
+
+    About `portion_bytes` are inflated at a time, in one call during which other threads can run.
+    """
+    sizes = np.fromiter(map(zstandard.frame_content_size, frames), np.int64, len(frames))
+    first_byte = starts(sizes)
+    edges = portion_edges(sizes, portion_bytes)
+    row_edges = np.searchsorted(frame_of, edges).tolist()
+    decompressor = zstandard.ZstdDecompressor()
+    for (low, high), (first, end) in zip(
+        itertools.pairwise(edges), itertools.pairwise(row_edges), strict=True
+    ):
+        data = np.empty(sizes[low:high].sum() + _PADDING_BYTES, np.uint8)
+        data[-_PADDING_BYTES:] = 0
+        decompressor.stream_reader(b"".join(frames[low:high]), read_across_frames=True).readinto(data.data)
+        block_start = first_byte[frame_of[first:end]] - first_byte[low]
+        offsets, entry = at_every_byte(data, "<u4"), block_start + OFFSET_BYTES * places[first:end]
+        yield Slices(data, block_start + offsets[entry], block_start + offsets[entry + OFFSET_BYTES])
 
 
-def inflated_size(frame: bytes | memoryview) -> int:
-    return zstandard.frame_content_size(frame)
-
-
-def take(inflated: Array, block_starts: Indices, places: Indices) -> pa.LargeBinaryArray:
-    """Copies out record `places[i]` of the block that begins at `block_starts[i]`, for every i."""
-    # A uint32 at every byte, since a block can begin anywhere.
-    numbers: Array = np.ndarray(len(inflated) - OFFSET_BYTES + 1, "<u4", inflated, strides=(1,))
-    entry = block_starts + OFFSET_BYTES * places
-    bounds = np.empty(2 * len(places), np.int64)
-    bounds[0::2] = block_starts + numbers[entry]
-    bounds[1::2] = block_starts + numbers[entry + OFFSET_BYTES]
-    # Seen through these bounds, every second value is a record, and the others are what lies between.
-    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(inflated)]
-    with_gaps = pa.LargeBinaryArray.from_buffers(pa.large_binary(), len(bounds) - 1, buffers)
-    return with_gaps.take(np.arange(0, len(bounds), 2))
+def portion_edges(sizes: Counts, portion_size: int) -> list[int]:
+    """Cuts items into runs that pass `portion_size` by less than one item: the first of each, and the end."""
+    return [*np.flatnonzero(np.diff(starts(sizes) // portion_size, prepend=-1)).tolist(), len(sizes)]

@@ -21,6 +21,10 @@ def manifest_path(root: str) -> str:
     return f"{own_folder(root)}/manifest.json"
 
 
+def report_path(root: str) -> str:
+    return f"{own_folder(root)}/{REPORT_JSON}"
+
+
 def scratch_folder(root: str) -> str:
     return f"{root}/balance-scratch"
 

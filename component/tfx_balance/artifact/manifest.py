@@ -102,7 +102,12 @@ class StoredSplit:
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    """Everything that is known of an artifact. `units` is None where the input's splits stayed."""
+    """Everything that is known of an artifact.
+
+    Attributes:
+        units: None where the input's splits stayed.
+        report: The copy of report.json, if it is vouched for.
+    """
 
     version: int
     strata: Strata
@@ -112,6 +117,14 @@ class Manifest:
     origin: Origin
     units: Units | None
     splits: dict[str, StoredSplit]
+    report: StoredFile | None = None
+
+    def with_report(self, root: str) -> "Manifest":
+        """The same, with the checksum of the report that has been written into the artifact, if one has."""
+        try:
+            return dataclasses.replace(self, report=StoredFile.of(files.read(layout.report_path(root))))
+        except FileNotFoundError:
+            return self
 
     def encode(self) -> bytes:
         content = _plain(self)
@@ -189,6 +202,7 @@ def _decode(version: int, content: dict[str, Any]) -> Manifest:
         Origin(**content["origin"]),
         units,
         {name: _decode_split(fields) for name, fields in content["splits"].items()},
+        StoredFile(**content["report"]) if "report" in content else None,
     )
 
 

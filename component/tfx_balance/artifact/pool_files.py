@@ -11,20 +11,19 @@ import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from tfx_balance.arrays import Array, Counts, Indices, ceil_div, groups, starts
+from tfx_balance.arrays import Array, Counts, Indices, groups, starts
 from tfx_balance.artifact import blocks, files
+from tfx_balance.artifact.blocks import Blocks, Frame
 from tfx_balance.artifact.damage import DamageError
 
-# A block's bytes in the file, the checksum of those, and the length of its longest record.
-TABLE_ENTRY = np.dtype([("size", "<u4"), ("crc32c", "<u4"), ("longest", "<u4")])
+# A block's bytes in the file, and the checksum of those.
+TABLE_ENTRY = np.dtype([("size", "<u4"), ("crc32c", "<u4")])
 
 # A table entry, with the number of the block's file and its place there.
 LOCATION = np.dtype([*TABLE_ENTRY.descr, ("file", "<u4"), ("offset", "<i8")])
 
 # `read` inflates about this much at a time, so that a few rows from many blocks take little memory.
 _PORTION_BYTES = 8 << 20
-
-Frame = bytes | memoryview
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,14 +55,13 @@ def encode(records: pa.LargeBinaryArray, rows_by_block: Counts) -> tuple[bytes, 
     rows_by_block = np.asarray(rows_by_block, np.int64)
     if rows_by_block.sum() != len(records) or not len(records) or not rows_by_block.all():
         raise ValueError(f"Blocks of {rows_by_block} rows cannot hold {len(records):,} records.")
-    lengths = np.diff(blocks.offsets_of(records))
+    offsets = blocks.offsets_of(records)
     frames = list(blocks.compress(records, rows_by_block))
     entries = np.empty(len(frames), TABLE_ENTRY)
     entries["size"], entries["crc32c"] = list(map(len, frames)), list(map(crc32c, frames))
-    entries["longest"] = np.maximum.reduceat(lengths, starts(rows_by_block))
     table = entries.tobytes()
     data = b"".join([*frames, table])
-    return data, PoolFile(len(records), len(data), len(frames), int(lengths.sum()), crc32c(table))
+    return data, PoolFile(len(records), len(data), len(frames), int(offsets[-1] - offsets[0]), crc32c(table))
 
 
 class StoredPools:
@@ -76,25 +74,12 @@ class StoredPools:
         self, paths: Sequence[str], files: Sequence[PoolFile], sizes: Counts, block_rows: Counts
     ) -> None:
         self._paths, self._files = list(paths), list(files)
-        self._sizes, self._block_rows = np.asarray(sizes, np.int64), np.asarray(block_rows, np.int64)
-        self._first_row = starts(self._sizes)
-        self._first_block = starts(ceil_div(self._sizes, self._block_rows))
+        self.blocks = Blocks(sizes, block_rows)
         self._first_block_of_file = starts(np.array([file.blocks for file in files], np.int64))
         self._tables: dict[int, Array] = {}
 
     def __len__(self) -> int:
-        return int(self._sizes.sum())
-
-    def find(self, rows: Indices) -> tuple[Indices, Indices]:
-        """The block of each row, counted over all files, and the row's place in it."""
-        pool = np.searchsorted(self._first_row, rows, side="right") - 1
-        block, place = np.divmod(rows - self._first_row[pool], self._block_rows[pool])
-        return self._first_block[pool] + block, place
-
-    def rows_in(self, block_numbers: Indices) -> Counts:
-        pool = np.searchsorted(self._first_block, block_numbers, side="right") - 1
-        before = (block_numbers - self._first_block[pool]) * self._block_rows[pool]
-        return np.minimum(self._block_rows[pool], self._sizes[pool] - before)
+        return self.blocks.rows
 
     def locate(self, block_numbers: Indices) -> Array:
         """The `LOCATION` of each block."""
@@ -119,10 +104,11 @@ class StoredPools:
         """The records at these ascending rows."""
         if not len(rows):
             return pa.array([], pa.large_binary())
-        block_of_row, places = self.find(np.asarray(rows, np.int64))
+        block_of_row, places = self.blocks.find(np.asarray(rows, np.int64))
         opens = np.diff(block_of_row, prepend=-1) != 0
         frames = self.fetch(self.locate(block_of_row[opens]))
-        portions = take(frames, np.cumsum(opens) - 1, places)
+        inflated = blocks.inflate(frames, np.cumsum(opens) - 1, places, _PORTION_BYTES)
+        portions = [records.to_arrow() for records in inflated]
         return portions[0] if len(portions) == 1 else pa.concat_arrays(portions)
 
     def _load_tables(self, numbers: list[int]) -> None:
@@ -138,20 +124,6 @@ class StoredPools:
             table[list(TABLE_ENTRY.names or ())] = entries
             table["file"], table["offset"] = number, starts(entries["size"])
             self._tables[number] = table
-
-
-def take(frames: Sequence[Frame], frame_of: Indices, places: Indices) -> list[pa.LargeBinaryArray]:
-    """Record `places[i]` of block `frames[frame_of[i]]`, in portions. Each frame is used, in order."""
-    sizes = np.fromiter(map(blocks.inflated_size, frames), np.int64, len(frames))
-    first_byte = starts(sizes)
-    edges = np.append(np.flatnonzero(np.diff(first_byte // _PORTION_BYTES, prepend=-1)), len(frames))
-    row_edges = np.searchsorted(frame_of, edges)
-    portions = []
-    for low, high, first, end in zip(edges, edges[1:], row_edges, row_edges[1:], strict=False):
-        inflated = blocks.inflate(frames[low:high], int(sizes[low:high].sum()))
-        block_starts = first_byte[frame_of[first:end]] - first_byte[low]
-        portions.append(blocks.take(inflated, block_starts, places[first:end]))
-    return portions
 
 
 def _read_ranges(spans: list[tuple[str, int, int]]) -> list[Frame]:

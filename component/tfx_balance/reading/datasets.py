@@ -1,127 +1,147 @@
-"""Builds the tf.data pipelines: NumPy computes row numbers for many steps, and TensorFlow gathers them."""
+"""A reader's groups of batches as tensors."""
 
-from collections.abc import Mapping
-from typing import Any, TypeAlias
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tfx_balance.arrays import Array, ceil_div
-from tfx_balance.batching import order
-from tfx_balance.reading.numpy_stages import in_numpy, until_exit
-from tfx_balance.reading.pools import Pools
-from tfx_balance.reading.tables import STRING_OVERHEAD, Tables
+from tfx_balance.arrays import Array
+from tfx_balance.artifact.features import Feature
+from tfx_balance.reading.columns import RECORD, Key
+from tfx_balance.reading.lists import Lists
+from tfx_balance.reading.reader import Reader
+from tfx_balance.reading.resumable import Stages
 
-Dataset: TypeAlias = tf.data.Dataset
-
-# Rows computed at a time: few at first, so the first batch comes quickly, and then enough to hide the cost
-# of a call. A streaming reader takes as many as fill its buffer, so that it reads a block once for them all.
-_FIRST_CHUNK_ROWS = 1 << 12
-_CHUNK_ROWS = 1 << 18
-_LEAST_CHUNK_ROWS = 1 << 16
-_MOST_CHUNK_ROWS = 1 << 20
-
-# A table exists twice while it is made. When streaming, one more is in use and one may wait.
-_COPIES_IN_MEMORY = 2
-_COPIES_STREAMED = 4
-
-# A tf.data function call costs as much as gathering a small batch, so several are gathered together.
-_GATHER_BYTES = 8 << 20
-
-# Batches parsed in parallel, where they cannot be parsed beforehand.
-_PARSED_AT_ONCE = 4
-
-_PASS_PART_BYTES = 16 << 20
-
-_STEPS = tf.TensorSpec([None], tf.int64)
-_RECORDS = tf.TensorSpec([None], tf.string)
+Parse = Callable[[tf.Tensor], dict[str, Any]]
 
 
-def endless(pools: Pools, stream: order.Stream, start: int, tables: Tables, memory_budget: int) -> Dataset:
-    """The stream's batches as (features, y), from one table if the pools fit the budget, else piece by piece."""
-    table_bytes = pools.most_bytes_in_all() + len(pools) * tables.bytes_beside_record
-    batch_bytes = ceil_div(table_bytes * stream.batch_size, len(pools))
-    by_step = tf.TensorSpec([None, stream.batch_size], tf.int64)
-    together = max(min(_GATHER_BYTES, memory_budget // 16) // batch_bytes, 1)
+class Tensors:
+    """Carries groups from NumPy into tf.data as a flat list of arrays, and makes batches of them there.
 
-    def chunks(rows: int) -> Dataset:
-        first, later = (max(each // stream.batch_size, 1) for each in (_FIRST_CHUNK_ROWS, rows))
-        spans = Dataset.from_tensors((tf.constant(start, tf.int64), tf.constant(first, tf.int64)))
-        spans = spans.concatenate(
-            Dataset.counter(start + first, later).map(lambda s: (s, tf.constant(later, tf.int64)))
+    The arrays are y, the weights if there are any, and then each column. A dense column is one array. A list
+    is three: all values, where each step's begin among them, and where each record's begin in its step.
+
+    Args:
+        spec: The feature spec. Features that are no column of the reader are left to `parse`.
+        batch_size: None if batches may be short.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        spec: Mapping[str, Any],
+        columns: Mapping[str, Feature],
+        parse: Parse | None,
+        batch_size: int | None,
+        weighted: bool,
+    ) -> None:
+        self._spec, self._parse, self._batch_size, self._weighted = spec, parse, batch_size, weighted
+        self._columns: dict[Key, Feature] = dict(columns.items())
+        if parse:
+            self._columns[RECORD] = Feature("dense", "string")
+        targets = reader.columns.targets
+        self._y = self._by_record(tf.float32, targets.shape) if targets else self._by_record(tf.int64)
+
+    def stages(self, reader: Reader, reopen: Callable[[], Reader], identity: str) -> Stages:
+        """The stages do not keep `reader` alive. The dataset must."""
+        held = _Held(reader, reopen)
+        specs = [self._y, *[self._by_record(tf.float32)] * self._weighted]
+        for feature in self._columns.values():
+            if feature.form == "dense":
+                specs.append(self._by_record(feature.type, feature.shape))
+            else:
+                row_splits = tf.TensorSpec([None, self._batch_size and self._batch_size + 1], tf.int64)
+                specs += [tf.TensorSpec([None], feature.type), tf.TensorSpec([None], tf.int64), row_splits]
+        keys = list(self._columns)
+        has_lists = any(feature.form != "dense" for feature in self._columns.values())
+        return Stages(
+            lambda place: list(_arrays(held.get(), place, keys)),
+            specs,
+            identity,
+            self._by_step if has_lists else Stages.by_step,
+            self._finish,
+            costly_finish=self._parse is not None,
         )
-        return until_exit(spans).map(in_numpy(stream.batches, [by_step, by_step]))
 
-    def gather(table: Any, rows: tf.Tensor, y: tf.Tensor) -> Dataset:
-        firsts = Dataset.range(0, tf.shape(rows, tf.int64)[0], together)
-        return firsts.map(lambda i: (tables.gather(table, rows[i : i + together]), y[i : i + together]))
+    def _by_record(self, dtype: Any, shape: tuple[int, ...] = ()) -> tf.TensorSpec:
+        return tf.TensorSpec([None, self._batch_size, *shape], dtype)
 
-    if _COPIES_IN_MEMORY * table_bytes <= memory_budget:
-        with tf.device("/CPU:0"):
-            whole = tables.make(tf.constant(pools.read(np.arange(len(pools)))))
-        dataset = chunks(_CHUNK_ROWS).prefetch(1).flat_map(lambda rows, y: gather(whole, rows, y))
-    else:
-        piece_bytes = memory_budget // _COPIES_STREAMED
-        find_edges = in_numpy(lambda rows: _piece_edges(pools, tables, rows, piece_bytes), [_STEPS, _STEPS])
-        read = in_numpy(lambda rows: _read_piece(pools, rows), [_RECORDS, by_step])
+    def _by_step(self, *arrays: tf.Tensor) -> tuple[Any, ...]:
+        rest = iter(arrays)
+        parts = [next(rest) for _ in range(1 + self._weighted)]
+        for feature in self._columns.values():
+            if feature.form != "dense":
+                parts.append(tf.RaggedTensor.from_row_splits(next(rest), next(rest), validate=False))
+            parts.append(next(rest))
+        return tuple(parts)
 
-        def pieces(rows: tf.Tensor, y: tf.Tensor) -> Dataset:
-            def piece(first: tf.Tensor, end: tf.Tensor) -> tuple[Any, tf.Tensor, tf.Tensor]:
-                records, places = read(rows[first:end])
-                return tables.make(records), places, y[first:end]
-
-            return until_exit(Dataset.from_tensor_slices(find_edges(rows))).map(piece)
-
-        piece_rows = piece_bytes * len(pools) // table_bytes
-        chunk_rows = int(np.clip(piece_rows, _LEAST_CHUNK_ROWS, _MOST_CHUNK_ROWS))
-        dataset = until_exit(chunks(chunk_rows)).flat_map(pieces).prefetch(1).flat_map(gather)
-
-    # Before the prefetch: a cancelled one ends early, and `ignore_errors` would skip that error forever.
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY))
-    dataset = dataset.prefetch(2).unbatch()
-    if not tables.parse_first:
-        dataset = dataset.map(lambda records, y: (tables.parse(records), y), _PARSED_AT_ONCE)
-    # tf.data would add a last prefetch, sized by the machine's memory and not by the budget.
-    options = tf.data.Options()
-    options.experimental_optimization.inject_prefetch = False
-    return dataset.with_options(options)
+    def _finish(self, *parts: tf.Tensor) -> tuple[Any, ...]:
+        rest = iter(parts)
+        targets = [next(rest) for _ in range(1 + self._weighted)]
+        features = {}
+        for name, feature in self._columns.items():
+            if name is RECORD and self._parse:
+                features |= self._parse(next(rest))
+            elif name is not RECORD:
+                dense = feature.form == "dense"
+                features[name] = next(rest) if dense else _list(self._spec[name], next(rest), next(rest))
+        for values in features.values():
+            if isinstance(values, tf.SparseTensor):
+                values.set_shape([self._batch_size, *values.shape[1:]])
+        return {name: features[name] for name in self._spec}, *targets
 
 
-def _piece_edges(pools: Pools, tables: Tables, rows: Array, most_bytes: int) -> tuple[Array, Array]:
-    """Cuts batches into runs whose distinct records fit in `most_bytes`. A run has at least one batch."""
-    edges, look_ahead = [0], 1
-    while edges[-1] < len(rows):
-        ahead = rows[edges[-1] : edges[-1] + look_ahead]
-        distinct, first_use = np.unique(ahead, return_index=True)
-        row_bytes = pools.most_bytes(distinct) + tables.bytes_beside_record
-        so_far = np.bincount(first_use // rows.shape[1], row_bytes, len(ahead)).cumsum()
-        fitting = max(int(np.searchsorted(so_far, most_bytes, side="right")), 1)
-        if fitting < look_ahead:
-            edges.append(edges[-1] + fitting)
-        look_ahead = 2 * fitting
-    return np.array(edges[:-1], np.int64), np.array(edges[1:], np.int64)
+def _arrays(reader: Reader, place: int, keys: list[Key]) -> Iterator[Array]:
+    group = reader.group(place)
+    steps, batch_size = group.y.shape[:2]
+    yield group.y
+    if group.weights is not None:
+        yield group.weights
+    for column in map(group.columns.__getitem__, keys):
+        if isinstance(column, Lists):
+            row_splits = np.zeros((steps, batch_size + 1), np.int64)
+            np.cumsum(column.counts.reshape(steps, batch_size), axis=1, out=row_splits[:, 1:])
+            yield from (column.values, np.concatenate([[0], row_splits[:, -1].cumsum()]), row_splits)
+        else:
+            yield column.reshape(steps, batch_size, *column.shape[1:])
 
 
-def _read_piece(pools: Pools, rows: Array) -> tuple[Array, Array]:
-    """The distinct records of these batches, and the place of each row among them."""
-    distinct, places = np.unique(rows, return_inverse=True)
-    return np.array(pools.read(distinct), object), places.reshape(rows.shape)
+def _list(entry: Any, values: tf.Tensor, row_splits: tf.Tensor) -> Any:
+    if isinstance(entry, tf.io.RaggedFeature):
+        return tf.RaggedTensor.from_row_splits(
+            values, tf.cast(row_splits, entry.row_splits_dtype), validate=False
+        )
+    return tf.RaggedTensor.from_row_splits(values, row_splits, validate=False).to_sparse()
 
 
-def one_pass(pools: Pools, batch_size: int, feature_spec: Mapping[str, Any]) -> Dataset:
-    """Every row once, as (features, y). The last batch may be short."""
-    parts = ceil_div(pools.most_bytes_in_all() + len(pools) * STRING_OVERHEAD, _PASS_PART_BYTES)
+def parser(spec: Mapping[str, Any], in_sequence: set[str] | None) -> Parse:
+    """Parses a batch with TensorFlow. For SequenceExamples, `in_sequence` names the feature lists."""
+    if in_sequence is None:
+        return lambda records: dict(tf.io.parse_example(records, spec))
+    context = {name: entry for name, entry in spec.items() if name not in in_sequence}
+    sequences = {name: entry for name, entry in spec.items() if name in in_sequence}
 
-    def read(part: int) -> tuple[Array, Array]:
-        rows, y, mixed = order.part_of_pass(pools.sizes, pools.y, int(part), parts)
-        return np.array(pools.read(rows), object)[mixed], y[mixed]
+    def parse(records: tf.Tensor) -> dict[str, Any]:
+        in_context, in_lists, _ = tf.io.parse_sequence_example(records, context, sequences)
+        return {**in_context, **in_lists}
 
-    return (
-        until_exit(Dataset.range(parts))
-        .map(in_numpy(read, [_RECORDS, _STEPS]))
-        .prefetch(1)
-        .rebatch(batch_size)
-        .map(lambda records, y: (tf.io.parse_example(records, feature_spec), y))
-        .apply(tf.data.experimental.assert_cardinality(ceil_div(len(pools), batch_size)))
-        .prefetch(2)
-    )
+    return parse
+
+
+class _Held:
+    """A reader that goes when its dataset does, although TensorFlow keeps the function that calls it.
+
+    A dataset can outlive its Python object inside another one. Then the reader is opened again, and stays.
+    """
+
+    def __init__(self, reader: Reader, reopen: Callable[[], Reader]) -> None:
+        self._weak, self._reopen = weakref.ref(reader), reopen
+        self._reopened: Reader | None = None
+
+    def get(self) -> Reader:
+        if reader := self._weak() or self._reopened:
+            return reader
+        self._reopened = self._reopen()
+        return self._reopened

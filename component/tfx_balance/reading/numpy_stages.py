@@ -21,6 +21,12 @@ _calling_threads: set[int] = set()
 os.register_at_fork(after_in_child=_calling_threads.clear)
 
 
+def untouched(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Spares a function AutoGraph's rewriting, which takes longer than reading a first batch."""
+    spared: Callable[..., Any] = tf.autograph.experimental.do_not_convert(function)
+    return spared
+
+
 def in_numpy(
     function: Callable[..., Any], specs: Sequence[tf.TensorSpec]
 ) -> Callable[..., tuple[tf.Tensor, ...]]:
@@ -36,7 +42,10 @@ def in_numpy(
     def call(*arguments: tf.Tensor) -> tuple[tf.Tensor, ...]:
         # Marked stateful, or tf.data would run a copy on every core, each with buffers of its own.
         results = tf.numpy_function(tracked, arguments, [spec.dtype for spec in specs], stateful=True)
-        return tuple(tf.ensure_shape(result, spec.shape) for result, spec in zip(results, specs, strict=True))
+        results = tf.nest.flatten(results)
+        for result, spec in zip(results, specs, strict=True):
+            result.set_shape(spec.shape)
+        return tuple(results)
 
     return call
 
@@ -44,7 +53,7 @@ def in_numpy(
 def until_exit(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """The same elements, and an error once Python exits: a `cache` would keep an early end as the real one."""
     _stop_at_exit()
-    stopped = dataset.take_while(lambda *_: ~tf.raw_ops.VarIsInitializedOp(resource=_exit_flag()))
+    stopped = dataset.take_while(untouched(lambda *_: ~tf.raw_ops.VarIsInitializedOp(resource=_exit_flag())))
     return stopped.apply(tf.data.experimental.assert_cardinality(dataset.cardinality()))
 
 

@@ -1,50 +1,123 @@
-"""The pools of chosen classes as one sequence of rows, read by block."""
+"""The pools of chosen strata, in all spans, as one sequence of rows that is fetched by block."""
+
+import dataclasses
+import itertools
+import threading
 
 import numpy as np
 
-from tfx_balance.arrays import Array, starts
-from tfx_balance.artifact import layout
+from tfx_balance.arrays import Array, Counts, Indices
+from tfx_balance.artifact import blocks, files, layout
+from tfx_balance.artifact.blocks import Blocks, Frame
 from tfx_balance.artifact.pool_files import StoredPools
 from tfx_balance.reading.sources import Sources
 
 
+@dataclasses.dataclass(frozen=True)
+class Lot:
+    """Blocks to fetch together, for a stretch of the rows that were asked for.
+
+    Attributes:
+        blocks, locations, block_rows: By block, its number, where it lies, and how many rows it has.
+        block_of, places: By row, its block among these, and its place there.
+    """
+
+    rows: slice
+    blocks: Indices
+    locations: Array
+    block_rows: Counts
+    block_of: Indices
+    places: Indices
+
+
 class Pools:
-    """Rows are numbered class by class, and within a class source by source."""
+    """Rows are numbered stratum by stratum, and within a stratum span by span.
 
-    def __init__(self, sources: Sources, chosen: Array) -> None:
-        self.y, self.sizes = sources.y[chosen], sources.classes.pool_sizes[chosen]
-        splits = sources.spans
-        paths = [layout.pool_path(s.root, s.name, n) for s in splits for n in range(len(s.split.pools))]
-        kept, block_rows, y, record_bytes = (
-            np.concatenate(each)
-            for each in zip(
-                *(
-                    (s.split.kept, s.split.block_rows, s.manifest.strata.y, s.split.record_bytes)
-                    for s in splits
-                ),
-                strict=True,
-            )
+    Attributes:
+        sizes, record_bytes: By stratum, also for those not chosen, its rows here and their mean length.
+    """
+
+    def __init__(self, sources: Sources, chosen: Indices) -> None:
+        spans = sources.spans
+        kept, block_rows, record_bytes = (
+            np.concatenate([getattr(span.split, name) for span in spans]).astype(np.int64)
+            for name in ("kept", "block_rows", "record_bytes")
         )
-        self._stored = StoredPools(paths, [file for s in splits for file in s.split.pools], kept, block_rows)
-        order = np.argsort(y, kind="stable")
-        order = order[np.isin(y[order], self.y) & (kept[order] > 0)]
-        self._first_row, self._stored_row = starts(kept[order]), starts(kept)[order]
-        self._bytes, self._total = record_bytes[order], int(record_bytes[order] @ kept[order])
-        self.block_rows = np.maximum.reduceat(block_rows[order], self._stretch(starts(self.sizes)))
+        paths = [
+            layout.pool_path(s.root, s.name, number) for s in spans for number in range(len(s.split.pools))
+        ]
+        self._stored = StoredPools(
+            paths, [file for span in spans for file in span.split.pools], kept, block_rows
+        )
+        self.is_local = all(files.is_local(span.root) for span in spans)
 
-    def __len__(self) -> int:
-        return int(self.sizes.sum())
+        stratum = np.concatenate(sources.strata_of)
+        pools = np.argsort(stratum, kind="stable")
+        pools = pools[np.isin(stratum[pools], chosen) & (kept[pools] > 0)]
+        self.blocks = Blocks(kept[pools], block_rows[pools])
+        self._to_stored = self._stored.blocks.first_block[pools] - self.blocks.first_block
 
-    def _stretch(self, rows: Array) -> Array:
-        return np.searchsorted(self._first_row, rows, side="right") - 1
+        def by_stratum(amounts: Counts) -> Counts:
+            return np.bincount(stratum[pools], amounts, len(sources.contents.strata)).astype(np.int64)
 
-    def most_bytes(self, rows: Array) -> Array:
-        return self._bytes[self._stretch(rows)]
+        self.sizes = by_stratum(kept[pools])
+        self.record_bytes = by_stratum(kept[pools] * (record_bytes[pools] + 1)) // np.maximum(self.sizes, 1)
 
-    def most_bytes_in_all(self) -> int:
-        return self._total
+    def lots(self, rows: Indices, most_bytes: int) -> list[Lot]:
+        """The blocks of these ascending rows, in lots of about `most_bytes`."""
+        block_of_row, places = self.blocks.find(rows)
+        opens = np.diff(block_of_row, prepend=-1) != 0
+        needed, block_of = block_of_row[opens], np.cumsum(opens) - 1
+        pool, block_rows = self.blocks.pool_of(needed), self.blocks.rows_of(needed)[1]
+        locations = self._stored.locate(needed + self._to_stored[pool])
+        lots = []
+        for low, high in itertools.pairwise(blocks.portion_edges(locations["size"], most_bytes)):
+            some, own = slice(low, high), slice(*np.searchsorted(block_of, [low, high]))
+            lots.append(
+                Lot(own, needed[some], locations[some], block_rows[some], block_of[own] - low, places[own])
+            )
+        return lots
 
-    def read(self, rows: Array) -> list[bytes]:
-        stored = rows + (self._stored_row - self._first_row)[self._stretch(rows)]
-        order = np.argsort(stored)
-        return list(self._stored.read(stored[order]).take(np.argsort(order)).to_numpy(zero_copy_only=False))
+    def fetch(self, locations: Array) -> list[Frame]:
+        return self._stored.fetch(locations)
+
+
+class KeptFrames:
+    """Keeps blocks of which some rows are still to come, so that an object store sends each about once.
+
+    A block is dropped once as many rows have been taken from it as it has. Blocks that find no room are
+    fetched again: pushing out older ones would lose each just before its next use.
+    """
+
+    def __init__(self, pools: Pools, most_bytes: int) -> None:
+        self._pools, self._room, self._lock = pools, most_bytes, threading.Lock()
+        self._kept: dict[int, tuple[bytes, int]] = {}
+        self._overflowed = False
+
+    def make_room(self, lots: list[Lot]) -> None:
+        """Drops what these lots do not need, if room was short. The rest of such a block may never come."""
+        if self._overflowed:
+            self._overflowed = False
+            needed = {block for lot in lots for block in lot.blocks.tolist()}
+            for block in self._kept.keys() - needed:
+                self._room += len(self._kept.pop(block)[0])
+
+    def fetch(self, lot: Lot) -> list[Frame]:
+        numbers = lot.blocks.tolist()
+        with self._lock:
+            found = {block: self._kept.pop(block) for block in numbers if block in self._kept}
+        fetched = iter(self._pools.fetch(lot.locations[[block not in found for block in numbers]]))
+        frames: list[Frame] = []
+        counts = zip(numbers, lot.block_rows.tolist(), np.bincount(lot.block_of).tolist(), strict=True)
+        with self._lock:
+            self._room += sum(len(frame) for frame, _ in found.values())
+            for block, rows, taken in counts:
+                frame, left = found.get(block) or (next(fetched), rows)
+                frames.append(frame)
+                if left > taken and len(frame) <= self._room:
+                    # A copy, since a fetched frame shares its memory with its neighbours.
+                    self._kept[block] = bytes(frame), left - taken
+                    self._room -= len(frame)
+                elif left > taken:
+                    self._overflowed = True
+        return frames

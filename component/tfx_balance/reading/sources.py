@@ -15,7 +15,6 @@ from tfx_balance.artifact import files, layout, manifest, pooling
 from tfx_balance.artifact.damage import check_size
 from tfx_balance.artifact.features import Feature, Features
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
-from tfx_balance.batching import recipes
 from tfx_balance.batching.contents import Contents
 from tfx_balance.errors import ArtifactError, BalanceError
 from tfx_balance.reading import merging, specs
@@ -91,17 +90,6 @@ class Sources:
     @property
     def addresses(self) -> list[Address]:
         return [(span.root, span.name) for span in self.spans]
-
-    @property
-    def classes(self) -> recipes.Classes:
-        return recipes.Classes(self.contents.strata.labels, self.contents.natural, self.contents.sizes)
-
-    @property
-    def y(self) -> Array:
-        return self.contents.y
-
-    def feature_spec(self) -> specs.FeatureSpec:
-        return self.spec()
 
     def label_pairs(self) -> Array:
         """For multi-label data, `manifest.LABEL_PAIR` entries over the merged strata and classes.

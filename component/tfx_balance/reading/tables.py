@@ -1,44 +1,73 @@
-"""Records held as tensors, from which batches are gathered."""
+"""Decoded records, from which batches are gathered. A record that comes many times is decoded once."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+import threading
 
-import tensorflow as tf
+import numpy as np
 
-# What Python or TensorFlow spends on a string beside its bytes.
-STRING_OVERHEAD = 56
+from tfx_balance.arrays import Array, Counts, Indices, ranges, starts
+from tfx_balance.artifact.features import NUMPY_TYPES, ValueType
+from tfx_balance.artifact.slices import Slices
+from tfx_balance.reading.columns import Columns, Key
+from tfx_balance.reading.lists import Lists
 
 
-class Tables:
-    """Makes tables for one feature spec, and gathers from them.
+class Table:
+    """Has a slot for each of `counts[i]` records of about `record_bytes[i]`, and takes memory as they are filled.
 
-    Dense features are parsed when the table is made, so a record that comes many times is parsed once.
-    Other kinds take their shape from the batch, so a spec with any of them is parsed batch by batch.
+    Several threads may fill it, while others gather from slots that are filled already.
     """
 
-    def __init__(self, feature_spec: Mapping[str, Any]) -> None:
-        self._spec = feature_spec
-        self.parse_first = all(isinstance(f, tf.io.FixedLenFeature) for f in self._spec.values())
-        self.bytes_beside_record = STRING_OVERHEAD
-        if self.parse_first:
-            parsed = sum(
-                math.prod(tf.TensorShape(f.shape))
-                * (STRING_OVERHEAD if f.dtype == tf.string else f.dtype.size)
-                for f in self._spec.values()
-            )
-            self.bytes_beside_record = max(parsed, STRING_OVERHEAD)
+    def __init__(self, columns: Columns, counts: Counts, record_bytes: Counts) -> None:
+        slots = int(counts.sum())
+        self._columns, self._lock = columns, threading.Lock()
+        self._dense = {
+            each: np.empty((slots, columns.width(each)), NUMPY_TYPES[each]) for each in columns.dense
+        }
+        # The values of all lists of a type lie in one heap, and a slot holds where its own begin and end.
+        self._bounds = {key: np.empty((slots, 2), np.int64) for key in columns.lists}
+        self._heaps = {
+            each: np.empty(columns.list_values(each, record_bytes) @ counts, NUMPY_TYPES[each])
+            for each in {feature.type for feature in columns.lists.values()}
+        }
+        self._used = dict.fromkeys(self._heaps, 0)
 
-    def make(self, records: tf.Tensor) -> Any:
-        return tf.io.parse_example(records, self._spec) if self.parse_first else records
+    def fill(self, slots: Indices, records: Slices) -> None:
+        dense, lists = self._columns.decode(records)
+        # Slots ascend, and a stretch is copied faster than single rows.
+        where = slice(slots[0], slots[-1] + 1) if slots[-1] - slots[0] == len(slots) - 1 else slots
+        for value_type, rows in dense.items():
+            self._dense[value_type][where] = rows
+        for key, found in lists.items():
+            begin = self._append(self._columns.lists[key].type, found.values) + starts(found.counts)
+            self._bounds[key][where] = np.column_stack([begin, begin + found.counts])
 
-    def gather(self, table: Any, rows: tf.Tensor) -> Any:
-        """Features if `parse_first`, and otherwise records for `parse`."""
-        return tf.nest.map_structure(lambda column: tf.gather(column, rows), table)
+    def _append(self, value_type: ValueType, values: Array) -> int:
+        with self._lock:
+            heap, used = self._heaps[value_type], self._used[value_type]
+            end = self._used[value_type] = used + len(values)
+            if end > len(heap):
+                grown = np.empty(end + end // 4, heap.dtype)
+                grown[:used] = heap[:used]
+                heap = self._heaps[value_type] = grown
+            heap[used:end] = values
+        return used
 
-    def parse(self, batch: tf.Tensor) -> dict[str, Any]:
-        features = tf.io.parse_example(batch, self._spec)
-        for values in features.values():
-            if isinstance(values, tf.SparseTensor):
-                values.set_shape([batch.shape[0], *values.shape[1:]])
-        return dict(features)
+    def gather(self, slots: Indices) -> dict[Key, Array | Lists]:
+        """Each column at these slots. The arrays are new and contiguous."""
+        gathered: dict[Key, Array | Lists] = {}
+        for value_type, features in self._columns.dense.items():
+            rows, first = self._dense[value_type].take(slots, axis=0), 0
+            for key, feature in features.items():
+                end = first + math.prod(feature.shape)
+                gathered[key] = np.ascontiguousarray(rows[:, first:end]).reshape(len(slots), *feature.shape)
+                first = end
+        for key, feature in self._columns.lists.items():
+            heap, (begin, stop) = self._heaps[feature.type], self._bounds[key].take(slots, axis=0).T
+            if feature.type == "string":
+                values = heap[ranges(begin, stop - begin)]
+            else:
+                in_bytes = Slices(heap.view(np.uint8), begin * heap.itemsize, stop * heap.itemsize)
+                values = in_bytes.joined().view(heap.dtype)
+            gathered[key] = Lists(values, stop - begin)
+        return gathered

@@ -1,0 +1,117 @@
+"""Reads a whole artifact to find damage, also where a file has kept its size."""
+
+import functools
+import json
+from collections.abc import Callable, Iterator
+
+import google_crc32c
+import numpy as np
+
+from tfx_balance.artifact import blocks, files, layout, manifest, tfrecords
+from tfx_balance.artifact.damage import DamageError, check_size
+from tfx_balance.artifact.manifest import Manifest, StoredFile, StoredSplit
+from tfx_balance.artifact.pool_files import PoolFile, StoredPools
+from tfx_balance.errors import BalanceError
+
+_READ_BYTES = 4 << 20
+
+Check = Callable[[], object]
+
+
+def check(root: str) -> list[str]:
+    """One sentence for each fault. An artifact that is whole has none.
+
+    Raises:
+        ArtifactError: The folder is no artifact of ClassBalancer, or its format is too new.
+    """
+    root = root.rstrip("/")
+    try:
+        stored = manifest.load(root, splits=())
+    except DamageError as error:
+        return [error.sentence]
+    faults, checks = [], list(_own_files(root, stored))
+    for name in stored.splits:
+        if "/" in name:
+            faults.append(f"{layout.manifest_path(root)} has a split named {name!r}.")
+            continue
+        try:
+            split = manifest.load(root, [name]).splits[name] if stored.version == 1 else stored.splits[name]
+        except DamageError as error:
+            # Without its index, the pools of a format-1 split cannot be checked.
+            faults.append(error.sentence)
+            split = stored.splits[name]
+        checks += _split_files(root, name, split)
+        faults += _strays(root, name, split)
+    return faults + [fault for fault in files.in_threads(_fault_of, checks) if fault]
+
+
+def _fault_of(one_check: Check) -> str | None:
+    try:
+        one_check()
+    except DamageError as error:
+        return error.sentence
+    return None
+
+
+def _own_files(root: str, stored: Manifest) -> Iterator[Check]:
+    yield functools.partial(_check_report, layout.report_path(root), stored.report)
+    for number, file in enumerate(stored.units.files if stored.units else []):
+        yield functools.partial(_check_file, layout.units_path(root, number), file)
+
+
+def _split_files(root: str, name: str, split: StoredSplit) -> Iterator[Check]:
+    for number, shard in enumerate(split.shards):
+        yield functools.partial(_check_file, layout.shard_path(root, name, number, len(split.shards)), shard)
+    for number, file in enumerate(split.pools):
+        yield functools.partial(_check_pool_file, layout.pool_path(root, name, number), file)
+    if split.label_pairs:
+        yield functools.partial(_check_file, layout.label_pairs_path(root, name), split.label_pairs)
+
+
+def _strays(root: str, name: str, split: StoredSplit) -> list[str]:
+    folder = layout.split_folder(root, name)
+    shards = {layout.shard_path(root, name, i, len(split.shards)) for i in range(len(split.shards))}
+    try:
+        paths = [f"{folder}/{entry.name}" for entry in files.entries(folder)]
+    except FileNotFoundError:
+        return []
+    fault = "is no part of the artifact, and other components would read it as records."
+    return [f"{path} {fault}" for path in paths if path not in shards]
+
+
+def _check_file(path: str, stored: StoredFile) -> None:
+    check_size(path, files.size(path), stored.size)
+    if stored.crc32c is None:
+        # A shard of format 1, which has only the checksums of GZIP and of each record.
+        try:
+            for _ in tfrecords.read(path):
+                pass
+        except BalanceError:
+            raise DamageError(path, "fails its checksum") from None
+        return
+    crc32c = 0
+    with files.open_read(path) as file:
+        while data := file.read(_READ_BYTES):
+            crc32c = google_crc32c.extend(crc32c, data)
+    if crc32c != stored.crc32c:
+        raise DamageError(path, "fails its checksum")
+
+
+def _check_pool_file(path: str, file: PoolFile) -> None:
+    check_size(path, files.size(path), file.size)
+    alone = StoredPools([path], [file], np.array([file.blocks]), np.array([1]))
+    locations = alone.locate(np.arange(file.blocks))
+    for some in np.split(locations, blocks.portion_edges(locations["size"], _READ_BYTES)[1:-1]):
+        alone.fetch(some)
+
+
+def _check_report(path: str, stored: StoredFile | None) -> None:
+    if stored:
+        _check_file(path, stored)
+        return
+    try:
+        json.loads(files.read(path))
+    except FileNotFoundError:
+        raise DamageError(path, "is missing") from None
+    except (ValueError, RecursionError):
+        raise DamageError(path, "is no JSON") from None

@@ -1,0 +1,190 @@
+"""The one reader under all input functions: from a place in an order to the decoded batches there.
+
+It works a piece at a time. A piece is a run of batches together with a table that holds their records, and
+the next one is loaded while it is in use. Pieces start at one batch and grow, so the first batch comes at once.
+If all records fit the budget, the pieces share one table that keeps them. Otherwise each has its own.
+"""
+
+import concurrent.futures
+import dataclasses
+import functools
+import math
+import threading
+
+import numpy as np
+
+from tfx_balance.arrays import Array, Counts, Floats, Indices, ranges
+from tfx_balance.artifact import blocks
+from tfx_balance.batching.order import Batches
+from tfx_balance.reading.budget import DECODERS, Budget
+from tfx_balance.reading.columns import Columns, Key
+from tfx_balance.reading.lists import Lists
+from tfx_balance.reading.orders import Order
+from tfx_balance.reading.pools import KeptFrames, Lot, Pools
+from tfx_balance.reading.sources import Sources
+from tfx_balance.reading.tables import Table
+
+_GROWTH = 8
+
+# Pools of up to this many bytes take no time to load, so they are loaded, and thereby checked, on opening.
+_LOADED_AT_ONCE_BYTES = 4 << 20
+
+# Decoding needs the inflated records, and about this many times the memory of their columns.
+_DECODING_COPIES = 3
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Consecutive batches. `y` and `weights` begin with the dimensions (steps, batch size).
+
+    Attributes:
+        columns: Of the batches laid end to end.
+    """
+
+    columns: dict[Key, Array | Lists]
+    y: Array
+    weights: Floats | None
+
+
+@dataclasses.dataclass(frozen=True)
+class _Piece:
+    """`slots`, `y` and `weights` are by step. `bytes_before` has one more entry than there are steps."""
+
+    places: range
+    table: Table
+    slots: Indices
+    y: Indices
+    weights: Floats | None
+    bytes_before: Counts
+    next_steps: int
+
+
+class Reader:
+    """Any place can be asked for at any time, from any thread. Asking for them in order is fast.
+
+    Args:
+        end: The place at which a finite order ends. Its records are not kept, since each comes once.
+    """
+
+    def __init__(
+        self, sources: Sources, order: Order, columns: Columns, memory_budget: float, end: int | None = None
+    ) -> None:
+        self.order, self.columns, self.end = order, columns, end
+        self._pools = pools = Pools(sources, order.drawn)
+        self._budget = budget = Budget.of(memory_budget, pools.is_local)
+        self._row_bytes = columns.row_bytes(pools.record_bytes)
+        y_bytes = 4 * math.prod(columns.targets.shape) if columns.targets else 8
+        self._delivered_bytes = self._row_bytes + y_bytes
+        growth = np.max((self._row_bytes / np.maximum(pools.record_bytes, 1))[order.drawn])
+        self._inflated_at_once = max(int(budget.decoding / (1 + _DECODING_COPIES * growth)), 1)
+
+        self._lock, self._decoders = threading.Lock(), threading.Semaphore(DECODERS)
+        self._planner = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-plan")
+        self._fetchers = concurrent.futures.ThreadPoolExecutor(budget.fetchers, "tfx-balance-read")
+        self._piece: _Piece | None = None
+        self._next: concurrent.futures.Future[_Piece] | None = None
+
+        keeps_all = end is None and self._row_bytes @ pools.sizes <= budget.whole
+        self._whole = Table(columns, pools.sizes, pools.record_bytes) if keeps_all else None
+        self._frames = KeptFrames(pools, budget.frames) if budget.frames and not keeps_all else None
+        self._loaded = np.zeros(pools.blocks.count if keeps_all else 0, bool)
+        if self._whole and pools.record_bytes @ pools.sizes <= _LOADED_AT_ONCE_BYTES:
+            self._load_blocks(self._whole, np.arange(pools.blocks.count))
+
+    def group(self, place: int) -> Group:
+        """The batch at this place, and as many of the next ones as are worth gathering with it."""
+        piece = self.prepare(place)
+        first = piece.places.index(place)
+        fitting = np.searchsorted(piece.bytes_before, piece.bytes_before[first] + self._budget.group, "right")
+        steps = slice(first, max(fitting - 1, first + 1))
+        columns, y = piece.table.gather(piece.slots[steps].ravel()), piece.y[steps].copy()
+        if targets := self.columns.targets:
+            y = targets.y(columns.pop(targets.key)).reshape(*y.shape, *targets.shape)
+        return Group(columns, y, None if piece.weights is None else piece.weights[steps].copy())
+
+    def prepare(self, place: int) -> _Piece:
+        """Loads the piece that has this place, and starts on the one after it."""
+        with self._lock:
+            if self._piece is not None and place in self._piece.places:
+                return self._piece
+            # Pieces that are not wanted are let go before another is loaded.
+            self._piece, pending, self._next = None, self._next, None
+            if pending is not None and pending.exception() is None and place in pending.result().places:
+                piece = pending.result()
+            else:
+                # If loading failed, this tries again, and raises the error if it lasts.
+                del pending
+                piece = self._load(place, 1)
+            self._piece = piece
+            if piece.places.stop != self.end:
+                self._next = self._planner.submit(self._load, piece.places.stop, piece.next_steps)
+            return piece
+
+    def _load(self, place: int, steps: int) -> _Piece:
+        batches = self.order.batches(place, steps)
+        planned = len(batches.rows)
+        table, slots = (
+            self._load_missing(self._whole, batches) if self._whole else self._load_fitting(batches)
+        )
+        fitting = len(slots)
+        # After a cut, a little more than what fitted, so that the next piece is full and little is ordered in vain.
+        next_steps = fitting + fitting // 16 + 1 if fitting < planned else max(steps, planned * _GROWTH)
+        step_bytes = self._delivered_bytes[batches.strata[:fitting]].sum(axis=1)
+        return _Piece(
+            range(place, place + fitting * self.order.workers, self.order.workers),
+            table,
+            slots,
+            batches.y[:fitting],
+            None if batches.weights is None else batches.weights[:fitting],
+            np.concatenate([[0], step_bytes.cumsum()]),
+            max(min(next_steps, self._budget.piece_rows // self.order.batch_size), 1),
+        )
+
+    def _load_missing(self, whole: Table, batches: Batches) -> tuple[Table, Indices]:
+        """In the table of all rows, a row's slot is its number."""
+        if not self._loaded.all():
+            needed = np.zeros_like(self._loaded)
+            needed[self._pools.blocks.find(batches.rows.ravel())[0]] = True
+            self._load_blocks(whole, np.flatnonzero(needed & ~self._loaded))
+        return whole, batches.rows
+
+    def _load_blocks(self, whole: Table, numbers: Indices) -> None:
+        rows = ranges(*self._pools.blocks.rows_of(numbers))
+        self._fill(whole, rows, rows)
+        self._loaded[numbers] = True
+
+    def _load_fitting(self, batches: Batches) -> tuple[Table, Indices]:
+        """A table of the distinct records of the first batches: as many as fit a piece, and at least one."""
+        steps, batch_size = batches.rows.shape
+        rows, first_use, slots = np.unique(batches.rows.ravel(), return_index=True, return_inverse=True)
+        strata, first_step = batches.strata.ravel()[first_use], first_use // batch_size
+        so_far = np.bincount(first_step, self._row_bytes[strata], steps).cumsum()
+        fitting = max(int(np.searchsorted(so_far, self._budget.piece, side="right")), 1)
+        if fitting < steps:
+            used = first_step < fitting
+            rows, strata, slots = (
+                rows[used],
+                strata[used],
+                (np.cumsum(used) - 1)[slots[: fitting * batch_size]],
+            )
+        table = Table(
+            self.columns, np.bincount(strata, minlength=len(self._row_bytes)), self._pools.record_bytes
+        )
+        self._fill(table, rows, np.arange(len(rows)))
+        return table, slots.reshape(fitting, batch_size)
+
+    def _fill(self, table: Table, rows: Indices, slots: Indices) -> None:
+        lots = self._pools.lots(rows, self._budget.lot)
+        if self._frames:
+            self._frames.make_room(lots)
+        fill_lot = functools.partial(self._fill_lot, table, slots)
+        for _ in (self._fetchers.map if len(lots) > 1 else map)(fill_lot, lots):
+            pass
+
+    def _fill_lot(self, table: Table, slots: Indices, lot: Lot) -> None:
+        frames = self._frames.fetch(lot) if self._frames else self._pools.fetch(lot.locations)
+        slots = slots[lot.rows]
+        with self._decoders:
+            for records in blocks.inflate(frames, lot.block_of, lot.places, self._inflated_at_once):
+                table.fill(slots[: len(records)], records)
+                slots = slots[len(records) :]

@@ -1,0 +1,59 @@
+"""The y of numeric and multi-label targets, which comes from the record and not from its stratum."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfx_balance.arrays import Array, owners, ranges
+from tfx_balance.artifact.features import Feature
+from tfx_balance.artifact.manifest import Target
+from tfx_balance.errors import BalanceError
+from tfx_balance.limits import MAX_OUTPUTS
+from tfx_balance.reading.lists import Lists
+from tfx_balance.strata import Strata
+
+
+class Targets:
+    """Turns the label feature into what a table holds, and that into y.
+
+    Attributes:
+        stored_type: The type of the label feature.
+        held: What a table holds: a bin's number, or the list of the y of a record's labels.
+        shape: Of one record's y, which is float32.
+    """
+
+    def __init__(self, strata: Strata, target: Target) -> None:
+        self.key, self.stored_type, self._one_hot = strata.label_key, target.type, target.one_hot
+        self.shape: tuple[int, ...] = ()
+        self.held = Feature("dense", "float32")
+        if strata.task == "multi_label":
+            self.shape, self.held = (max(strata.y) + 1,), Feature("list", "int64", most=len(strata.y))
+            if self.shape[0] > MAX_OUTPUTS:
+                raise BalanceError(
+                    f"The largest y is {max(strata.y):,}, and a multi-hot y stops at {MAX_OUTPUTS:,} outputs. "
+                    "Give ClassBalancer classes=[...], so that y counts from 0."
+                )
+            self._y = np.array(strata.y, np.int64)
+            if target.type == "string":
+                texts = [str(label).encode("utf-8", "surrogateescape") for label in strata.labels]
+                self._labels = pa.array(texts, pa.large_binary())
+            else:
+                self._labels = pa.array(list(map(int, strata.labels)), pa.int64())
+
+    def hold(self, label: Lists) -> Lists:
+        if not self.shape:
+            return Lists(label.values.astype(np.float32), label.counts)
+        if self._one_hot:
+            label = label.keep(label.values != 0, ranges(0, label.counts))
+        values = label.values if self.stored_type == "string" else label.values.astype(np.int64)
+        found = (
+            pc.index_in(pa.array(values, self._labels.type), value_set=self._labels).fill_null(-1).to_numpy()
+        )
+        return label.keep(found >= 0, self._y[found])
+
+    def y(self, held: Array | Lists) -> Array:
+        if not isinstance(held, Lists):
+            return held
+        multi_hot = np.zeros((len(held.counts), *self.shape), np.float32)
+        multi_hot[owners(held.counts), held.values] = 1
+        return multi_hot

@@ -1,0 +1,92 @@
+"""The quick way of parsing records, against protobuf's."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import record
+from tfx_balance.arrays import starts
+from tfx_balance.artifact.slices import Slices
+from tfx_balance.reading import wire
+from tfx_balance.reading.decoding import Decoder
+
+TYPES = {"i": "int64", "ii": "int64", "f": "float32", "s": "string", "é" * 70: "string"}
+VALUES = {
+    "int64": st.integers(-(2**63), 2**63 - 1) | st.integers(0, 2**22) | st.integers(0, 200),
+    "float32": st.floats(width=32, allow_nan=False),
+    "string": st.binary(max_size=4) | st.sampled_from([bytes(127), b"\xff" * 128, b"\n" * 17_000]),
+}
+FEATURES = st.fixed_dictionaries(
+    {},
+    optional={name: st.lists(VALUES[kind], max_size=4) for name, kind in {**TYPES, "other": "int64"}.items()},
+)
+
+
+def field(tag, body):
+    length, head = len(body), bytes([tag])
+    while length > 127:
+        head, length = head + bytes([length & 127 | 128]), length >> 7
+    return head + bytes([length]) + body
+
+
+def entry(name, values):
+    feature = tf.train.Example.FromString(record(x=values)).features.feature["x"]
+    return field(0x0A, field(0x0A, name.encode()) + field(0x12, feature.SerializeToString()))
+
+
+def slices(records):
+    lengths = np.array(list(map(len, records)))
+    return Slices(np.frombuffer(b"".join(records) + bytes(16), np.uint8), starts(lengths), lengths.cumsum())
+
+
+def by_record(parsed):
+    return {
+        name: [each.tolist() for each in np.split(f.values, f.counts.cumsum()[:-1])]
+        for name, f in parsed.items()
+    }
+
+
+@given(st.lists(FEATURES.flatmap(lambda each: st.permutations(list(each.items()))), min_size=1, max_size=6))
+def test_any_features_in_any_order_parse_as_they_were_written(written):
+    records = [field(0x0A, b"".join(entry(*feature) for feature in features)) for features in written]
+    expected = {name: [dict(features).get(name, []) for features in written] for name in TYPES}
+    parser = wire.Parser(TYPES)
+    assert by_record(parser.parse(slices(records))) == expected
+    # The parser has now met the first record's features, and takes its short cut where others are like them.
+    assert by_record(parser.parse(slices(records))) == expected
+    assert by_record(parser.parse(slices(records[:1] * 3))) == {
+        name: each[:1] * 3 for name, each in expected.items()
+    }
+    assert by_record(Decoder(TYPES).decode_any_layout(records)) == expected
+
+
+def with_i(feature):
+    return field(0x0A, field(0x0A, field(0x0A, b"i") + field(0x12, feature)))
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        with_i(field(0x1A, b"\x08\x05\x08\x06")),
+        with_i(field(0x1A, field(0x0A, b"\x05") + field(0x0A, b"\x06"))),
+        field(0x0A, field(0x0A, field(0x12, field(0x1A, field(0x0A, b"\x05\x06"))) + field(0x0A, b"i"))),
+        record(i=1) + record(i=[5, 6]),
+        record(i=[5, 6]) + b"\x18\x01",
+        record(i=[5, 6], s=[b""] * 1000),
+    ],
+    ids=["unpacked", "packed twice", "name last", "two joined", "unknown field", "many strings"],
+)
+def test_other_layouts_are_left_to_the_library(odd):
+    records = slices([record(i=7), odd])
+    with pytest.raises(wire.IrregularError):
+        wire.Parser(TYPES).parse(records)
+    assert by_record(Decoder(TYPES).decode(records))["i"] == [[7], [5, 6]]
+
+
+def test_the_last_of_two_features_with_one_name_counts():
+    records = slices(
+        [field(0x0A, entry("i", [1]) + entry("i", [2, 3])), field(0x0A, entry("i", [1]) + entry("i", []))]
+    )
+    assert by_record(wire.Parser(TYPES).parse(records))["i"] == [[2, 3], []]
