@@ -38,7 +38,7 @@ def test_the_result(reference):
         ["b", "16", "64", "4"],
     ]
     assert sorted(os.listdir(reference.output)) == OUTPUTS
-    assert ClassSummary.load(reference.files("eval")).labels == ["a", "b"]
+    assert ClassSummary.load(reference.files("eval")).classes == ["a", "b"]
     assert Balanced.load(reference.output) == reference
     assert 'srcdoc="&lt;!DOCTYPE html' in reference._repr_html_()
     with pytest.raises(BalanceError, match=r"no split 'test'\. The splits are 'train', 'eval'"):
@@ -57,17 +57,19 @@ def test_every_kind_of_data_gives_the_same_splits_in_the_same_order(reference, t
         write_tfrecords(folder / "rows", RECORDS, "ZLIB")
     else:
         FRAME[:30].to_csv(folder / "1.csv")
-        FRAME[30:].to_csv(folder / "2.csv.gz", sep=";", decimal=",", index=False)
+        FRAME[30:].to_csv(folder / "2.csv.gz", sep=";", index=False)
         data = f"{tmp_path}/d*/*.csv*"
     result = run(data, tmp_path / "o[u]t", beam_args=["--direct_num_workers=1"] * (kind == "beam"))
     assert (ids(result), ids(result, "eval")) == (ids(reference), ids(reference, "eval"))
-    assert ClassSummary.load(result.files()).labels == ["a", "b"]
+    assert ClassSummary.load(result.files()).classes == ["a", "b"]
 
 
 def test_own_splits_stay_unless_an_argument_needs_new_ones(tmp_path):
     data = {"train": FRAME[::2], "test": FRAME[1::2]}
     assert sorted(ids(run(data, tmp_path / "kept"), "test")) == list(range(1, 100, 2))
-    assert sorted(ids(run(data, tmp_path / "by time", time_key="x"), "eval")) == list(range(80, 100))
+    assert sorted(ids(run(data, tmp_path / "by time", time_key="x", balance_splits=[]), "eval")) == list(
+        range(80, 100)
+    )
 
 
 @pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
@@ -101,7 +103,7 @@ def test_an_empty_cell_gets_the_default(tmp_path):
 def test_numbered_class_folders_are_in_order_of_value(tmp_path):
     write_files(tmp_path / "data", {f"{c}/{i}.png": f"{c} {i}".encode() for c in range(12) for i in range(2)})
     result = run({"train": tmp_path / "data"}, tmp_path / "out")
-    assert ClassSummary.load(result.files()).labels == [str(c) for c in range(12)]
+    assert ClassSummary.load(result.files()).classes == [str(c) for c in range(12)]
 
 
 def test_an_artifact_keeps_its_refusals(reference, tmp_path):

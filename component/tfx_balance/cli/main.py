@@ -45,8 +45,12 @@ def _execute(command: str, given: dict[str, Any], terminal: TextIO) -> str:
         return table.render(result.read_report(folder))
     from tfx_balance.artifact import check
 
-    check.check(result.examples_in(folder))
-    return f"{folder} is whole."
+    faults = check.check(result.examples_in(folder))
+    for fault in faults:
+        print(labels.display(fault), file=terminal)
+    if faults:
+        raise BalanceError(f"{folder} is damaged. Restore it, or balance the data again.")
+    return f"{labels.display(folder)} is whole."
 
 
 def _describe(error: Exception) -> str:

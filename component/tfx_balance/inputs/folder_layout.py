@@ -171,7 +171,7 @@ class ClassFolders:
         if not options.folders_are_classes and (splits := tree.split_like()):
             raise BalanceError(
                 f"The folders {labels.listed(splits)} in {tree.path} look like splits, not classes. "
-                f"{name_splits.replace('{}', splits[-1])} If they are classes, pass folders_are_classes=True."
+                f"{name_splits.replace('{}', splits[0])} If they are classes, pass folders_are_classes=True."
             )
         found = {
             name: examples_among(each, f"{tree.path}/{name}", options) for name, each in tree.inner.items()
