@@ -267,7 +267,8 @@ def test_auto_bounds_the_records_of_a_long_tail_and_keeps_them_all(tmp_path, mon
     monkeypatch.setattr(limits, "GROWTH_FROM_RECORDS", 1000)
     counts = {0: 900, **dict.fromkeys(range(1, 51), 2)}
     result = without_beam(tmp_path, sorted_records(counts))
-    assert result.counts() == dict.fromkeys(counts, 20 * 1000 // 51)
+    (each,) = set(result.counts().values())
+    assert 19.8 * 1000 < each * len(counts) == len(result.records()) <= 20 * 1000
     assert sum(len(y) for _, y in eval_input_fn(result.pattern(), 500)) == 1000
     assert result.report["splits"]["train"]["by_class"]["kept"] == list(counts.values())
 

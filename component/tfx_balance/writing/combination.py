@@ -4,14 +4,28 @@ import dataclasses
 import functools
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfx_balance import structs
 from tfx_balance.arrays import ceil_div
 from tfx_balance.artifact import files
 from tfx_balance.structs import Entries
-from tfx_balance.writing.runners import Output, Result, Send, Step
+from tfx_balance.writing.runners import Output, Result, Runner, Send, Step, expect
 from tfx_balance.writing.scratch import Scratch
+
+WIDTH = 64
+
+
+class _Value(NamedTuple):
+    """A scratch file with the merged values of this many tasks of the first step."""
+
+    sender: int
+    path: str
+    tasks: int
+
+
+class _Finished(NamedTuple):
+    value: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,8 +36,6 @@ class Combination:
     name: str
     merge: Callable[[Iterator[Any]], Any]
     finish: Callable[[Any], Any] | None = None
-
-    WIDTH = 64
 
     @classmethod
     def of_entries(
@@ -37,24 +49,32 @@ class Combination:
         """Merges as `structs.totals` does. `check` sees the totals so far, and may refuse them."""
         return cls(scratch, name, functools.partial(_merge_entries, by, least, check))
 
-    def send(self, task: int, value: Any) -> Send:
-        return Send(task // self.WIDTH, (task, self.scratch.add(pickle.dumps(value))))
+    def send(self, task: int, value: Any, tasks: int = 1) -> Send:
+        return Send(task // WIDTH, _Value(task, self.scratch.add(pickle.dumps(value)), tasks))
 
-    def steps(self, senders: int) -> list[Step]:
-        inner = []
-        while (senders := ceil_div(senders, self.WIDTH)) > 1:
-            inner.append(Step(f"Merge{self.name}", self._pass_on))
-        return [*inner, Step(f"Finish{self.name}", self._finish)]
+    def run(self, runner: Runner, tasks: int, first: Step) -> tuple[Any, list[Any]]:
+        """Each task of `first` calls `send` once. Returns the merged value, and those tasks' own results."""
+        steps, senders = [first], tasks
+        while (senders := ceil_div(senders, WIDTH)) > 1:
+            steps.append(Step(f"Merge{self.name}", self._pass_on))
+        results = runner.run(
+            tasks, [*steps, Step(f"Finish{self.name}", functools.partial(self._finish, tasks))]
+        )
+        expect("adding up", sum(isinstance(result, _Finished) for result in results), 1, "results")
+        return results[-1].value, results[:-1]
 
-    def _merged(self, received: list[tuple[int, str]]) -> Any:
-        return self.merge(pickle.loads(files.read(path)) for _, path in sorted(dict(received).items()))
+    def _merged(self, received: list[_Value]) -> tuple[Any, int]:
+        distinct = sorted({value.sender: value for value in received}.values())
+        merged = self.merge(pickle.loads(files.read(value.path)) for value in distinct)
+        return merged, sum(value.tasks for value in distinct)
 
-    def _pass_on(self, task: int, received: list[tuple[int, str]]) -> Iterator[Output]:
-        yield self.send(task, self._merged(received))
+    def _pass_on(self, task: int, received: list[_Value]) -> Iterator[Output]:
+        yield self.send(task, *self._merged(received))
 
-    def _finish(self, task: int, received: list[tuple[int, str]]) -> Iterator[Output]:
-        merged = self._merged(received)
-        yield Result(self.finish(merged) if self.finish else merged)
+    def _finish(self, tasks: int, _: int, received: list[_Value]) -> Iterator[Output]:
+        merged, arrived = self._merged(received)
+        expect("adding up", arrived, tasks, "counts")
+        yield Result(_Finished(self.finish(merged) if self.finish else merged))
 
 
 def _merge_entries(

@@ -26,7 +26,7 @@ from tfx_balance.writing import cut_keys, decoding, exchange, fingerprints
 from tfx_balance.writing.combination import Combination
 from tfx_balance.writing.labelling import Labeller
 from tfx_balance.writing.parts import Chunk, Part
-from tfx_balance.writing.runners import Output, Progress, Result, Runner, Step
+from tfx_balance.writing.runners import Output, Progress, Result, Runner, Step, expect
 from tfx_balance.writing.scratch import Scratch
 
 # For each record, in the order of the input: its slot, counted from the first of its chunk.
@@ -106,9 +106,8 @@ def count_input(
     sources = [all_sources[some] for some in pack(sizes, most)]
 
     tallies = Combination(scratch, "Counts", functools.partial(_add_up, settings))
-    steps = [Step("Count", _Counter(sources, settings, scratch, tallies)), *tallies.steps(len(sources))]
-    bundles = runner.run(len(sources), steps)
-    tally = bundles.pop() if bundles else Tally(Census())
+    step = Step("Count", _Counter(sources, settings, scratch, tallies))
+    tally, bundles = tallies.run(runner, len(sources), step) if sources else (Tally(Census()), [])
     expect("counting", len(bundles), len(sources), "tasks")
 
     records = dict.fromkeys(splits, 0)
@@ -118,14 +117,6 @@ def count_input(
     expect("counting", sum(tally.census.records.values()), sum(records.values()))
     _check(records, tally, settings)
     return Counted(sources, bundles, records, tally.census, tally.features)
-
-
-def expect(stage: str, found: int, planned: int, what: str = "records") -> None:
-    if found != planned:
-        raise RuntimeError(
-            f"While {stage}, {found:,} {what} arrived where there should be {planned:,}. "
-            "The runner lost data, or the input changed. Run the component again."
-        )
 
 
 def _add_up(settings: Settings, tallies: Iterator[Tally]) -> Tally:

@@ -68,9 +68,8 @@ def decide(
     check = functools.partial(check_limits, str(notes.settings.group_key))
     pairs = Combination.of_entries(notes.scratch, "Groups", _PAIRS_BY, _EARLIEST, check)
     pairs = dataclasses.replace(pairs, finish=functools.partial(_cut, notes, earlier, units_files))
-    tasks = len(notes.files_by_task)
-    (cut,) = runner.run(
-        tasks, [Step("CountGroups", functools.partial(_count, notes, pairs)), *pairs.steps(tasks)]
+    cut, _ = pairs.run(
+        runner, len(notes.files_by_task), Step("CountGroups", functools.partial(_count, notes, pairs))
     )
     return GroupDecision(notes, cut.table, cut.time_cuts), [cut.written]
 

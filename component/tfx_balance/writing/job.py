@@ -70,6 +70,8 @@ def writing(request: Request, runner: Runner) -> Iterator[tuple[Outcome, Runner]
         raise BalanceError(f"{root} is both previous and the output. Give the output a folder of its own.")
     earlier = Previous.open(request.previous, settings)
     _clear(root)
+    # By this folder, a reader tells a run that did not finish from the output of another component.
+    files.make_folder(layout.own_folder(root))
     try:
         with _scratch(root, runner) as scratch:
             runner = runner.using(scratch)

@@ -157,7 +157,8 @@ def _is_fraction(value: RawValue) -> bool:
 def _to_value(attribute: str, value: RawValue) -> Label | None:
     if _is_fraction(value):
         raise BalanceError(
-            f"The attribute {attribute!r} is continuous: it has fractions, such as {float(value):g}. Bucket it upstream."
+            f"The attribute {attribute!r} is continuous: it has fractions, such as {float(value):g}. "
+            "Bucket it upstream."
         )
     if isinstance(value, bytes) and len(value) > limits.MAX_LABEL_BYTES:
         raise BalanceError(

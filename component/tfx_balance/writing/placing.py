@@ -17,13 +17,13 @@ from tfx_balance.planning.census import Span
 from tfx_balance.planning.purposes import Purpose
 from tfx_balance.planning.splits import Portions
 from tfx_balance.structs import Entries
-from tfx_balance.writing import copies, count, ranking, unit_cut
+from tfx_balance.writing import copies, ranking, unit_cut
 from tfx_balance.writing.copies import Duplicates, Notes
 from tfx_balance.writing.cutting import Decision, PastCut, UnitsFiles, UnitsWritten
 from tfx_balance.writing.exchange import Address, Exchange, Parcel
 from tfx_balance.writing.previous import Previous
 from tfx_balance.writing.ranking import Ranking
-from tfx_balance.writing.runners import Output, Runner
+from tfx_balance.writing.runners import Output, Runner, expect
 
 # A line is one stratum of one split, and lines are numbered split by split.
 PLACE = np.dtype([("slot", "<i8"), ("rank", "<i8"), ("line", "<i4")])
@@ -86,7 +86,7 @@ def place(
     results += runner.run(tasks, [*steps, *placer.by_slot.to("SavePlaces", placer.save)])
 
     totals = ranking.all_totals(results)
-    count.expect("placing the records", int(totals["records"].sum()), notes.records)
+    expect("placing the records", int(totals["records"].sum()), notes.records)
     split = totals["line"] // (len(cells.strata) + 1)
     natural, natural_bytes = (
         structs.count_pairs(split, totals["cell"], totals[name], (splits, len(cells)))
@@ -163,7 +163,7 @@ class _Placer:
 
     def save(self, task: int, addresses: list[Address]) -> list[Output]:
         places, first = self.by_slot.receive(addresses).entries, task * self.slots_each
-        count.expect("placing the records", len(places), min(self.slots_each, self.notes.records - first))
+        expect("placing the records", len(places), min(self.slots_each, self.notes.records - first))
         in_order = np.empty_like(places)
         in_order.put(places["slot"] - first, places)
         self.notes.scratch.save_entries(f"places/{task}", in_order)

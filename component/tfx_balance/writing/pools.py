@@ -21,7 +21,7 @@ from tfx_balance.writing.exchange import Address, Exchange, Parcel
 from tfx_balance.writing.heads import Heads
 from tfx_balance.writing.placing import PLACE, PlaceFiles
 from tfx_balance.writing.pool_layout import NOT_STORED, PoolLayout
-from tfx_balance.writing.runners import Output, Progress, Result, Runner, Step
+from tfx_balance.writing.runners import Output, Progress, Result, Runner, Step, expect
 from tfx_balance.writing.scratch import Scratch
 
 _ROW = np.dtype([("row", "<i8")])
@@ -50,7 +50,7 @@ def write_pools(
     written = runner.run(
         len(counted.sources), [Step("RouteRecords", router), *by_row.to("WritePools", writer)]
     )
-    count.expect("writing the pools", len(written), len(paths), "files")
+    expect("writing the pools", len(written), len(paths), "files")
 
     record_bytes = np.zeros_like(pool_layout.sizes)
     for file, (_, first, sizes) in zip(pool_layout.files, written, strict=True):
@@ -124,7 +124,7 @@ class _Writer:
         _, rows, records = self.by_row.receive(addresses)
         assert records is not None
         low, high = self.layout.edges[task : task + 2]
-        count.expect("writing the pools", len(rows), high - low)
+        expect("writing the pools", len(rows), high - low)
         order = np.empty(len(rows), np.int64)
         order[rows["row"] - low] = np.arange(len(rows))
         records = records.take(order)

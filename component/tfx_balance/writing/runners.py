@@ -53,6 +53,14 @@ class Step(NamedTuple):
     function: Callable[[int, list[Any]], Iterable[Output]]
 
 
+def expect(stage: str, found: int, planned: int, what: str = "records") -> None:
+    if found != planned:
+        raise RuntimeError(
+            f"While {stage}, {found:,} {what} arrived where there should be {planned:,}. "
+            "The runner lost data, or the input changed. Run the component again."
+        )
+
+
 class Runner(abc.ABC):
     @property
     @abc.abstractmethod

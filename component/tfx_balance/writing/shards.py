@@ -16,10 +16,13 @@ from tfx_balance.artifact import files, layout, tfrecords
 from tfx_balance.artifact.manifest import StoredFile
 from tfx_balance.planning.plan import Plan
 from tfx_balance.planning.purposes import Purpose
-from tfx_balance.writing import count, exchange
+from tfx_balance.writing import exchange
 from tfx_balance.writing.heads import Heads
 from tfx_balance.writing.pool_layout import RECORD_OVERHEAD
-from tfx_balance.writing.runners import Output, Progress, Result, Runner, Step
+from tfx_balance.writing.runners import Output, Progress, Result, Runner, Step, expect
+
+# A shard is dealt at least this many stretches, so that it is mixed.
+_LEAST_GRAINS = 256
 
 
 def write_shards(plan: Plan, heads: Heads, root: str, runner: Runner) -> list[list[StoredFile]]:
@@ -28,7 +31,7 @@ def write_shards(plan: Plan, heads: Heads, root: str, runner: Runner) -> list[li
     shards = np.minimum([exchange.task_count(int(each)) for each in total_bytes], plan.written.sum(axis=1))
     writer = _Writer(plan.seed, plan.splits, plan.natural, plan.written, shards, heads, root)
     written = runner.run(int(shards.sum()), [Step("WriteSplits", writer)])
-    count.expect("writing the splits", len(written), int(shards.sum()), "files")
+    expect("writing the splits", len(written), int(shards.sum()), "files")
     return [written[first : first + each] for first, each in zip(starts(shards), shards, strict=True)]
 
 
@@ -38,7 +41,9 @@ def stretch(written: Counts, block_rows: Counts, shard: int, shards: int) -> tup
     The copies are dealt to the shards in turn, to find how many each gets. A stratum with less than a block for
     each shard is dealt by the block, or every shard would read all of it.
     """
-    grain = np.where(written < shards * block_rows, block_rows, 1)
+    grain = np.where(
+        written < shards * block_rows, np.minimum(block_rows, written.sum() // shards // _LEAST_GRAINS + 1), 1
+    )
     grains = ceil_div(written, grain)
     first = starts(grains)
 

@@ -18,13 +18,13 @@ from tfx_balance.planning.census import Span
 from tfx_balance.planning.purposes import Purpose
 from tfx_balance.planning.splits import NOT_PLACED, TIERS, Cuts, Portions
 from tfx_balance.structs import Entries
-from tfx_balance.writing import copies, count, cutting, previous, ranking
+from tfx_balance.writing import copies, cutting, previous, ranking
 from tfx_balance.writing.combination import Combination
 from tfx_balance.writing.copies import Job, Notes, Then
 from tfx_balance.writing.cutting import UnitsFiles, UnitsWritten
 from tfx_balance.writing.exchange import Address, Exchange
 from tfx_balance.writing.ranking import Ranking
-from tfx_balance.writing.runners import Output, Result, Runner, Step
+from tfx_balance.writing.runners import Output, Result, Runner, Step, expect
 
 _PLACED = np.dtype([("cell", "<u4"), ("portion", "<i2"), ("records", "<i8")])
 
@@ -147,7 +147,7 @@ def decide(
     )
 
     totals = ranking.all_totals(results)
-    count.expect("ordering the units", int(totals["records"].sum()), notes.records)
+    expect("ordering the units", int(totals["records"].sum()), notes.records)
     by_line = structs.count_pairs(
         totals["cell"], totals["line"] % lines_each, totals["records"], (len(cells), lines_each)
     )
@@ -198,8 +198,7 @@ def _add_up(
     """A job that measures every stretch, and sums the entries that it gets."""
     sums = Combination.of_entries(lines.notes.scratch, name, by)
     step = Step(f"Count{name}", functools.partial(_measure, lines, tasks, sums, by, measure))
-    (result,) = runner.run(len(tasks), [step, *sums.steps(len(tasks))])
-    return np.asarray(result)
+    return np.asarray(sums.run(runner, len(tasks), step)[0])
 
 
 def _measure(
