@@ -1,5 +1,6 @@
 """`balance`, from each kind of data to an artifact that the readers open."""
 
+import gzip
 import io
 import os
 import subprocess
@@ -12,6 +13,7 @@ import tensorflow as tf
 
 from tests.support import examples_in, record, write_examples, write_files, write_tfrecords
 from tfx_balance import Balanced, BalanceError, ClassSummary, balance
+from tfx_balance.artifact import files
 from tfx_balance.standalone import output_folder, progress
 
 OUTPUTS = sorted(output_folder.OUTPUTS)
@@ -145,7 +147,12 @@ def test_a_refusal_leaves_nothing(tmp_path, monkeypatch, data, arguments, messag
     assert sorted(os.listdir()) == ["records", "rows.csv"]
 
 
-def test_an_output_that_is_no_disk():
+def test_data_and_output_that_are_on_no_disk(tmp_path):
+    files.write("ram://balance/data/rows.csv.gz", gzip.compress(FRAME[::2].to_csv().encode()))
+    files.write("ram://balance/data/rows.parquet", FRAME[1::2].to_parquet())
+    data = {"train": "ram://balance/data/*.gz", "eval": "ram://balance/data/rows.parquet"}
+    assert set(ids(run(data, tmp_path))) == set(range(0, 100, 2))
+
     with pytest.raises(BalanceError, match="a single class"):
         run(FRAME[:80], "ram://balance/out")
     result = run(FRAME, "ram://balance/out")

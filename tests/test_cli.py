@@ -133,6 +133,8 @@ def test_what_is_skipped_is_printed(tmp_path):
     done = command(tmp_path, "run", "data", "--output", "out", "--no-statistics")
     assert "give no class: 'data/c'." in done.stdout
     assert "skipped: 'data/seed', 'data/a/1.xml'." in done.stdout
+    failed = command(tmp_path, "run", "data", "--output", "other", "--ignore-labels", "b")
+    assert "give no class: 'data/c'." in failed.stderr
 
 
 def test_files_for_each_split_and_a_check_of_the_output(tmp_path):

@@ -13,7 +13,7 @@ from tfx_balance.inputs.table_options import TableOptions
 def find(folder, paths, **options):
     for path in paths.split():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text(path)
+        (folder / path).write_text("x,label" if "=" in path else path)
     return Sources.find(folder, FolderOptions("label", **options))
 
 
@@ -84,6 +84,7 @@ def test_annotations_are_skipped_and_noted(tmp_path):
         ("a/1.txt a/1.ann a/2.txt a/2.ann", "come in pairs", {"include": ["*.txt"]}),
         ("a/1.png a/1_mask.png a/2.png a/2_mask.png", "come in pairs", {"include": ["?.png"]}),
         ("a/logo.png " + " ".join(f"a/{i}.txt" for i in range(7)), "two kinds", {"include": ["*.txt"]}),
+        ("year=1/x.csv year=2/x.csv", r"has the column 'label'.*/\*/\*\.csv", {"include": ["*.csv"]}),
         ("year=1/x.parquet year=2/x.parquet", "holds Parquet files", {"include": ["*.parquet"]}),
     ],
 )

@@ -36,7 +36,7 @@ def _parent_of(pattern: str) -> str:
 
 
 def _tree(input_base: str, parent: str) -> Tree:
-    return Tree.of(f"{input_base}/{parent}" if parent else input_base)
+    return Tree.of(posixpath.join(input_base, parent) if parent else input_base)
 
 
 def _options(exec_properties: dict[str, Any]) -> FolderOptions:
@@ -62,7 +62,7 @@ def ReadClassFolders(
     pipeline: beam.Pipeline, exec_properties: dict[str, Any], pattern: str
 ) -> beam.PCollection:
     input_base, options, parent = (
-        exec_properties["input_base"],
+        exec_properties["input_base"].rstrip("/"),
         _options(exec_properties),
         _parent_of(pattern),
     )

@@ -18,7 +18,7 @@ _ROWS_TO_SCAN = 1 << 16
 
 
 def is_table(data: object) -> bool:
-    return _is_pandas(data) or isinstance(data, pa.Table | pa.RecordBatch) or hasattr(data, "to_arrow")
+    return _is_pandas(data) or isinstance(data, pa.Table | pa.RecordBatch)
 
 
 def _is_pandas(data: object) -> bool:
@@ -36,8 +36,6 @@ class MemoryTable:
             data = _from_pandas(data, name)
         elif isinstance(data, pa.RecordBatch):
             data = pa.Table.from_batches([data])
-        elif not isinstance(data, pa.Table):
-            data = data.to_arrow()
         if not data.num_rows:
             raise BalanceError(f"There are no rows in {name}. Give a table that holds records.")
         return cls(name, data)

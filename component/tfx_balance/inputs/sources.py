@@ -19,6 +19,7 @@ UNSPLIT = "all"
 
 _NAME_SPLITS = "Name the folder of each split, as in data={'train': PATH, 'eval': PATH}."
 _PARQUET_MAGIC = b"PAR1"
+_HEADER_BYTES = 1 << 20
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 
 
@@ -137,6 +138,8 @@ class Sources:
                 f"{tree.path} has splits of its own. Give it alone, or give one of its splits."
             )
         found = split.class_folders[tree.path] = ClassFolders.of(tree, self.options, _NAME_SPLITS)
+        if self.options.include is None:
+            _refuse_tables(tree.path, found, self.options.label_key)
         self.notes += folder_layout.notes_on(
             *([f"{tree.path}/{name}" for name in names] for names in (found.empty, found.skipped))
         )
@@ -187,6 +190,21 @@ def _own_splits(tree: Tree) -> dict[str, str]:
     named = {str(folder_layout.split_word(name)): name for name in tree.inner}
     alike = len({bool(tree.subfolders(name)) for name in tree.inner}) == 1
     return named if alike and len(named) == len(tree.inner) else {}
+
+
+def _refuse_tables(folder: str, found: ClassFolders, label_key: str) -> None:
+    """A CSV file in a class folder may be one example, such as a time series, but not if it has the label."""
+    names = (entry.name for entries in found.examples.values() for entry in entries)
+    if name := next((name for name in names if name.lower().endswith((".csv", ".tsv"))), None):
+        with files.open_read(f"{folder}/{name}") as file:
+            header = file.read(_HEADER_BYTES).decode("utf-8-sig", "replace").partition("\n")[0]
+        if label_key in (cell.strip('" \r') for cell in re.split(r"[,;\t|]", header)):
+            ending = posixpath.splitext(name)[1]
+            raise BalanceError(
+                f"{folder}/{name} has the column {label_key!r}, but lies in what would be a class folder. To balance "
+                f"the rows, give the pattern {labels.quoted(f'{folder}/*/*{ending}')} as the data. If each file is "
+                f"one example of its folder's class, pass include=['*{ending}']."
+            )
 
 
 def _add_files(split: Split, paths: list[str]) -> None:
