@@ -86,6 +86,11 @@ def balance(root: Path, output: Path | None = None, **arguments: Any) -> Path:
     return output / "balanced_examples"
 
 
+def pattern_of(root: Path) -> str:
+    """Writes the pools of the Examples at `root`, and returns their file pattern."""
+    return f"{balance(root, per_class=None)}/Split-train/*"
+
+
 def split_files(root: Path) -> list[str]:
     return sorted(str(path) for path in (root / "Split-train").iterdir())
 

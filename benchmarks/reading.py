@@ -1,153 +1,185 @@
-"""Times `balanced_input_fn` against tf.data baselines."""
+"""Times the input functions against tf.data baselines."""
 
 import dataclasses
+import functools
 import gc
-import math
-import statistics
-import time
-from collections.abc import Iterable, Iterator
+import shutil
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import data
+from benchmarks import data, shapes
 from benchmarks.baselines import Baselines
-from benchmarks.measure import Result, Rounds, in_new_processes, memory_megabytes, seconds
-from tfx_balance import ClassBlocks, ClassSummary, Equal, Recipe, SingleClass, balanced_input_fn
+from benchmarks.draining import Drain, drain_all
+from benchmarks.measure import Result, Rounds, seconds
+from tfx_balance import (
+    ClassBlocks,
+    ClassSummary,
+    Equal,
+    Recipe,
+    SingleClass,
+    Tempered,
+    balanced_input_fn,
+    eval_input_fn,
+)
 
 ROUNDS = 5
-SECONDS_EACH = 0.4
 
-
-class Drain:
-    """Pulls batches inside a tf.function. Calling it returns examples per second of wall time."""
-
-    def __init__(self, dataset: tf.data.Dataset, warm_up_examples: int, period: int = 1) -> None:
-        """A dataset that refills its buffers every `period` examples is timed over whole periods."""
-        iterator = iter(dataset)
-
-        @tf.function
-        def pull(steps: tf.Tensor) -> None:
-            for _ in tf.range(steps):
-                next(iterator)
-
-        self._pull = pull
-        self._batch_size = len(next(iterator)[1])
-        self.pull(1)
-        self._steps = max(warm_up_examples // self._batch_size, 4)
-        self._steps = max(int(self._steps * SECONDS_EACH / seconds(self.pull, self._steps)), 4)
-        period_steps = math.ceil(period / self._batch_size)
-        self._steps = math.ceil(self._steps / period_steps) * period_steps
-
-    def pull(self, steps: int) -> None:
-        # The default executor hands every `next` to another thread, which costs more than a small batch.
-        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
-            self._pull(tf.constant(steps))
-
-    def __call__(self) -> float:
-        # Spend what was prefetched during the others' turns, and afterwards let the buffers fill off the clock.
-        self.pull(self._steps // 2)
-        rate = self._steps * self._batch_size / seconds(self.pull, self._steps)
-        time.sleep(0.1)
-        return rate
+# Enough to hold any of the shapes.
+ROOMY_BUDGET = 4e9
 
 
 @dataclasses.dataclass
 class Case:
+    """Every class in a batch has `each` examples there, in runs of `run_length`. `targets` are by (ours, theirs)."""
+
     recipe: Recipe
     batch_size: int
     each: int
     run_length: int
+    targets: dict[tuple[str, str], float]
+
+
+MEMORY, STREAMED, NATURAL = "in memory", "streamed", "streamed in the natural mix"
+ONCE, CACHED, PARSING, PLAIN = (
+    "parsing once",
+    "a cached file per class",
+    "parsing alone",
+    "a plain shuffled read",
+)
+
+DENSE = {(MEMORY, ONCE): 2.0, (NATURAL, PLAIN): 2.0}
+VARIABLE = {(MEMORY, CACHED): 4.0, (NATURAL, PLAIN): 2.0}
+FEW_CLASSES = {(MEMORY, CACHED): 2.0, (MEMORY, PARSING): 0.75, (STREAMED, PLAIN): 1.0}
+MANY_CLASSES = {(MEMORY, CACHED): 3.0, (MEMORY, PARSING): 0.75, (STREAMED, PLAIN): 0.5}
+
+
+def equal(classes: int, each: int, targets: dict[tuple[str, str], float]) -> list[Case]:
+    return [Case(Equal(classes * each), classes * each, each, 1, targets)]
+
+
+def generated(shape: Callable[[], shapes.Columns]) -> Callable[[], list[bytes]]:
+    return lambda: shapes.records(shape())
+
+
+WORKLOADS: dict[str, tuple[Callable[[], list[bytes]], list[Case]]] = {
+    "fraud": (generated(shapes.fraud), equal(2, 256, DENSE)),
+    "text": (generated(shapes.text), equal(50, 5, VARIABLE)),
+    "images": (generated(shapes.images), equal(100, 1, DENSE)),
+    "clicks": (generated(shapes.clicks), equal(2, 512, DENSE)),
+    "audio": (generated(shapes.audio), equal(30, 2, VARIABLE)),
+    "Shuttle": (data.shuttle, equal(7, 64, DENSE | FEW_CLASSES)),
+    "10 classes": (
+        lambda: list(data.images([round(30_000 * 0.01 ** (i / 9)) for i in range(10)], 784)),
+        equal(10, 64, DENSE | FEW_CLASSES),
+    ),
+    "1,000 classes": (
+        lambda: list(data.images([200] * 1000, 1000)),
+        [
+            Case(ClassBlocks(32, 4), 128, 4, 4, MANY_CLASSES | {(STREAMED, PLAIN): 1.2}),
+            Case(SingleClass(64), 64, 64, 64, MANY_CLASSES),
+        ],
+    ),
+}
 
 
 def check_batches(datasets: Iterable[tf.data.Dataset], each: int) -> None:
     """The timed datasets must give the same batches, with `each` examples of every class in them."""
-    first, *others = (next(iter(dataset.batch(300))) for dataset in datasets)
-    exact = all(set(np.unique(y, return_counts=True)[1]) == {each} for y in first[1].numpy())
-    same = all(
-        np.array_equal(a, b)
-        for o in others
-        for a, b in zip(tf.nest.flatten(first), tf.nest.flatten(o), strict=True)
-    )
-    if not (exact and same):
-        raise RuntimeError(f"The timed batches are wrong: exact={exact}, same at every budget={same}.")
+    for first, *others in zip(*(dataset.take(30).as_numpy_iterator() for dataset in datasets), strict=True):
+        exact = set(np.unique(first[1], return_counts=True)[1]) == {each}
+        flat = [tf.nest.flatten(batch, expand_composites=True) for batch in (first, *others)]
+        same = all(np.array_equal(column[0], other) for column in zip(*flat, strict=True) for other in column)
+        if not (exact and same):
+            raise RuntimeError(f"The timed batches are wrong: exact={exact}, same at every budget={same}.")
 
 
-def pattern_of(root: Path, **arguments: Any) -> str:
-    return f"{data.balance(root, per_class=None, **arguments)}/Split-train/*"
-
-
-def workload(
-    root: Path, name: str, records: list[bytes], cases: list[Case], targets: tuple[float, float]
-) -> Iterator[Result]:
-    pattern = pattern_of(data.write_examples(root, records, len(records) // 4 + 1))
-    summary = ClassSummary.load(pattern)
-    baselines = Baselines(root, summary.feature_spec)
+def workload(root: Path, name: str, records: list[bytes], cases: list[Case]) -> Iterator[Result]:
+    pattern = data.pattern_of(data.write_examples(root, records, len(records) // 4 + 1))
+    baselines, budget = Baselines(root, ClassSummary.load(pattern).feature_spec), sum(map(len, records)) // 10
+    del records
     for case in cases:
-        label, size = f"{name}, {case.recipe}", case.batch_size
-        # One variable-length feature makes the reader parse batch by batch.
-        sparse_spec = {**summary.feature_spec, "label": tf.io.VarLenFeature(tf.int64)}
-        datasets = {
-            "in memory": balanced_input_fn(pattern, case.recipe),
-            "streamed": balanced_input_fn(pattern, case.recipe, memory_budget=sum(map(len, records)) // 10),
-            "in memory, parsed by batch": balanced_input_fn(pattern, case.recipe, feature_spec=sparse_spec),
-            "parsing alone": baselines.parsing_alone(size),
-            "plain shuffled read": baselines.plain(size),
-            "file per class, cached": baselines.file_per_class(size, case.run_length, cached=True),
-            "file per class": baselines.file_per_class(size, case.run_length, cached=False),
-        }
-        check_batches([datasets["in memory"], datasets["streamed"]], case.each)
-        # A file per class starts over, and its cache is full, once the largest class has been read.
-        period = len(summary.classes) * max(summary.counts.values())
-        drains = {
-            side: Drain(dataset, period, period) if side.startswith("file per") else Drain(dataset, 100_000)
-            for side, dataset in datasets.items()
-        }
-        rounds = Rounds(drains, ROUNDS)
-        print(f"{label}, examples per second:")
-        for side in datasets:
-            print(f"  {side:28}{rounds.median(side):12,.0f}")
-        if case is cases[0]:
-            slow = ["sample_from_datasets", "rejection_resample", "filter_per_class"]
-            for side in slow if len(summary.classes) <= 10 else slow[:2]:
-                # These can take minutes for one full batch, so they get small ones.
-                print(f"  {side:28}{Drain(getattr(baselines, side)(8), 64)():12,.0f}")
-                # Until it is collected, its iterator goes on prefetching.
-                gc.collect()
-        for side, to, target in (
-            ("in memory", "file per class, cached", targets[0]),
-            ("in memory", "parsing alone", 0.75),
-            ("streamed", "plain shuffled read", targets[1]),
-        ):
-            detail = f"{rounds.median(side):,.0f} and {rounds.median(to):,.0f} examples/s"
-            yield Result(f"{label}: {side} against {to}", rounds.ratio(side, to), "at least", target, detail)
-    yield resuming(pattern, name, cases[0].recipe)
+        yield from rates(f"{name}, {case.recipe}", pattern, budget, baselines, case)
+        # Until it is collected, an iterator goes on prefetching.
+        gc.collect()
+    yield eval_pass(name, pattern, baselines, cases[0].batch_size)
+    yield from first_batches(name, pattern, baselines, cases[0])
+    shutil.rmtree(root)
 
 
-def resuming(pattern: str, name: str, recipe: Recipe) -> Result:
-    def first_batch(step: int) -> float:
-        return seconds(lambda: next(iter(balanced_input_fn(pattern, recipe, start_step=step))))
+def rates(what: str, pattern: str, budget: int, baselines: Baselines, case: Case) -> Iterator[Result]:
+    size, counts = case.batch_size, ClassSummary.load(pattern).counts
+    makers: dict[str, Callable[[], tf.data.Dataset]] = {
+        MEMORY: lambda: balanced_input_fn(pattern, case.recipe, memory_budget=ROOMY_BUDGET),
+        STREAMED: lambda: balanced_input_fn(pattern, case.recipe, memory_budget=budget),
+        NATURAL: lambda: balanced_input_fn(pattern, Tempered(size, 1), memory_budget=budget),
+        ONCE: lambda: baselines.parse_once(size),
+        CACHED: lambda: baselines.file_per_class(size, case.run_length),
+        PARSING: lambda: baselines.parsing_alone(size),
+        PLAIN: lambda: baselines.plain(size),
+    }
+    check_batches([makers[MEMORY](), makers[STREAMED]()], case.each)
+    # A file per class starts over, and its cache is full, once the largest class has been read.
+    period, records = len(counts) * max(counts.values()), sum(counts.values())
+    drains = {
+        side: Drain(make(), period, period) if side == CACHED else Drain(make(), min(records, 100_000))
+        for side, make in makers.items()
+        if any(side in pair for pair in case.targets)
+    }
+    rounds = Rounds(drains, ROUNDS)
+    for (ours, theirs), target in case.targets.items():
+        detail = f"{rounds.median(ours):,.0f} and {rounds.median(theirs):,.0f} examples/s"
+        yield Result(
+            f"{what}: {ours} against {theirs}", rounds.ratio(ours, theirs), "at least", target, detail
+        )
 
-    rounds = Rounds({"late": lambda: first_batch(10**9), "first": lambda: first_batch(0)}, ROUNDS)
-    detail = f"{rounds.median('late'):.2f} and {rounds.median('first'):.2f} s"
+
+def eval_pass(name: str, pattern: str, baselines: Baselines, batch_size: int) -> Result:
+    datasets = {"plain": baselines.one_pass(batch_size), "ours": eval_input_fn(pattern, batch_size)}
+    if len({int(drain_all(dataset)) for dataset in datasets.values()}) > 1:
+        raise RuntimeError("The timed passes differ in length.")
+    rounds = Rounds({side: functools.partial(seconds, drain_all, each) for side, each in datasets.items()}, 3)
+    detail = f"{rounds.median('ours'):.2f} and {rounds.median('plain'):.2f} s"
     return Result(
-        f"{name}: first batch at step 10**9 against step 0",
-        rounds.ratio("late", "first"),
-        "at most",
-        2,
-        detail,
+        f"{name}: an eval pass against a plain read", rounds.ratio("plain", "ours"), "at least", 2, detail
     )
+
+
+def first_batches(name: str, pattern: str, baselines: Baselines, case: Case) -> Iterator[Result]:
+    def first_batch(make: Callable[..., tf.data.Dataset], *arguments: Any, **options: Any) -> float:
+        def start() -> tuple[Any, Any]:
+            iterator = iter(make(*arguments, **options))
+            return iterator, next(iterator)
+
+        started: list[Any] = []
+        taken = seconds(lambda: started.append(start()))
+        started.clear()
+        gc.collect()
+        return taken
+
+    sides = {
+        "plain": lambda: first_batch(baselines.plain, case.batch_size, 1000),
+        "first": lambda: first_batch(balanced_input_fn, pattern, case.recipe),
+        "late": lambda: first_batch(balanced_input_fn, pattern, case.recipe, start_step=10**9),
+    }
+    rounds = Rounds({**sides}, 3)
+    plain, first, late = map(rounds.median, sides)
+    detail = f"{first:.2f} and {plain:.2f} s"
+    yield Result(
+        f"{name}: first batch, later than a plain read's by", first - plain, "at most", 0.3, detail, " s"
+    )
+    what = f"{name}: first batch at step 10**9 against step 0"
+    yield Result(what, rounds.ratio("late", "first"), "at most", 2, f"{late:.2f} and {first:.2f} s")
 
 
 def many_classes(root: Path) -> Result:
     sides = {}
     for classes in (100_000, 100):
-        examples = data.write_examples(
-            root / str(classes), data.images([1_000_000 // classes] * classes, 100), 250_000
-        )
-        dataset = balanced_input_fn(pattern_of(examples), ClassBlocks(32, 4))
+        records = data.images([1_000_000 // classes] * classes, 100)
+        pattern = data.pattern_of(data.write_examples(root / str(classes), records, 250_000))
+        dataset = balanced_input_fn(pattern, ClassBlocks(32, 4))
         check_batches([dataset], 4)
         sides[str(classes)] = Drain(dataset, 1_000_000)
     rounds = Rounds(sides, ROUNDS)
@@ -157,30 +189,7 @@ def many_classes(root: Path) -> Result:
     )
 
 
-def streaming_growth(pattern: str) -> float:
-    """Megabytes by which the process grows, from before the dataset is built to its peak in a whole epoch."""
-    Drain(tf.data.Dataset.from_tensors(([0], [0])).repeat(), 100)
-    before = memory_megabytes("VmRSS")
-    recipe = Equal(640)
-    drain = Drain(balanced_input_fn(pattern, recipe, memory_budget=100 * 10**6), 0)
-    drain.pull(ClassSummary.load(pattern).steps_per_epoch(recipe))
-    return memory_megabytes("VmHWM") - before
-
-
-def streaming_memory(balanced: Path) -> Result:
-    growths = in_new_processes(streaming_growth, [(f"{balanced}/Split-train/*",)] * 3)
-    what = "Memory growth when streaming 2 GB at a 100 MB budget"
-    return Result(what, statistics.median(growths), "at most", 300, "one epoch", unit=" MB")
-
-
 def run(root: Path) -> Iterator[Result]:
-    yield from workload(root / "shuttle", "Shuttle", data.shuttle(), [Case(Equal(448), 448, 64, 1)], (2, 1))
-    long_tail = [round(30_000 * 0.01 ** (i / 9)) for i in range(10)]
-    yield from workload(
-        root / "ten", "10 classes", list(data.images(long_tail, 784)), [Case(Equal(640), 640, 64, 1)], (2, 1)
-    )
-    cases = [Case(ClassBlocks(32, 4), 128, 4, 4), Case(SingleClass(64), 64, 64, 64)]
-    yield from workload(
-        root / "thousand", "1,000 classes", list(data.images([200] * 1000, 1000)), cases, (3, 0.5)
-    )
+    for name, (make_records, cases) in WORKLOADS.items():
+        yield from workload(root / name, name, make_records(), cases)
     yield many_classes(root / "many")

@@ -8,20 +8,31 @@ from pathlib import Path
 
 from pipelines import quiet
 
-PARTS = ["reading", "writing"]
+# By name, the module and the function that yields a part's results.
+PARTS = {
+    "reading": ("reading", "run"),
+    "memory": ("memory", "run"),
+    "writing": ("writing", "run"),
+    "tables": ("tables", "run"),
+    "sampler": ("writing", "against_the_sampler"),
+    "loaders": ("loaders", "run"),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=PARTS)
-    only = parser.parse_args().only
+    parser.add_argument("parts", nargs="+", choices=PARTS)
+    parts = parser.parse_args().parts
     results = []
     with (
         tempfile.TemporaryDirectory(prefix="tfx-balance-bench-") as folder,
         quiet.log_to(Path("build/bench.log")),
     ):
-        for part in [only] if only else PARTS:
-            for result in importlib.import_module(f"benchmarks.{part}").run(Path(folder) / part):
+        for part in parts:
+            module, function = PARTS[part]
+            for result in getattr(importlib.import_module(f"benchmarks.{module}"), function)(
+                Path(folder) / part
+            ):
                 print(result, flush=True)
                 results.append(result)
     missed = [result for result in results if not result.met]

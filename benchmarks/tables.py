@@ -106,7 +106,9 @@ def _compare(table: Path, with_statistics: bool = False) -> tuple[Rounds, dict[s
 
 def _time(what: str, rounds: Rounds, side: str, target: float) -> Result:
     detail = f"{rounds.median(side):.1f} s against {rounds.median('peers'):.1f} s"
-    return Result(f"{what}, time against imbalanced-learn", rounds.ratio(side, "peers"), "at most", target, detail)
+    return Result(
+        f"{what}, time against imbalanced-learn", rounds.ratio(side, "peers"), "at most", target, detail
+    )
 
 
 def run(folder: Path) -> Iterator[Result]:

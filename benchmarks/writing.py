@@ -1,19 +1,24 @@
-"""Times ClassBalancer's executor against the TFX-Addons Sampler's and StatisticsGen's."""
+"""Times ClassBalancer's executor against a plain read, against itself, and against its peers."""
 
 import functools
+import shutil
 import statistics
-import time
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from tfx.components.statistics_gen.executor import Executor as StatisticsExecutor
 from tfx.types import standard_artifacts
 
-from benchmarks import data, reading
-from benchmarks.measure import Result, Rounds, in_new_processes, memory_megabytes, seconds
-from tfx_balance.writing import count, write
+from benchmarks import data, shapes
+from benchmarks.baselines import Baselines
+from benchmarks.draining import drain_all
+from benchmarks.measure import Result, Rounds, seconds
+from tfx_balance import ClassSummary, engine
+from tfx_balance.inputs import tfrecord_files
+from tfx_balance.planning.settings import Settings
+from tfx_balance.writing.runners import LocalRunner, Step
 
 ROUNDS = 3
 ROWS_PER_FILE = 58_000
@@ -62,59 +67,80 @@ def stock_statistics(root: Path) -> None:
     data.execute(StatisticsExecutor, {"examples": data.artifact(root)}, outputs, {"exclude_splits": "null"})
 
 
-def peak_memory(root: Path, output: Path) -> float:
-    data.balance(root, output)
-    return memory_megabytes("VmHWM")
+class _Timed(LocalRunner):
+    """Runs one task at a time, and notes how long each takes."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.times: list[float] = []
+        self._alone = threading.Lock()
 
-def memory(root: Path) -> Iterator[Result]:
-    large = data.write_examples(root / "large", data.images([20_000] * 10, 10_000), 20_000)
-    small = data.write_examples(root / "small", data.images([2_000] * 10, 10_000), 20_000)
-    peaks = in_new_processes(peak_memory, [(r, r / str(i)) for r in (large, small) for i in range(ROUNDS)])
-    of_large, of_small = statistics.median(peaks[:ROUNDS]), statistics.median(peaks[ROUNDS:])
-    detail = f"{of_large:,.0f} and {of_small:,.0f} MB"
-    yield Result("Peak memory for 2 GB against 200 MB", of_large / of_small, "at most", 1.5, detail)
-    yield reading.streaming_memory(large / "0" / "balanced_examples")
+    def run(self, tasks: int, steps: Sequence[Step]) -> list[Any]:
+        return super().run(tasks, [Step(step.name, functools.partial(self._time, step)) for step in steps])
+
+    def _time(self, step: Step, task: int, received: list[Any]) -> list[Any]:
+        outputs: list[Any] = []
+        with self._alone:
+            self.times.append(seconds(lambda: outputs.extend(step.function(task, received))))
+        return outputs
 
 
 def largest_task(name: str, root: Path) -> Result:
-    """Times every Beam element. One input file's count and its routing are two tasks."""
-    times: list[float] = []
-
-    def timed(function: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any) -> Any:
-            start = time.perf_counter()
-            outputs = list(function(*args) or ())
-            times.append(time.perf_counter() - start)
-            return outputs
-
-        return call
-
-    with (
-        mock.patch.object(count, "count_file", timed(count.count_file)),
-        mock.patch.object(write.Writer, "route_file", timed(write.Writer.route_file)),
-        mock.patch.object(write.Writer, "run_task", timed(write.Writer.run_task)),
-    ):
-        data.balance(root)
-    detail = f"{len(times)} tasks, {sum(times):.1f} s in all, {len(data.split_files(root))} input file"
+    runner, parts = _Timed(), tfrecord_files.parts(data.split_files(root))
+    outputs = engine.Outputs(*(str(root / output) for output in engine.Outputs._fields))
+    engine.run(Settings("label", feature_statistics=False), {"train": parts}, outputs, runner)
+    times = runner.times
+    detail = f"{len(times)} tasks, {sum(times):.1f} s in all, {len(parts)} input file"
     return Result(
-        f"{name}: the longest task's share", 100 * max(times) / sum(times), "at most", 50, detail, unit="%"
+        f"{name}: the longest task's share", 100 * max(times) / sum(times), "at most", 50, detail, "%"
     )
 
 
-def run(root: Path) -> Iterator[Result]:
-    shuttle = data.shuttle()
-    four = data.write_examples(root / "four", shuttle * 4, ROWS_PER_FILE)
+def against_reading(root: Path, shape: Callable[[], shapes.Columns]) -> Result:
+    records = shapes.records(shape())
+    data.write_examples(root, records, len(records) // 4 + 1)
+    del records
+    plain = Baselines(root, ClassSummary.load(data.pattern_of(root)).feature_spec).one_pass(256)
+    drain_all(plain)
+    sides = {"writing": lambda: data.balance(root, per_class=None), "reading": lambda: drain_all(plain)}
+    result = compare(f"{shape.__name__}: writing against one plain read", {**sides}, "at most", 5)
+    shutil.rmtree(root)
+    return result
+
+
+def against_the_sampler(root: Path) -> Iterator[Result]:
+    """This takes minutes, nearly all of them the peer's."""
+    four = data.write_examples(root / "four", data.shuttle() * 4, ROWS_PER_FILE)
     yield against_peer(four, "min", "UNDERSAMPLE", 20)
     yield against_peer(four, "max", "OVERSAMPLE", 15)
 
+
+def run(root: Path) -> Iterator[Result]:
+    for shape in (shapes.fraud, shapes.text, shapes.images, shapes.clicks, shapes.audio):
+        yield against_reading(root / shape.__name__, shape)
+
+    wide = data.write_examples(root / "wide", shapes.records(shapes.floats(1000, 200, 20)), 1000)
+    sides = {
+        "with": lambda: data.balance(wide, feature_statistics=True),
+        "without": lambda: data.balance(wide),
+    }
+    yield compare("1,000 rows of 200 features, with statistics against without", {**sides}, "at most", 8)
+
+    few, many = (
+        data.write_examples(root / str(n), data.images([20_000] * 10, 1000), 200_000 // n) for n in (4, 1000)
+    )
+    sides = {"1,000 files": lambda: data.balance(many), "4 files": lambda: data.balance(few)}
+    yield compare("200 MB in many files against few", {**sides}, "at most", 1.5)
+
+    shuttle = data.shuttle()
+    four = data.write_examples(root / "four", shuttle * 4, ROWS_PER_FILE)
     forty = data.write_examples(root / "forty", shuttle * 40, ROWS_PER_FILE)
     sides = {"40 copies": lambda: data.balance(forty), "4 copies": lambda: data.balance(four)}
     yield compare("Ten times the input", {**sides}, "at most", 11)
 
     million = data.write_examples(root / "million", (shuttle * 18)[:1_000_000], ROWS_PER_FILE)
     yield compare(
-        "All defaults at 1,000,000 rows against StatisticsGen",
+        "All defaults at 1,000,000 rows, with sampled statistics, against StatisticsGen on all rows",
         {
             "ClassBalancer": lambda: data.balance(million, feature_statistics=True),
             "StatisticsGen": lambda: stock_statistics(million),
@@ -122,8 +148,6 @@ def run(root: Path) -> Iterator[Result]:
         "at most",
         1,
     )
-
-    yield from memory(root)
 
     # All records in one GZIP file is the worst case, since such a file cannot be split.
     for name, counts in (

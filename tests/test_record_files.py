@@ -113,3 +113,9 @@ def test_a_label_among_the_feature_lists_is_refused(tmp_path):
         BalanceError, match=r"label_key names the feature list 'tokens'. Put it into .* context"
     ):
         without_beam(tmp_path, [sequence([[i]], id=i) for i in np.arange(4).tolist()], label_key="tokens")
+
+
+@pytest.mark.parametrize("features", [{"a\0b": 1}, {"a\0b": 1, "a\0c": "x"}, {"\0": 1}])
+def test_a_nul_in_the_name_of_a_feature_is_refused(tmp_path, features):
+    with pytest.raises(BalanceError, match=r"data-000\.gz has a feature whose name holds a NUL.* Rename it"):
+        without_beam(tmp_path, [record(label=1), record(label=1, **features), record(label=2)])

@@ -24,11 +24,26 @@ def decode(records: Sequence[bytes], source: str) -> pa.RecordBatch:
     from tfx_bsl.coders import sequence_example_coder
 
     try:
-        return sequence_example_coder.SequenceExamplesToRecordBatchDecoder(SEQUENCES).DecodeBatch(records)
+        batch = sequence_example_coder.SequenceExamplesToRecordBatchDecoder(SEQUENCES).DecodeBatch(records)
     except (RuntimeError, UnicodeDecodeError) as error:
         if "wrong type" in str(error):
             raise mixed_types(f"in {source}, {str(error).partition(': ')[2]}") from None
         raise not_examples(f"{source} holds records that are not tf.Example") from None
+    _check_names(batch, records, source)
+    return batch
+
+
+def _check_names(batch: pa.RecordBatch, records: Sequence[bytes], source: str) -> None:
+    """The decoder cuts a name short at a NUL. Such a name is in no record as a whole key, with its length."""
+    for name, column, _ in columns_of(batch):
+        key = name.encode()
+        key = bytes([len(key)]) + key if len(key) < 128 else key
+        if column.null_count < len(column):
+            first = column.is_valid().index(True).as_py() if column.null_count else 0
+            if key not in records[first]:
+                raise BalanceError(
+                    f"{source} has a feature whose name holds a NUL character after {name!r}. Rename it."
+                )
 
 
 def not_examples(fault: str) -> BalanceError:

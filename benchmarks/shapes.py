@@ -1,0 +1,65 @@
+"""Generated data in the shapes that people train on. Each has an integer feature `label`, counted from 0."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+from tfx_bsl.coders import example_coder
+
+Columns = dict[str, pa.LargeListArray]
+
+
+def _lists(values: np.ndarray | pa.Array, lengths: np.ndarray | None = None) -> pa.LargeListArray:
+    offsets = np.arange(len(values) + 1) if lengths is None else np.append(0, lengths.cumsum())
+    return pa.LargeListArray.from_arrays(
+        offsets, values if isinstance(values, pa.Array) else pa.array(values)
+    )
+
+
+def _long_tail(rng: np.random.Generator, records: int, classes: int) -> np.ndarray:
+    """The largest class has 100 times the records of the smallest."""
+    shares = 0.01 ** np.linspace(0, 1, classes)
+    return rng.permutation(np.searchsorted(shares.cumsum() / shares.sum(), np.arange(records) / records))
+
+
+def records(columns: Mapping[str, pa.Array]) -> list[bytes]:
+    batch = pa.RecordBatch.from_arrays(list(columns.values()), list(columns))
+    return list(example_coder.RecordBatchToExamples(batch))
+
+
+def floats(rows: int, features: int, one_in: int) -> Columns:
+    rng = np.random.default_rng(0)
+    columns = {f"V{i}": _lists(rng.normal(size=rows).astype(np.float32)) for i in range(features)}
+    return {**columns, "label": _lists((np.arange(rows) % one_in == 0).astype(np.int64))}
+
+
+def fraud() -> Columns:
+    return floats(285_000, 30, 580)
+
+
+def text() -> Columns:
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(5, 121, 200_000)
+    tokens = _lists(rng.zipf(1.2, lengths.sum()) % 30_000, lengths)
+    return {"tokens": tokens, "label": _lists(_long_tail(rng, len(lengths), 50))}
+
+
+def images() -> Columns:
+    rng = np.random.default_rng(0)
+    content = pa.array([rng.bytes(100_000) for _ in range(12_000)], pa.large_binary())
+    return {"image": _lists(content), "label": _lists(_long_tail(rng, len(content), 100))}
+
+
+def clicks() -> Columns:
+    rng, rows = np.random.default_rng(0), 400_000
+    numbers = {f"n{i}": _lists(rng.zipf(1.5, rows) % 10**6) for i in range(8)}
+    words = pa.array([b"%08x" % number for number in rng.integers(2**32, size=5000)], pa.large_binary())
+    texts = {f"c{i}": _lists(words.take(rng.zipf(1.3, rows) % len(words))) for i in range(4)}
+    return {**numbers, **texts, "label": _lists((rng.random(rows) < 0.02).astype(np.int64))}
+
+
+def audio() -> Columns:
+    rng = np.random.default_rng(0)
+    lengths = rng.integers(400, 2000, 20_000)
+    wave = _lists(rng.normal(size=lengths.sum()).astype(np.float32), lengths)
+    return {"wave": wave, "label": _lists(_long_tail(rng, len(lengths), 30))}
