@@ -68,13 +68,17 @@ def test_offsets_work_in_a_saved_signature_with_missing_and_unseen_values(region
     summary = ClassSummary.load(regions)
     natural = np.array([39 / 1200, 160 / 400, 30 / 150, 229 / 1750])
     served = tf.Module()
-    for name, fill_missing in (("sparse", False), ("dense", True)):
 
-        def serve(records, spec=summary.spec(["region"], fill_missing=fill_missing)):  # noqa: B008
+    def signature(spec, recipe):
+        @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
+        def serve(records):
             features = tf.io.parse_example(records, spec)
-            return tf.nn.softmax(summary.logit_offsets(Equal(60), attributes=features))
+            return tf.nn.softmax(summary.logit_offsets(recipe, attributes=features))
 
-        setattr(served, name, tf.function(serve, input_signature=[tf.TensorSpec([None], tf.string)]))
+        return serve
+
+    served.sparse = signature(summary.spec(["region"]), Progressive(60, 9))
+    served.dense = signature(summary.spec(["region"], fill_missing=True), Tempered(60, 0))
     tf.saved_model.save(served, str(tmp_path))
     loaded, values = tf.saved_model.load(str(tmp_path)), ["north", "south", None, "moon"]
     records = tf.constant([record(region=value) for value in values])

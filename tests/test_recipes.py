@@ -144,6 +144,17 @@ def test_a_record_of_a_large_pool_comes_again_only_after_a_third_of_it(size, blo
     assert (size + np.diff(places, axis=0)).min() >= size / 3
 
 
+@pytest.mark.parametrize("recipe", [Equal(999), ClassBlocks(250, 4), SingleClass(4)])
+def test_thousands_of_small_pools_keep_their_cycles(recipe):
+    sizes = 3 + np.arange(5000) % 30
+    classes, rows = batches(recipe, sizes, 200_000 // resolve(recipe, sizes)[1].batch_size)
+    times = np.bincount((classes * 40 + rows).ravel(), minlength=5000 * 40).reshape(5000, 40)
+    in_pool = np.arange(40) < sizes[:, None]
+    assert not times[~in_pool].any()
+    assert (times.max(axis=1) - times.min(axis=1, where=in_pool, initial=99)).max() == 1
+    assert np.ptp(times.sum(axis=1)) <= 4
+
+
 def plain_ramp(batch_size, sizes, steps):
     debts = [Fraction(0)] * len(sizes)
     for step in range(steps):

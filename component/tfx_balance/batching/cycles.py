@@ -10,12 +10,14 @@ A pool's gap is how many consecutive positions are sure to hold different rows, 
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Counts, Indices, Keys, Mask, ceil_div, owners, ranges, starts
+from tfx_balance.arrays import Counts, Indices, Keys, Mask, ceil_div, owners, pack, ranges, starts
 
 # Up to this many workers, a step repeats no row of a pool that is larger than what the step takes from it.
 # For more, that holds while a step takes at most a third. The stream cannot depend on the real number, and
 # each worker more would slow the reshuffling of larger pools.
 SPARED_WORKERS = 8
+
+_WALKED_AT_ONCE = 1 << 16
 
 
 def gap_for_batch(sizes: Counts, least: Counts | int, most: Counts | int) -> Counts:
@@ -83,6 +85,11 @@ class Cycles:
         return self._walked(pool, rounds, low, high)
 
     def _walked(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
+        # A walk handles whole rounds, however few rows are wanted of each.
+        parts = pack(self._sizes[pool], _WALKED_AT_ONCE)
+        return np.concatenate([self._walk(pool[p], rounds[p], low[p], high[p]) for p in parts])
+
+    def _walk(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
         """Rounds of a small pool: a walk from one independent shuffle to the next, in legs of a few rounds.
 
         No row may come more than `slack` places earlier than in the round before. Moving `slack` rows to

@@ -259,7 +259,8 @@ def _by_rarest(values: list[Label], row: Indices, position: Indices, rows: int) 
     np.minimum.at(rarest, row, np.argsort(by_rarity)[position])
     stratum = by_rarity[rarest]
     strata = Strata("labels", "multi_label", values, _y(values), [*range(len(values)), NO_CLASS])
-    pairs = LabelPairs(stratum[row], position, np.ones_like(row))
+    found, counts = np.unique(stratum[row] * len(values) + position, return_counts=True)
+    pairs = LabelPairs(found // len(values), found % len(values), counts)
     return dataclasses.replace(_counted(strata, stratum, totals), pairs=pairs)
 
 

@@ -35,8 +35,13 @@ _SPEED_BITS = 16
 _SPEED_STEP = 20251
 _CLOCK_PERIOD = _QUARTERS * (_QUARTERS + 1) << _SPEED_BITS
 
-# Below this many rows, shuffling a whole pool costs little.
+# A grid of few rows mixes poorly, so smaller pools are shuffled whole. With many pools that would cost too much.
 _SMALL_POOL = 64
+_MANY_POOLS = 4096
+_SMALL_POOL_OF_MANY = 16
+
+# Fewer groups of lanes than this save too little to be worth dealing out.
+_LEAST_HANDS = 4
 
 _MOST_TABLED_BLOCKS = 1 << 17
 
@@ -56,7 +61,9 @@ class LaneCycles:
     def __init__(self, kept: Counts, block_rows: Counts, schedule: Schedule, keys: Keys) -> None:
         sizes, spans = kept.sum(axis=0), np.count_nonzero(kept, axis=0)
         in_step = schedule.most_in(SPARED_WORKERS)
-        small = sizes < np.maximum(_GAPS * in_step, _SMALL_POOL)
+        small = sizes < np.maximum(
+            _GAPS * in_step, _SMALL_POOL if len(sizes) < _MANY_POOLS else _SMALL_POOL_OF_MANY
+        )
         gaps = np.minimum(gap_for_step(sizes, schedule.least, schedule.most), in_step)
         gaps = np.maximum(gaps, ceil_div(sizes, _GAPS) * (sizes > schedule.least))
 
@@ -75,7 +82,7 @@ class LaneCycles:
 
         self._sizes, self._block_rows, self._blocks, self._keys = sizes, block, sizes // block, keys
         self._lanes = np.where(block > 1, lanes, 1)
-        self.hands = np.where(dealt, np.maximum(self._lanes // mixed, 1), 1)
+        self.hands = np.where(dealt & (self._lanes // mixed >= _LEAST_HANDS), self._lanes // mixed, 1)
         self._order = _GridCycles(self._blocks, gaps, small, keys, spans > 1)
         self._spans = _Spans(kept, block) if ((spans > 1) & (block > 1)).any() else None
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Floats, Indices, Keys, ceil_div, owners, ranges, starts
+from tfx_balance.arrays import Floats, Indices, Keys, ceil_div, starts
 from tfx_balance.batching import recipes
 from tfx_balance.batching import workers as sharing
 from tfx_balance.batching.contents import Contents
@@ -22,7 +22,7 @@ MAX_WORKERS = 1 << 16
 
 # Rows computed at a time. Their arrays then stay in the processor's cache, and are not fresh memory.
 _ROWS_AT_ONCE = 1 << 14
-_MOST_DRAWS_AT_ONCE = 1 << 20
+_MOST_DRAWS_AT_ONCE = 1 << 17
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,9 +52,6 @@ class Stream:
         shares: For each of those, the largest share of the batches that it has for any length of time.
         sets_y: Whether y is the recipe's own, as for `Episodes`, whatever the records hold.
     """
-
-    def __new__(cls, *arguments: Any, **options: Any) -> Any:
-        return _OldStream(*arguments) if len(arguments) == 5 else super().__new__(cls)
 
     def __init__(
         self,
@@ -137,8 +134,8 @@ class Stream:
         return self._first_row[draws.classes] + self._cycles.rows(draws.classes, draws.positions)
 
 
-def stream_key(seed: int, worker: int = 0) -> Keys:
-    return randomness.seed_key(whole_number("seed", seed, 0, MAX_SEED), worker)
+def stream_key(seed: int) -> Keys:
+    return randomness.seed_key(whole_number("seed", seed, 0, MAX_SEED), 0)
 
 
 def _sets_y(recipe: recipes.Recipe, contents: Contents) -> bool:
@@ -149,35 +146,3 @@ def _sets_y(recipe: recipes.Recipe, contents: Contents) -> bool:
             "mix them. Make a dataset for each."
         )
     return any(episodes)
-
-
-class _OldStream:
-    """The endless batches of a schedule over pools with these sizes, block rows and y."""
-
-    def __init__(self, schedule: Any, sizes: Indices, block_rows: Indices, y: Indices, key: Indices) -> None:
-        self.batch_size = schedule.batch_size
-        self._schedule, self._first_row, self._y, self._key = schedule, starts(sizes), y, key
-        self._cycles = WindowCycles(
-            sizes, block_rows, schedule.least, schedule.most, randomness.derive(key, 0, y)
-        )
-
-    def batches(self, start: int, steps: int) -> tuple[Indices, Indices]:
-        """The rows and the y of the batches from step `start` on, both of shape (steps, batch size)."""
-        draws = self._schedule.draws(self._key, int(start), int(steps))
-        rows = self._first_row[draws.classes] + self._cycles.rows(draws.classes, draws.positions)
-        return rows, self._y[draws.classes] if draws.y is None else draws.y
-
-
-def part_of_pass(sizes: Indices, y: Indices, part: int, parts: int) -> tuple[Indices, Indices, Indices]:
-    """One of the parts of a pass over all rows: its ascending rows, their y, and the order to give them in.
-
-    Each class is spread evenly over the pass, so any first few batches are a fair sample.
-    """
-    offset = randomness.fractions(randomness.seed_key(0, y))
-    first, end = (np.ceil(sizes * (i / parts) - offset).astype(np.int64) for i in (part, part + 1))
-    owner, nth = owners(end - first), ranges(first, end - first)
-    return (
-        starts(sizes)[owner] + nth,
-        y[owner],
-        np.argsort((nth + offset[owner]) / sizes[owner], kind="stable"),
-    )

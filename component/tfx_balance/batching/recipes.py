@@ -33,15 +33,6 @@ class Classes:
     _contents: Contents
     _strata: Indices
 
-    def __new__(cls, *old: Any) -> Any:
-        if len(old) != 3:
-            return super().__new__(cls)
-        numbers = list(range(len(old[0])))
-        found = strata.Strata("", "classes", old[0], numbers, numbers)
-        made = Contents(found, old[1], old[2][None], old[2][None], old[1], 1)
-        made.__dict__.update(pool_sizes=old[2], labels=old[0])
-        return made
-
     def __len__(self) -> int:
         return len(self._strata)
 

@@ -21,6 +21,9 @@ from tfx_balance.limits import MAX_START_STEP
 # In `Draws.y`, a place whose y is that of its class.
 CLASS_Y = -1
 
+# Up to this many classes, shuffling them all is quicker than computing each turn by itself.
+_MOST_WALKED_CLASSES = 4096
+
 
 class Draws(NamedTuple):
     """Arrays of shape (steps, batch size). A position counts the class's earlier draws."""
@@ -188,7 +191,9 @@ class Turns(Schedule):
         shared, classes = copy.copy(self), self._num_classes
         if self._never_twice_running:
             # A worker's batch and its next lie within two steps. Few classes must keep one order for that.
-            shared._gap = min(classes, max(2 * SPARED_WORKERS * self._picks, classes // 3))
+            shared._gap = min(
+                classes, max(2 * SPARED_WORKERS * self._picks, min(classes, _MOST_WALKED_CLASSES) // 3)
+            )
             shared.period = classes // math.gcd(classes, self._picks) if shared._gap == classes else None
         elif self._run_length == 1:
             # Single records are a matter of shares, which the sum of the workers' batches must keep.
@@ -203,7 +208,7 @@ class Turns(Schedule):
         size, key = np.array([self._num_classes]), randomness.derive(key, -1)
         cycle = (
             Cycles(size, np.array([self._gap]), np.array([True]), key)
-            if self._is_shared
+            if self._is_shared and self._num_classes <= _MOST_WALKED_CLASSES
             else WindowCycles(size, np.array([1]), self._picks, self._gap, key)
         )
         return cycle.stretches(np.array([0]), np.array([first]), np.array([count]))

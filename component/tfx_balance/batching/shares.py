@@ -24,7 +24,7 @@ from tfx_balance.errors import BalanceError
 from tfx_balance.weights import to_weight
 
 # Up to this many classes for each place in a batch, it is quicker to count them all than to find those drawn.
-_CLASSES_A_PLACE = 16
+_CLASSES_A_PLACE = 8
 
 
 class Shares(Schedule):

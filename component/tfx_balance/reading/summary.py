@@ -1,8 +1,8 @@
 """What a Trainer module needs to know about the classes."""
 
 import functools
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,14 @@ from tfx_balance.reading.specs import FeatureSpec
 from tfx_balance.strata import StratumName
 
 _USE_WEIGHTS = "To restore the natural mix, read with weights='natural'."
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _plain_python(method: Method) -> Method:
+    """Keeps AutoGraph from rewriting all that a `tf.function` reaches through the method. It needs no TensorFlow."""
+    method.autograph_info__ = None  # type: ignore[attr-defined]
+    return method
 
 
 class ClassSummary:
@@ -88,6 +96,7 @@ class ClassSummary:
         """The stored schema without the label, dense wherever a feature has one length."""
         return self.spec()
 
+    @_plain_python
     def spec(self, names: Iterable[str] | None = None, *, fill_missing: bool = False) -> FeatureSpec:
         """The feature spec of these features, or of all.
 
@@ -104,10 +113,12 @@ class ClassSummary:
         """
         return order.Stream(self._contents, batches, seed=seed, workers=workers).steps_per_epoch()
 
+    @_plain_python
     def shares(self, batches: Recipe, *, step: int | None = None) -> dict[Label, float]:
         """For each label, the share of the records in these batches that have it."""
         return dict(zip(self.classes, self._by_label(self._shares(batches, step)).tolist(), strict=True))
 
+    @_plain_python
     def class_weights(self, batches: Recipe, *, step: int | None = None) -> dict[int, float]:
         """By y, for the drawn classes, the loss weights that give each the same say. All 1 for equal classes."""
         if self._strata.task != "classes":
@@ -119,6 +130,7 @@ class ClassSummary:
         drawn = np.flatnonzero(shares)
         return {self._strata.y[c]: float((1 / len(drawn)) / shares[c]) for c in drawn}
 
+    @_plain_python
     def logit_offsets(
         self, batches: Recipe, *, step: int | None = None, attributes: Mapping[str, Any] | None = None
     ) -> Any:
@@ -152,6 +164,7 @@ class ClassSummary:
             overall[self._strata.y] *= uncertain
         return self._by_attributes(shares, overall, attributes) if self._strata.attributes else overall
 
+    @_plain_python
     def sigmoid_offset(
         self, batches: Recipe, *, step: int | None = None, attributes: Mapping[str, Any] | None = None
     ) -> Any:
