@@ -98,7 +98,7 @@ def test_the_summary_of_strata(regions):
     assert summary.shares(recipe) == pytest.approx({0: 2 / 3, 1: 1 / 3})
     assert summary.class_weights(recipe) == pytest.approx({0: 0.75, 1: 1.5})
     assert [summary.steps_per_epoch(Equal(60), workers=w) for w in (1, 8)] == [117, 15]
-    with pytest.raises(BalanceError, match="depend on each record's 'region'. Pass attributes="):
+    with pytest.raises(BalanceError, match=r"depend on each record's 'region'\. Pass attributes="):
         summary.logit_offsets(Equal(60))
     with pytest.raises(BalanceError, match="a dict that has 'region'"):
         summary.logit_offsets(Equal(60), attributes={"x": 1})

@@ -155,6 +155,19 @@ def test_thousands_of_small_pools_keep_their_cycles(recipe):
     assert np.ptp(times.sum(axis=1)) <= 4
 
 
+@given(CASES, st.integers(0, 100), st.data())
+def test_the_short_cuts_of_a_schedule_agree_with_its_draws(case, start, data):
+    sizes, recipe = case
+    (drawn, schedule), key = resolve(recipe, sizes), order.stream_key(0)
+    whole = schedule.draws(key, 0, start + 20)
+    counts = counts_by_step(whole.classes, len(drawn))
+    steps = start + np.array(sorted(data.draw(st.sets(st.integers(0, 19), min_size=1))))
+    classes = np.array(sorted(data.draw(st.sets(st.integers(0, len(drawn) - 1), min_size=1))))
+    assert (np.array(schedule.picked(key, steps)[:2]) == np.array(whole[:2])[:, steps]).all()
+    assert (schedule.counts(key, start, 20, classes) == counts[start:, classes]).all()
+    assert (schedule.totals(key, start) == counts[:start].sum(axis=0)).all()
+
+
 def plain_ramp(batch_size, sizes, steps):
     debts = [Fraction(0)] * len(sizes)
     for step in range(steps):

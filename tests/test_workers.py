@@ -1,5 +1,6 @@
 """One stream and one eval pass, shared by workers and mixed over spans, on row numbers alone."""
 
+import hashlib
 import pickle
 
 import numpy as np
@@ -8,7 +9,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.recipe_cases import SIZES, check_steps, classes_and_rows, contents, counts_by_step, recipes_for
-from tfx_balance import BalanceError, ClassBlocks, Equal, Ratios, SingleClass, Tempered
+from tfx_balance import (
+    BalanceError,
+    ClassBlocks,
+    Equal,
+    Phases,
+    Progressive,
+    Ratios,
+    RepeatFactors,
+    SingleClass,
+    Tempered,
+)
 from tfx_balance.batching.order import Stream
 from tfx_balance.batching.passes import Pass
 
@@ -206,3 +217,18 @@ def test_an_eval_pass_fetches_each_block_about_once(num_classes, block_rows, wor
     shares = [Pass(pools, worker=worker, workers=workers) for worker in range(workers)]
     pieces = [share.piece(number, 32 // workers) for share in shares for number in range(32 // workers)]
     assert sum(len(np.unique(piece.rows // block_rows)) for piece in pieces) * block_rows < 1.02 * 512_000
+
+
+def test_the_order_is_the_same_on_every_machine_and_numpy_release():
+    """Runs resume across releases, so a change to this digest needs an upgrade step."""
+    digest = hashlib.sha256()
+    phases = Phases({0: Progressive(32, 50), 90: RepeatFactors(32, 0.1)})
+    for kept in ([[40_003, 900, 70, 9]], [[40_003, 900, 70, 9], [5000, 0, 11, 3]]):
+        pools = contents(kept, 16)
+        for workers in (1, 3):
+            for recipe in (Equal(3), Tempered(50, 0.5), ClassBlocks(2, 4), SingleClass(4), phases):
+                stream = Stream(pools, recipe, seed=7, worker=workers - 1, workers=workers)
+                digest.update(np.vstack([stream.rows(0, 100), stream.rows(10**9, 9)]).astype("<i8").tobytes())
+            piece = Pass(pools, worker=workers - 1, workers=workers).piece(1, 3)
+            digest.update(piece.rows[piece.order].astype("<i8").tobytes())
+    assert digest.hexdigest()[:16] == "b0886a488714048f"

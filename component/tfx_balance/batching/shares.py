@@ -81,13 +81,22 @@ class Shares(Schedule):
         small = (divided * self._cuts[nodes] + 0.5).astype(np.int64)
         return given + sign * small, given + sign * (divided - small)
 
-    def _totals(self, steps: Indices) -> Counts:
-        """By class and step, the draws before the step."""
-        extras = np.zeros((len(self._cuts), len(steps)), np.int64)
-        for nodes in self._levels:
-            first, second = self._children[nodes].T
-            extras[first], extras[second] = self._divide(nodes[:, None], steps, extras[nodes])
-        return extras[: len(self._wholes)] + self._wholes[:, None] * steps
+    def _totals(self, steps: Indices, classes: Indices) -> Counts:
+        """By class and step, the draws before the step. It visits only the nodes above these classes."""
+        levels, slot = self._levels, np.arange(len(self._cuts))
+        if len(classes) < len(self._wholes):
+            above = np.zeros(len(self._cuts), bool)
+            above[classes] = True
+            for nodes in reversed(levels):
+                above[nodes] = above[self._children[nodes]].any(axis=1)
+            levels = [chosen for nodes in levels if len(chosen := nodes[above[nodes]])]
+            above[self._children[np.concatenate(levels)]] = True
+            slot = above.cumsum() - 1
+        extras = np.zeros((slot[-1] + 1, len(steps)), np.int64)
+        for nodes in levels:
+            first, second = slot[self._children[nodes]].T
+            extras[first], extras[second] = self._divide(nodes[:, None], steps, extras[slot[nodes]])
+        return extras[slot[classes]] + self._wholes[classes, None] * steps
 
     def _drawn(self, steps: Indices) -> tuple[Indices, ...]:
         """For each class in each step: the step, the class, its earlier draws and its draws in the step.
@@ -119,7 +128,7 @@ class Shares(Schedule):
         if len(self._wholes) > _CLASSES_A_PLACE * self.batch_size:
             return interleaved(key, self.batch_size, *self._drawn(steps))
         edges = np.union1d(steps, steps + 1)
-        totals, at = self._totals(edges)[self._leaves].T, np.searchsorted(edges, steps)
+        totals, at = self._totals(edges, self._leaves).T, np.searchsorted(edges, steps)
         before = totals[at]
         counts = totals[at + 1] - before
         cells = np.flatnonzero(counts > 0)
@@ -128,12 +137,10 @@ class Shares(Schedule):
         return interleaved(key, self.batch_size, steps[step], classes, before.take(cells), counts.take(cells))
 
     def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
-        if len(self._wholes) > _CLASSES_A_PLACE * self.batch_size:
-            return super().counts(key, start, steps, classes)
-        return np.diff(self._totals(np.arange(start, start + steps + 1))[classes]).T
+        return np.diff(self._totals(np.arange(start, start + steps + 1), classes)).T
 
     def totals(self, key: Keys, steps: int) -> Counts:
-        return self._totals(np.array([steps]))[:, 0]
+        return self._totals(np.array([steps]), np.arange(len(self._wholes)))[:, 0]
 
 
 def interleaved(
