@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfx_balance.arrays import Array, Counts
+from tfx_balance.artifact.blocks import offsets_of
 
 # The field of tf.train.Feature that holds each type.
 _FIELDS = {pa.large_binary(): 1, pa.float32(): 2, pa.int64(): 3}
@@ -49,11 +50,6 @@ def encode(batch: pa.RecordBatch) -> pa.LargeBinaryArray:
         if not isinstance(piece, _Even):
             sizes += np.diff(offsets_of(piece))
     return _join([*_headed(sizes, functools.partial(_opening, 1), None), *pieces])
-
-
-def offsets_of(array: pa.Array) -> Counts:
-    """Where each row of an array of large lists or large binaries starts, and where the last one ends."""
-    return np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
 
 
 def _feature(name: bytes, column: pa.Array) -> list[_Even | pa.Array]:

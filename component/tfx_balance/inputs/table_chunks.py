@@ -9,8 +9,8 @@ import xxhash
 
 from tfx_balance.arrays import ceil_div
 from tfx_balance.artifact import files, tfrecords
+from tfx_balance.artifact.blocks import offsets_of
 from tfx_balance.inputs import example_encoding
-from tfx_balance.inputs.example_encoding import offsets_of
 
 # The types of a feature's values.
 INTEGER, FLOAT, TEXT = pa.int64(), pa.float32(), pa.large_binary()
