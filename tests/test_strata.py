@@ -39,7 +39,7 @@ def test_attributes_stratify_the_splits_and_the_counts(tmp_path):
 def test_per_class_names_a_stratum_or_a_class(tmp_path):
     per_class = {0: 50, (1, "F"): 30, (1, None): 0}
     result = balance(tmp_path, rows(PEOPLE, "label", "sex"), attributes=["sex"], per_class=per_class)
-    assert counts_of(result, "label", "sex") == {(0, "F"): 20, (0, "M"): 30, (1, "F"): 30, (1, "M"): 40}
+    assert counts_of(result, "label", "sex") == {(0, "F"): 25, (0, "M"): 25, (1, "F"): 30, (1, "M"): 40}
 
 
 def test_swapped_attribute_values_are_two_strata_and_blanks_are_missing(tmp_path):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tfx_balance.batching.recipes import (
         ClassBlocks,
+        Classes,
         ClassRuns,
         Episodes,
         Equal,
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
         Tempered,
     )
     from tfx_balance.batching.sampler import BalancedSampler
+    from tfx_balance.batching.schedules import Draws, Runs, Schedule, Turns
+    from tfx_balance.batching.shares import Shares
     from tfx_balance.components.balancer import ClassBalancer
     from tfx_balance.components.class_folders import ClassFolderExampleGen
     from tfx_balance.components.class_report import ClassReport
@@ -43,6 +46,8 @@ __all__ = [
     "ClassReport",
     "ClassRuns",
     "ClassSummary",
+    "Classes",
+    "Draws",
     "Episodes",
     "Equal",
     "Phases",
@@ -50,8 +55,12 @@ __all__ = [
     "Ratios",
     "Recipe",
     "RepeatFactors",
+    "Runs",
+    "Schedule",
+    "Shares",
     "SingleClass",
     "Tempered",
+    "Turns",
     "balance",
     "balanced_batches",
     "balanced_dataset",
@@ -63,8 +72,10 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "batching.recipes": (
         "ClassBlocks ClassRuns Episodes Equal Phases Progressive Ratios Recipe RepeatFactors "
-        "SingleClass Tempered"
+        "SingleClass Tempered Classes"
     ),
+    "batching.schedules": "Draws Runs Schedule Turns",
+    "batching.shares": "Shares",
     "batching.sampler": "BalancedSampler",
     "components.balancer": "ClassBalancer",
     "components.class_folders": "ClassFolderExampleGen",

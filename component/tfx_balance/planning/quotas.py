@@ -71,7 +71,7 @@ def _named(per_class: str, natural: Counts, split: str) -> int:
 
 
 def _by_name(totals: dict[StratumName, int], strata: Strata, natural: Counts, split: str) -> Counts:
-    """The total of a whole class goes to its strata in their natural mix."""
+    """The total of a whole class is shared equally among those of its strata that have records."""
     quotas, lacking = natural.copy(), []
     for (name, total), members in zip(totals.items(), strata.named("per_class", totals), strict=True):
         if total and not natural[members].any():
@@ -80,7 +80,7 @@ def _by_name(totals: dict[StratumName, int], strata: Strata, natural: Counts, sp
             quotas[members] = total
         else:
             quotas[members] = splits.apportion(
-                np.array([total]), natural[members][None], np.zeros(1, np.uint64)
+                np.array([total]), natural[members][None] > 0, np.zeros(1, np.uint64)
             )[0]
     if lacking:
         raise BalanceError(
