@@ -126,6 +126,11 @@ def test_a_data_frame(read):
     assert read(frame.set_index("label")) == expected
 
 
+def test_a_set_is_a_sorted_list(read):
+    rows = read(pd.DataFrame({"tags": [None, set("hgfedcba")]}))
+    assert rows == [{"tags": None}, {"tags": [letter.encode() for letter in "abcdefgh"]}]
+
+
 def test_structs_are_flattened(read):
     table = pa.table({"image": [{"bytes": b"png", "id": 2.0**30}], "__index_level_0__": [4]})
     assert repr(read(table)) == repr([{"image.bytes": [b"png"], "image.id": [2**30]}])
@@ -155,6 +160,7 @@ def test_text_is_cut_into_lists_and_renamed(read):
         (pa.table({"x": [[1, None]]}), "a list in column 'x' has a missing item"),
         (pd.DataFrame({"x": [1, "a"]}), "'x' of table 0 does not hold one plain type"),
         (pd.DataFrame({"x": pd.period_range("2024-01", periods=2, freq="M")}), "'x' has the type"),
+        (pd.DataFrame({"x": ["\udce9"]}), "'x' of table 0 does not hold one plain type"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), "'x' is in table 0 twice"),
         (pd.DataFrame({"x": []}), "no rows"),
     ],

@@ -89,7 +89,7 @@ def _header(path: str, label_key: str, rows: dict[Dialect, list[Row]]) -> tuple[
             f"Name its {width:,} columns in order with column_names. If that line is the header, set label_key to "
             "a name in it."
         )
-    names = [cell for cell in cells if cell]
+    names = [cell[:60] for cell in cells if cell]
     raise BalanceError(
         f"{path} has no column {label_key!r}. Set label_key to one of {labels.listed(names, 40)}."
     )

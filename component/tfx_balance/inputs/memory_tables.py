@@ -72,8 +72,13 @@ def _from_pandas(frame: Any, name: str) -> pa.Table:
     columns = []
     for column, (_, values) in zip(names, frame.items(), strict=True):
         try:
+            if values.dtype == object and any(
+                isinstance(value, set | frozenset) for value in values.dropna().head(1)
+            ):
+                # The order of a set differs from one process to the next.
+                values = values.map(sorted, na_action="ignore")
             columns.append(pa.array(values, from_pandas=True))
-        except (pa.ArrowException, TypeError, OverflowError) as error:
+        except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
             raise BalanceError(
                 f"Column {column!r} of {name} does not hold one plain type: {error}. "
                 "Give it one, for instance with astype(str)."
