@@ -43,9 +43,9 @@ def _execute(command: str, given: dict[str, Any], terminal: TextIO) -> str:
         from tfx_balance.reporting import table
 
         return table.render(result.read_report(folder))
-    from tfx_balance.artifact import check
+    from tfx_balance.artifact.check import check
 
-    faults = check.check(result.examples_in(folder))
+    faults = check(result.examples_in(folder))
     for fault in faults:
         print(labels.display(fault), file=terminal)
     if faults:
