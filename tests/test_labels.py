@@ -102,6 +102,7 @@ def test_any_bytes_are_a_safe_label(tmp_path):
         ([0, 1, -1], {}, r"negative label -1.*ignore_labels=\[-1\]"),
         (["cat", "Cat", "dog"], {}, "both 'Cat' and 'cat'"),
         (["cat", "cat ", "dog"], {}, "both 'cat' and 'cat '"),
+        (["<=50K", ">50K", ">50K."], {}, r"both '>50K' and '>50K\.'.* rename_labels"),
         (["caf\u00e9", "cafe\u0301"], {}, "Unicode form"),
         (["a b", "a\u00a0b"], {}, "Unicode form"),
         ([1, "1"], {}, "disagree on a type"),

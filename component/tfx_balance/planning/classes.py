@@ -88,10 +88,10 @@ def _listed_classes(found: list[Label], settings: Settings) -> list[Label]:
 def refuse_lookalikes(feature: str, texts: Iterable[str], if_two: str) -> None:
     seen: dict[str, str] = {}
     for text in texts:
-        other = seen.setdefault(unicodedata.normalize("NFKC", text).strip().casefold(), text)
+        other = seen.setdefault(unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold(), text)
         if other != text:
             raise BalanceError(
                 f"Feature {feature!r} has both {labels.quoted(other)} and {labels.quoted(text)}, which differ "
-                "only in letter case, outer spaces or Unicode form. If they are one, spell them alike "
-                f"upstream. If they are two, {if_two}."
+                "only in letter case, outer spaces, a final full stop or Unicode form. If they are one, spell "
+                f"them alike upstream or, in a table, with rename_labels. If they are two, {if_two}."
             )
