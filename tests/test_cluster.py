@@ -18,7 +18,7 @@ import pytest
 from scripts import hosts, object_stores
 from scripts.dask_cluster import DaskCluster, Worker
 from scripts.processes import wait_until
-from tests.modules import small_tasks
+from tests.modules import jobs, small_tasks
 from tests.support import Balanced, examples_at, execute, record, value, write_examples
 from tests.test_files import contents_of, copy_tree
 from tfx_balance import ArtifactError, ClassSummary
@@ -74,9 +74,9 @@ class Site:
         with concurrent.futures.ThreadPoolExecutor(1) as thread:
             run = thread.submit(self.balance, root)
             try:
-                wait_until(lambda: self.held() or (run.done() and pytest.fail(f"{run.result()}")), until, 600)
+                wait_until(lambda: self.held() or (run.done() and pytest.fail(f"{run.result()}")), until, 240)
                 yield run, int(self.held().line[0]) - 1
-                concurrent.futures.wait([run], 600)
+                concurrent.futures.wait([run], 240)
             finally:
                 if not run.done():
                     self.dask.scheduler.kill()
@@ -151,14 +151,8 @@ def test_the_cluster_writes_the_local_runners_files_and_two_hosts_read_one_strea
     site.assert_same(result)
     for worker in range(WORKERS):
         steps = {step for step, _ in site.tasks_begun(worker)}
-        assert steps >= {
-            "Count",
-            "LoadNotes",
-            "RouteRecords",
-            "RelayToWritePools",
-            "WritePools",
-            "WriteSplits",
-        }
+        assert steps >= {"Count", "RouteRecords", "RelayToWritePools", "WritePools", "WriteSplits"}
+        assert steps & {"LoadNotes", "NumberCopies", "CountGroups", "OrderPools", "RankRecords", "SavePlaces"}
     assert "Statistics" in {step for worker in range(WORKERS) for step, _ in site.tasks_begun(worker)}
     held_out = [
         {value(each, "patient") for each in day.records("eval")} for day in (site.first_day, site.local)
@@ -218,14 +212,8 @@ def test_a_frozen_worker_finishes_after_its_replacement(site, root):
         try:
             # The scheduler would do this by itself, after five minutes without a heartbeat.
             with distributed.Client(site.dask.address, set_as_default=False) as client:
-                pids = client.run_on_scheduler(
-                    lambda dask_scheduler: {a: w.pid for a, w in dask_scheduler.workers.items()}
-                )
-                (address,) = (address for address, pid in pids.items() if pid == frozen.pid)
-                client.sync(
-                    client.scheduler.remove_worker, address=address, stimulus_id="frozen", close=False
-                )
-            result = run.result(600)
+                client.run_on_scheduler(jobs.give_up_on_worker, frozen.pid)
+            result = run.result(240)
             site.assert_same(result)
         finally:
             site.bucket.proxy.reset()

@@ -1,4 +1,4 @@
-"""Steps for a Dask worker, which imports them from here without TensorFlow."""
+"""Functions for Dask's processes, which import them from here without TensorFlow."""
 
 import os
 import signal
@@ -18,3 +18,8 @@ def name_process(task, received):
 
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
+
+
+async def give_up_on_worker(pid, dask_scheduler):
+    (address,) = (address for address, worker in dask_scheduler.workers.items() if worker.pid == pid)
+    await dask_scheduler.remove_worker(address, stimulus_id="frozen")
