@@ -86,7 +86,7 @@ def multi_worker(pattern, folder, killed_at):
     iterator = iter(dataset)
     folder.mkdir(exist_ok=True)
     with open(folder / "log", "a") as log:
-        for number in range(int(step), 150):
+        for number in range(step.numpy(), 150):
             ids, counts = (each.numpy().ravel().tolist() for each in train_step(iterator))
             print(json.dumps({"step": number, "ids": ids, "counts": counts}), file=log, flush=True)
             if number + 1 == int(killed_at):

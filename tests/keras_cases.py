@@ -25,7 +25,7 @@ class Witness(keras.layers.Layer):
 
 
 def new_model():
-    ids = keras.Input((1,), dtype="int32")
+    ids = keras.Input((1,), dtype="int32", name="id")
     model = keras.Model({"id": ids}, keras.layers.Dense(3)(Witness(name="witness")(ids)))
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     return model

@@ -163,7 +163,7 @@ def test_a_snapshot_knows_one_artifact_from_another(pattern, tmp_path, monkeypat
 def test_a_dataset_for_remote_workers_is_refused(pattern):
     """ParameterServerStrategy's coordinator traces the function that makes a worker's dataset."""
     with pytest.raises(BalanceError, match=r"ParameterServerStrategy.* MultiWorkerMirroredStrategy"):
-        tf.function(lambda: balanced_input_fn(pattern, Equal(6))).get_concrete_function()
+        tf.function(lambda: balanced_input_fn(pattern, Equal(6)), autograph=False).get_concrete_function()
 
 
 def start_worker(kind, pattern, folder, *arguments, **environment):
