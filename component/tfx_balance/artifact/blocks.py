@@ -19,6 +19,9 @@ OFFSET_BYTES = 4
 # Zeros after the last inflated block, so that a decoder may look a little past a record's end.
 _PADDING_BYTES = 16
 
+# Smaller blocks are joined and inflated in one call. For larger ones, joining costs more than a call each.
+_LARGE_BLOCK_BYTES = 64 << 10
+
 Frame = bytes | memoryview
 
 
@@ -53,12 +56,13 @@ class Blocks:
 def choose_block_rows(pool_sizes: Counts, record_bytes: Counts) -> Counts:
     """How many records of each stratum go into one block, given their mean size.
 
-    A pool gets at least 32 blocks, so that shuffling by block mixes it well. A streaming reader needs a
-    few blocks of every pool at once, so blocks shrink as pools multiply. Below 2 kB, though, a block would
-    cost more in its table and in requests than it saves.
+    A pool gets at least 32 blocks, so that shuffling by block mixes it well. A streaming reader has a few
+    hundred blocks open at once, and a few of every pool. So a split gets some thousands of blocks, and they
+    shrink as pools multiply. Below 2 kB, though, a block would cost more in its table and in requests than it saves.
     """
     record_bytes = np.maximum(record_bytes, 1)
     most_bytes = np.clip((16 << 20) // max(np.count_nonzero(pool_sizes), 1), 16 << 10, 128 << 10)
+    most_bytes = min(most_bytes, int(pool_sizes @ record_bytes) // 4096)
     rows = np.maximum(np.minimum(pool_sizes // 32, most_bytes // record_bytes), (2 << 10) // record_bytes)
     return np.clip(rows, 1, 256)
 
@@ -86,7 +90,7 @@ def inflate(
 ) -> Iterator[Slices]:
     """Yields record `places[i]` of block `frames[frame_of[i]]` for every i, where `frame_of` ascends.
 
-    About `portion_bytes` are inflated at a time, in one call during which other threads can run.
+    About `portion_bytes` are inflated at a time, and meanwhile other threads can run.
     """
     sizes = np.fromiter(map(zstandard.frame_content_size, frames), np.int64, len(frames))
     first_byte = starts(sizes)
@@ -98,10 +102,20 @@ def inflate(
     ):
         data = np.empty(sizes[low:high].sum() + _PADDING_BYTES, np.uint8)
         data[-_PADDING_BYTES:] = 0
-        decompressor.stream_reader(b"".join(frames[low:high]), read_across_frames=True).readinto(data.data)
+        _inflate_into(data.data, frames[low:high], sizes[low:high], decompressor)
         block_start = first_byte[frame_of[first:end]] - first_byte[low]
         offsets, entry = at_every_byte(data, "<u4"), block_start + OFFSET_BYTES * places[first:end]
         yield Slices(data, block_start + offsets[entry], block_start + offsets[entry + OFFSET_BYTES])
+
+
+def _inflate_into(
+    data: memoryview, frames: Sequence[Frame], sizes: Counts, decompressor: zstandard.ZstdDecompressor
+) -> None:
+    if sizes.mean() < _LARGE_BLOCK_BYTES:
+        decompressor.stream_reader(b"".join(frames), read_across_frames=True).readinto(data)
+        return
+    for frame, start, size in zip(frames, starts(sizes).tolist(), sizes.tolist(), strict=True):
+        decompressor.stream_reader(frame).readinto(data[start : start + size])
 
 
 def portion_edges(sizes: Counts, portion_size: int) -> list[int]:

@@ -7,6 +7,9 @@ import pyarrow as pa
 
 from tfx_balance.arrays import Array, Indices
 
+# From this length on, a step of Python's for each slice costs less than one more copy.
+_LARGE_BYTES = 4 << 10
+
 
 @dataclasses.dataclass(frozen=True)
 class Slices:
@@ -34,6 +37,9 @@ class Slices:
 
     def to_objects(self) -> Array:
         """Each as Python's `bytes`."""
+        if (self.end - self.begin).sum() > _LARGE_BYTES * len(self):
+            data, bounds = self.data.data, zip(self.begin.tolist(), self.end.tolist(), strict=True)
+            return np.fromiter((data[begin:end].tobytes() for begin, end in bounds), object, len(self))
         objects: Array = self.to_arrow().to_numpy(zero_copy_only=False)
         return objects
 

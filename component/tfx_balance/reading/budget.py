@@ -15,8 +15,7 @@ DECODERS = 2
 # What ordering one row takes, with the arrays that are made on the way.
 _ORDERING_BYTES = 200
 
-# Below this, work on a buffer is mostly overhead.
-_LEAST_BYTES = 1 << 18
+_MB = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,16 +48,17 @@ class Budget:
                 f"memory_budget must be a number of bytes, such as 2e9, not {memory_budget!r}."
             )
 
-        def share(fraction: float, most: int) -> int:
-            return min(max(int(memory_budget * fraction), _LEAST_BYTES), most)
+        def share(fraction: float, least: float, most: float) -> int:
+            """Below `least` megabytes the work is mostly overhead, and above `most` nothing is gained."""
+            return int(min(max(memory_budget * fraction, least * _MB), most * _MB))
 
         return cls(
             whole=int(memory_budget * 0.6),
             piece=int(memory_budget * (0.27 if is_local else 0.12)),
             frames=0 if is_local else int(memory_budget * 0.25),
-            lot=share(0.02, 2 << 20 if is_local else 8 << 20),
+            lot=share(0.04, 1, 2) if is_local else share(0.02, 0.25, 8),
             fetchers=DECODERS if is_local else 6,
-            decoding=share(0.06, 16 << 20),
-            group=min(int(memory_budget * 0.015), 4 << 20),
-            piece_rows=share(0.1, _ORDERING_BYTES << 18) // _ORDERING_BYTES,
+            decoding=share(0.05, 4, 16),
+            group=share(0.015, 0.5, 4),
+            piece_rows=share(0.1, 2, 50) // _ORDERING_BYTES,
         )

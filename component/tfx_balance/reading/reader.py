@@ -32,6 +32,9 @@ _LOADED_AT_ONCE_BYTES = 4 << 20
 # Decoding needs the inflated records, and about this many times the memory of their columns.
 _DECODING_COPIES = 3
 
+# Decoding walks through the records many times, so they should stay in the processor's cache.
+_CACHED_BYTES = 2 << 20
+
 
 @dataclasses.dataclass(frozen=True)
 class Group:
@@ -75,8 +78,7 @@ class Reader:
         self._row_bytes = columns.row_bytes(pools.record_bytes)
         y_bytes = 4 * math.prod(columns.targets.shape) if columns.targets else 8
         self._delivered_bytes = self._row_bytes + y_bytes
-        growth = np.max((self._row_bytes / np.maximum(pools.record_bytes, 1))[order.drawn])
-        self._inflated_at_once = max(int(budget.decoding / (1 + _DECODING_COPIES * growth)), 1)
+        self._growth = np.max((self._row_bytes / np.maximum(pools.record_bytes, 1))[order.drawn])
 
         self._lock, self._decoders = threading.Lock(), threading.Semaphore(DECODERS)
         self._planner = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-plan")
@@ -184,7 +186,9 @@ class Reader:
     def _fill_lot(self, table: Table, slots: Indices, lot: Lot) -> None:
         frames = self._frames.fetch(lot) if self._frames else self._pools.fetch(lot.locations)
         slots = slots[lot.rows]
+        taken = len(slots) / lot.block_rows.sum()
+        at_once = min(self._budget.decoding / (1 + _DECODING_COPIES * self._growth * taken), _CACHED_BYTES / taken)
         with self._decoders:
-            for records in blocks.inflate(frames, lot.block_of, lot.places, self._inflated_at_once):
+            for records in blocks.inflate(frames, lot.block_of, lot.places, math.ceil(at_once)):
                 table.fill(slots[: len(records)], records)
                 slots = slots[len(records) :]

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.data.ops import map_op
 
 from tfx_balance.arrays import Array
 from tfx_balance.errors import BalanceError
@@ -114,7 +115,9 @@ def _batches(groups: Dataset, stages: Stages, note: Callable[[tf.Tensor], Any] |
     # tf.data would add a last prefetch, which ignores the budget, and takes batches that nobody gets.
     options.experimental_optimization.inject_prefetch = False
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
-    return steps.map(untouched(give_out)).with_options(options)
+    # `Dataset.map` hands every call to a pool of threads, which takes longer than making a small batch.
+    given = map_op._MapDataset(steps, untouched(give_out), use_inter_op_parallelism=False, preserve_cardinality=True)
+    return given.with_options(options)
 
 
 class _Reached:
