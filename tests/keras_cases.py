@@ -24,9 +24,11 @@ class Witness(keras.layers.Layer):
         return keras.ops.cast(ids, "float32") / 30_000
 
 
-def new_model():
+def new_model(*other_features):
     ids = keras.Input((1,), dtype="int32", name="id")
-    model = keras.Model({"id": ids}, keras.layers.Dense(3)(Witness(name="witness")(ids)))
+    others = {name: keras.Input((1,), name=name) for name in other_features}
+    joined = keras.ops.concatenate([Witness(name="witness")(ids), *others.values()], axis=1)
+    model = keras.Model({"id": ids, **others}, keras.layers.Dense(3)(joined))
     model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
     return model
 

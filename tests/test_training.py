@@ -1,20 +1,25 @@
 """The input functions under Keras and tf.distribute."""
 
+import itertools
 import json
 import os
 import signal
 import subprocess
 import sys
+import types
+from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfx_balance
 from pipelines.shuttle import module
 from tests import keras_cases
 from tests.recipe_cases import counts_by_step
 from tests.support import free_port, record, take, without_beam
+from tests.test_docs import BLOCK
 from tfx_balance import (
     BalanceError,
     ClassSummary,
@@ -24,6 +29,8 @@ from tfx_balance import (
     balanced_input_fn,
     eval_input_fn,
 )
+
+MANUAL = Path(__file__).parent.parent / "docs" / "reading.md"
 
 PRIORS = np.array([0.9, 0.08, 0.02])
 MEANS = np.array([-1.0, 0.5, 2.0])
@@ -88,6 +95,38 @@ def test_training_goes_on_exactly_on_jax(pattern, tmp_path):
     command = [sys.executable, "-m", "tests.keras_cases", pattern, tmp_path]
     done = subprocess.run(command, env={**os.environ, "KERAS_BACKEND": "jax"}, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "jax 12\n"), done.stderr
+
+
+def test_the_trainer_module_of_the_manual_resumes_exactly(pattern, tmp_path):
+    code = next(
+        block["code"] for block in BLOCK.finditer(MANUAL.read_text()) if "def run_fn" in block["code"]
+    )
+    fn_args = types.SimpleNamespace(train_files=[pattern], eval_files=[pattern], custom_config=None)
+    fn_args.model_run_dir, fn_args.serving_model_dir = str(tmp_path), str(tmp_path / "model")
+
+    def run(crash_after):
+        model, steps = keras_cases.new_model("x"), itertools.count(1)
+        model.make_train_function()
+        train = model.train_function
+
+        def crashing(iterator):
+            if next(steps) == crash_after:
+                raise InterruptedError
+            return train(iterator)
+
+        model.train_function = crashing
+        names = {
+            name: getattr(tfx_balance, name)
+            for name in ("ClassSummary", "Equal", "balanced_input_fn", "eval_input_fn")
+        }
+        exec(code, names := {**names, "build_model": lambda spec, outputs: model})
+        names["run_fn"](fn_args)
+        return keras_cases.seen_by(model), next(steps) - 1
+
+    whole, steps = run(None)
+    with pytest.raises(InterruptedError):
+        run(steps // 2)
+    assert run(None) == (whole, steps * 3 // 5)
 
 
 @pytest.fixture(scope="module")

@@ -187,7 +187,9 @@ class Reader:
         frames = self._frames.fetch(lot) if self._frames else self._pools.fetch(lot.locations)
         slots = slots[lot.rows]
         taken = len(slots) / lot.block_rows.sum()
-        at_once = min(self._budget.decoding / (1 + _DECODING_COPIES * self._growth * taken), _CACHED_BYTES / taken)
+        at_once = min(
+            self._budget.decoding / (1 + _DECODING_COPIES * self._growth * taken), _CACHED_BYTES / taken
+        )
         with self._decoders:
             for records in blocks.inflate(frames, lot.block_of, lot.places, math.ceil(at_once)):
                 table.fill(slots[: len(records)], records)

@@ -116,7 +116,9 @@ def _batches(groups: Dataset, stages: Stages, note: Callable[[tf.Tensor], Any] |
     options.experimental_optimization.inject_prefetch = False
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
     # `Dataset.map` hands every call to a pool of threads, which takes longer than making a small batch.
-    given = map_op._MapDataset(steps, untouched(give_out), use_inter_op_parallelism=False, preserve_cardinality=True)
+    given = map_op._MapDataset(
+        steps, untouched(give_out), use_inter_op_parallelism=False, preserve_cardinality=True
+    )
     return given.with_options(options)
 
 
