@@ -11,7 +11,7 @@ import functools
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, BinaryIO, TypeVar
+from typing import BinaryIO, TypeVar
 
 from tfx_balance.artifact.stores.base import Buffer, Entry, Range, Store, not_utf8, visible
 from tfx_balance.artifact.stores.local import LocalStore
@@ -32,6 +32,7 @@ __all__ = [
     "read_ranges",
     "remove_tree",
     "size",
+    "utf8_names",
     "visible",
     "write",
 ]
@@ -195,19 +196,3 @@ def utf8_names(folder: str) -> Iterator[None]:
         yield
     except UnicodeDecodeError as error:
         raise not_utf8(folder, error.object) from None
-
-
-def names_in(folder: str) -> list[str]:
-    return [entry.name for entry in entries(folder)]
-
-
-def visible_names_in(folder: str) -> list[str]:
-    return [name for name in names_in(folder) if visible(name)]
-
-
-def __getattr__(name: str) -> Any:
-    if name != "gfile":
-        raise AttributeError(name)
-    import tensorflow as tf
-
-    return tf.io.gfile
