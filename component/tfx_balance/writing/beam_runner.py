@@ -62,7 +62,7 @@ class BeamRunner(Runner):
 
 def _run(pipeline: beam.Pipeline, job: Scratch, tasks: int, names: Sequence[str]) -> None:
     with contextlib.ExitStack() as stack:
-        elements = tasks
+        elements: Sequence[int] = range(tasks)
         if _runs_on_dask(pipeline):
             from tfx_balance.writing import dask_jobs
 
@@ -81,17 +81,17 @@ def _runs_on_dask(pipeline: beam.Pipeline) -> bool:
 class RunSteps(beam.PTransform):
     """Runs the first step's tasks. For each later step, groups what the one before sent, and runs its tasks.
 
-    Only addresses and counts pass through GroupByKey, on every runner. Elements beyond `tasks` do no work.
+    Only addresses and counts pass through GroupByKey, on every runner. `elements` from `tasks` on do no work.
     """
 
-    def __init__(self, job: Scratch, tasks: int, names: Sequence[str], elements: int) -> None:
+    def __init__(self, job: Scratch, tasks: int, names: Sequence[str], elements: Sequence[int]) -> None:
         super().__init__()
         self._job, self._tasks, self._names, self._elements = job, tasks, names, elements
 
     def expand(self, start: beam.pvalue.PBegin) -> beam.PCollection:
         sent = (
             start
-            | "ListTasks" >> beam.Create(range(self._elements))
+            | "ListTasks" >> beam.Create(self._elements)
             | "StartTasks" >> beam.FlatMap(_start, self._tasks)
         )
         for number, name in enumerate(self._names):
