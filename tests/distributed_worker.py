@@ -81,7 +81,9 @@ def multi_worker(pattern, folder, killed_at):
         features, y = next(iterator)
         counts = strategy.run(lambda y: tf.reduce_sum(tf.one_hot(y, 3), axis=0), (y,))
         step.assign_add(1)
-        return strategy.experimental_local_results(features["id"])[0], strategy.reduce("SUM", counts, axis=None)
+        return strategy.experimental_local_results(features["id"])[0], strategy.reduce(
+            "SUM", counts, axis=None
+        )
 
     iterator = iter(dataset)
     folder.mkdir(exist_ok=True)

@@ -260,7 +260,7 @@ def plain(value):
         },
         {
             "company": Fixed([], tf.string, "none"),
-            "renamed": Ragged(tf.int64, "tokens", row_splits_dtype=tf.int64),
+            "renamed": Ragged(tf.int64, "id", row_splits_dtype=tf.int64),
             "fare": tf.io.FixedLenSequenceFeature([], tf.float32, allow_missing=True, default_value=-1.0),
             "sparse": tf.io.SparseFeature("at", "at", tf.int64, 5),
             "nested": Ragged(tf.int64, "tokens", [Ragged.RowLengths("lengths")]),

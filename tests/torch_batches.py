@@ -50,7 +50,7 @@ def test_a_trainer_module_learns_every_class_and_resumes_exactly(tmp_path):
     model = trained(tmp_path / "whole", 100)
     batches = eval_batches(f"{ARTIFACT}/Split-eval/*", 64, feature_spec=["id"])
     right = [y[model(inputs(features)).argmax(1).numpy() == y] for features, y in batches]
-    assert sum(map(len, right)) == 170
+    assert sum(map(len, right)) == sum(len(y) for _, y in batches) == 171
     assert set(itertools.chain(*right)) == {0, 1, 2, 3}
     trained(tmp_path / "stopped", 37)
     assert torch.equal(trained(tmp_path / "stopped", 100).weight, model.weight)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 ValueType = Literal["int64", "float32", "string"]
 
-NUMPY_TYPES = {"int64": np.int64, "float32": np.float32, "string": object}
+NUMPY_TYPES: dict[str, Any] = {"int64": np.int64, "float32": np.float32, "string": object}
 
 # How a ragged feature's values are divided, and by the values of which feature or by which fixed length.
 Partition = tuple[str, str | int]

@@ -207,7 +207,7 @@ def _decode(version: int, content: dict[str, Any]) -> Manifest:
 
 
 def _decode_split(fields: dict[str, Any]) -> StoredSplit:
-    stored_files = {
+    stored_files: dict[str, Any] = {
         "shards": [StoredFile(**file) for file in fields["shards"]],
         "pools": [PoolFile(**file) for file in fields["pools"]],
         "label_pairs": fields["label_pairs"] and StoredFile(**fields["label_pairs"]),

@@ -17,6 +17,9 @@ _ORDERING_BYTES = 200
 
 _MB = 1 << 20
 
+# What the least shares below come to, with the allocators' part.
+_WORKING_BYTES = 30 * _MB
+
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
@@ -53,7 +56,7 @@ class Budget:
             return int(min(max(memory_budget * fraction, least * _MB), most * _MB))
 
         return cls(
-            whole=int(memory_budget * 0.6),
+            whole=int(max(min(memory_budget * 0.6, memory_budget - _WORKING_BYTES), memory_budget * 0.25)),
             piece=int(memory_budget * (0.27 if is_local else 0.12)),
             frames=0 if is_local else int(memory_budget * 0.25),
             lot=share(0.04, 1, 2) if is_local else share(0.02, 0.25, 8),

@@ -80,7 +80,7 @@ class Tensors:
     def _finish(self, *parts: tf.Tensor) -> tuple[Any, ...]:
         rest = iter(parts)
         targets = [next(rest) for _ in range(1 + self._weighted)]
-        features = {}
+        features: dict[str, Any] = {}
         for name, feature in self._columns.items():
             if name is RECORD and self._parse:
                 features |= self._parse(next(rest))

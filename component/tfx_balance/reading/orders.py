@@ -1,6 +1,6 @@
 """The two orders that a reader follows: the endless stream, and one pass."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -24,6 +24,9 @@ class Order(Protocol):
     def batches(self, place: int, steps: int) -> Batches:
         """At least one batch and at most `steps`, from this place on. Each moves the place on by `workers`."""
 
+    def place(self, start_step: Any) -> int:
+        """The place at which this step begins."""
+
 
 class PassOrder:
     """One worker's share of a pass, in batches. A place is the number of one, and a short last one comes alone."""
@@ -36,6 +39,9 @@ class PassOrder:
         stored_bytes = sum(file.record_bytes for span in sources.spans for file in span.split.pools)
         self._pieces = max(ceil_div(stored_bytes // workers, _PASS_PIECE_BYTES), 1)
         self._rewind()
+
+    def place(self, start_step: Any) -> int:
+        return int(start_step)
 
     def _rewind(self) -> None:
         # Rows, strata and y, from row `_first` of the pass to the end of the pieces that were taken so far.

@@ -22,6 +22,9 @@ Dataset: TypeAlias = tf.data.Dataset
 
 _PLACE = tf.TensorSpec([], tf.int64)
 _GO_ON = -1
+
+# A dataset that is sent to another process fails on something with this name, so the name says why.
+_ONLY_HERE = "tfx_balance_makes_batches_only_in_the_training_process"
 _FINISHED_AT_ONCE = 4
 
 
@@ -129,7 +132,7 @@ class _Reached:
     """
 
     def __init__(self, place: int) -> None:
-        self._name = f"tfx_balance_reached_{uuid.uuid4().hex}"
+        self._name = f"{_ONLY_HERE}_{uuid.uuid4().hex}"
         with tf.device("/CPU:0"):
             tf.raw_ops.AssignVariableOp(resource=self._handle(), value=tf.constant([place], tf.int64))
 
@@ -156,6 +159,6 @@ def _when_an_iterator_is_made(place: Callable[[], int]) -> Dataset:
 
 @functools.cache
 def _stub() -> str:
-    path = "ram://tfx_balance/stub"
+    path = f"ram://{_ONLY_HERE}/stub"
     Dataset.range(1).save(path)
     return path

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfx_balance.batching.order import Stream
 from tfx_balance.errors import whole_number
 from tfx_balance.limits import MAX_START_STEP
+from tfx_balance.reading.orders import Order
 
 
 class Start:
@@ -24,7 +24,7 @@ class Start:
         first: The place that it gave at first.
     """
 
-    def __init__(self, start_step: Any, stream: Stream, replicas: int = 1) -> None:
+    def __init__(self, start_step: Any, stream: Order, replicas: int = 1) -> None:
         self.workers, self._places_a_step = stream.workers, stream.workers * replicas
         self._read = _reader_of(start_step)
         self.follows = self._read is not None

@@ -27,7 +27,7 @@ class Table:
         # The values of all lists of a type lie in one heap, and a slot holds where its own begin and end.
         self._bounds = {key: np.empty((slots, 2), np.int64) for key in columns.lists}
         self._heaps = {
-            each: np.empty(columns.list_values(each, record_bytes) @ counts, NUMPY_TYPES[each])
+            each: np.empty(int(columns.list_values(each, record_bytes) @ counts), NUMPY_TYPES[each])
             for each in {feature.type for feature in columns.lists.values()}
         }
         self._used = dict.fromkeys(self._heaps, 0)
