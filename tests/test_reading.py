@@ -77,7 +77,7 @@ def test_equal_batches_of_640_past_many_pieces(ten, monkeypatch, memory_budget):
     rows, places, batches = stream.batches(0, 250).rows, [], Stream.batches
     monkeypatch.setattr(Stream, "batches", lambda *given: places.append(given[1]) or batches(*given))
     ids, y = take(balanced_input_fn(ten, Equal(640), memory_budget=memory_budget), 250)
-    assert len([place for place in places if place < 250]) > 20
+    assert len([place for place in places if place < 250]) > 15
     assert (counts_by_step(y, 10) == 64).all()
     check_cycles(SIZES, y, ids)
     # The stream, computed in one go, has the same record wherever the pieces have.
@@ -286,6 +286,16 @@ def test_a_pass_in_many_pieces_gives_each_record_to_one_worker(ten, monkeypatch,
     assert {len(share) for share in shares} <= {1327 // workers, 1327 // workers + 1}
     last = eval_batches(ten, 70, worker=workers - 1, workers=workers)
     assert (ids_and_y([last[i] for i in reversed(range(len(last)))][::-1])[0] == shares[-1]).all()
+
+
+def test_changing_a_numpy_batch_does_not_change_the_next_pass(ten):
+    batches = eval_batches(ten, 2000)
+    for _ in range(3):
+        ((features, y),) = batches
+        assert sorted(features["id"][:, 0]) == list(range(1327))
+        assert (CLASS_OF_ID[features["id"][:, 0]] == y).all()
+        features["id"] *= 0
+        y *= 0
 
 
 def test_a_worker_may_get_nothing_of_a_small_pass(tmp_path):

@@ -18,7 +18,7 @@ _ORDERING_BYTES = 200
 _MB = 1 << 20
 
 # What the least shares below come to, with the allocators' part.
-_WORKING_BYTES = 30 * _MB
+_WORKING_BYTES = 40 * _MB
 
 
 @dataclasses.dataclass(frozen=True)

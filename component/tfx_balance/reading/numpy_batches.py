@@ -104,17 +104,19 @@ class _Batches:
         super().__init__()
         self._open_reader, self._padding = open_reader, padding
         self._reader, self._process = open_reader(), os.getpid()
-        self._group: tuple[range, list[Batch]] = range(0), []
+        self._waiting: dict[int, Batch] = {}
 
     def _at(self, place: int) -> Batch:
-        places, batches = self._group
-        if place not in places:
+        """Each batch is given out once, since whoever gets it may change it."""
+        waiting = self._waiting
+        if place not in waiting:
             if self._process != os.getpid():
                 # The reader's threads did not survive a fork.
                 self._reader, self._process = self._open_reader(), os.getpid()
-            batches, stride = self._padding.batches(self._reader.group(place)), self._reader.order.workers
-            places, _ = self._group = range(place, place + len(batches) * stride, stride), batches
-        return batches[places.index(place)]
+            batches = self._padding.batches(self._reader.group(place))
+            stride = self._reader.order.workers
+            waiting = self._waiting = {place + i * stride: batch for i, batch in enumerate(batches)}
+        return waiting.pop(place)
 
     def __repr__(self) -> str:
         # Keras shows this when it refuses the object.

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-from tfx_balance.artifact import manifest
+from tfx_balance.artifact import manifest, pool_files
 from tfx_balance.artifact.features import Feature
 from tfx_balance.batching.order import Stream
 from tfx_balance.batching.recipes import Recipe
@@ -51,8 +51,8 @@ class Request:
 
     def digest(self, sources: Sources, *arguments: object) -> str:
         """It differs wherever the batches may."""
-        each = [(span.digest, span.manifest.strata) for span in sources.spans]
-        return manifest.digest([each, repr(self), repr(arguments)])
+        spans, y = [span.digest for span in sources.spans], pool_files.crc32c(sources.contents.y.tobytes())
+        return manifest.digest([spans, y, repr(self), repr(arguments)])
 
     def _columns(self, sources: Sources, recipe_sets_y: bool) -> Columns:
         strata, targets = sources.contents.strata, None

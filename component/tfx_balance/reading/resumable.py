@@ -63,12 +63,13 @@ def endless(stages: Stages, start: Start) -> Dataset:
             "tf.function, as ParameterServerStrategy does for its workers. Build it outside. For several machines, "
             "use MultiWorkerMirroredStrategy, or read the balanced Split-*/ files with tf.data."
         )
+    reached = _Reached(start.first)
     if start.follows:
-        first, note = _when_an_iterator_is_made(lambda: start.place(0)), None
+        place = in_numpy(lambda so_far: [np.int64(start.place(so_far))], [_PLACE])
+        first = _when_an_iterator_is_made(lambda: place(reached.read())[0])
     else:
-        reached = _Reached(start.first)
-        first, note = Dataset.from_tensors(0).map(untouched(lambda _: reached.read())), reached.advance
-    return _batches(_groups(stages, first, start.workers), stages, note)
+        first = Dataset.from_tensors(0).map(untouched(lambda _: reached.read()))
+    return _batches(_groups(stages, first, start.workers), stages, reached.advance)
 
 
 def finite(stages: Stages, steps: int) -> Dataset:
@@ -146,15 +147,14 @@ class _Reached:
         tf.raw_ops.ResourceScatterMax(resource=self._handle(), indices=0, updates=place)
 
 
-def _when_an_iterator_is_made(place: Callable[[], int]) -> Dataset:
+def _when_an_iterator_is_made(place: Callable[[], tf.Tensor]) -> Dataset:
     """One element: what the function gives while `iter` runs.
 
     The first `next` is too late. A training step may count itself before it has its batch, since neither
     depends on the other. The one function that tf.data calls while it makes an iterator is the
     `reader_func` of `Dataset.load`, so this loads a stub.
     """
-    in_graph = in_numpy(lambda: [np.int64(place())], [_PLACE])
-    return Dataset.load(_stub(), _PLACE, reader_func=untouched(lambda _: Dataset.from_tensors(in_graph()[0])))
+    return Dataset.load(_stub(), _PLACE, reader_func=untouched(lambda _: Dataset.from_tensors(place())))
 
 
 @functools.cache

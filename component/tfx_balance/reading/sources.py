@@ -43,7 +43,7 @@ class Span:
     @functools.cached_property
     def digest(self) -> str:
         """It follows from the split's records, and not from where they lie."""
-        return manifest.digest(self.split)
+        return manifest.digest([(file.rows, file.table_crc32c) for file in self.split.pools])
 
 
 @dataclasses.dataclass(frozen=True)
