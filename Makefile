@@ -1,13 +1,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PEERS := .tools/uv/bin/uv pip install --quiet --python .venv --no-deps --target
 
-.PHONY: setup demo test lint test-tfx-1.21 test-flink test-prism test-s3 bench long-tail constraints
+.PHONY: setup demo daily long-tail lint test test-tfx-1.21 test-torch test-object-stores test-cluster test-prism
+.PHONY: bench bench-sampler bench-loaders bench-multi-label bench-object-stores bench-scale constraints
 
 setup:
 	@$(PYTHON) scripts/environment.py
 
 demo: setup
 	@$(BIN)/python -m pipelines.shuttle.pipeline
+
+daily: setup
+	@$(BIN)/python -m pipelines.daily.pipeline $(ARGS)
+
+long-tail: setup
+	@$(BIN)/python -m experiments.long_tail $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
@@ -20,18 +28,31 @@ test: lint
 test-tfx-1.21: setup
 	bash scripts/test_tfx_1_21.sh
 
-test-flink test-prism: test-%: setup
-	bash scripts/test_portable_runner.sh $*
+test-torch test-cluster test-prism: test-%: setup
+	bash scripts/test_$*.sh
 
-test-s3: setup
-	bash scripts/test_s3.sh
+test-object-stores: setup
+	$(BIN)/pytest -m object_store
 
 bench: setup
-	.tools/uv/bin/uv pip install --quiet --python .venv --no-deps --target .tools/peer tfx-addons==0.6.0
-	PYTHONPATH=.tools/peer $(BIN)/python -m benchmarks.run
+	$(BIN)/python -m benchmarks.run $(or $(ARGS),reading memory writing tables)
 
-long-tail: setup
-	@$(BIN)/python -m pipelines.long_tail.pipeline $(ARGS)
+bench-sampler: setup
+	$(PEERS) .tools/peer tfx-addons==0.6.0
+	PYTHONPATH=.tools/peer $(BIN)/python -m benchmarks.run sampler
+
+bench-loaders: setup
+	bash scripts/bench_loaders.sh
+
+bench-multi-label: setup
+	$(PEERS) .tools/splitters iterative-stratification==0.1.9 scikit-multilearn==0.2.0
+	PYTHONPATH=.tools/splitters $(BIN)/python -m benchmarks.multi_label $(ARGS)
+
+bench-object-stores: setup
+	$(BIN)/python -m benchmarks.object_stores $(ARGS)
+
+bench-scale: setup
+	$(BIN)/python -m benchmarks.scale $(ARGS)
 
 COMPILE := .tools/uv/bin/uv pip compile pyproject.toml --quiet --no-header --no-annotate --python-version 3.10 --extra dev
 
