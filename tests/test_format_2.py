@@ -24,7 +24,6 @@ from tfx_balance import (
     balanced_batches,
     eval_batches,
 )
-from tfx_balance.artifact import manifest
 from tfx_balance.artifact.check import check
 
 FIXTURE = Path(__file__).parent / "fixtures" / "format-2"
@@ -109,6 +108,5 @@ if __name__ == "__main__":
     shutil.rmtree(FIXTURE, ignore_errors=True)
     for case, (records, arguments, _) in CASES.items():
         with tempfile.TemporaryDirectory() as folder:
-            root = shutil.copytree(without_beam(folder, records, **arguments).root, f"{FIXTURE}/{case}")
-        Path(root, "balance", "manifest.json").write_bytes(manifest.load(root).with_report(root).encode())
+            shutil.copytree(without_beam(folder, records, **arguments).root, f"{FIXTURE}/{case}")
     FIXTURE.with_suffix(".json").write_text(json.dumps({case: observe(case) for case in CASES}) + "\n")

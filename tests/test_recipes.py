@@ -328,3 +328,10 @@ def test_recipes_and_plans_load_no_framework():
         "assert not {'tensorflow', 'tfx', 'apache_beam'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_part_of_an_episode_is_not_split():
+    with pytest.raises(
+        BalanceError, match=r"has 6 examples, but split got 3.* distribute_datasets_from_function"
+    ):
+        Episodes(2, 1, 2).split({"x": np.zeros(3)})

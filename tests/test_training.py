@@ -30,7 +30,7 @@ from tfx_balance import (
     eval_input_fn,
 )
 
-MANUAL = Path(__file__).parent.parent / "docs" / "reading.md"
+MANUAL = Path(__file__).parent.parent / "README.md"
 
 PRIORS = np.array([0.9, 0.08, 0.02])
 MEANS = np.array([-1.0, 0.5, 2.0])

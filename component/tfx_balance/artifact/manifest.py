@@ -17,8 +17,8 @@ from tfx_balance.strata import Strata
 
 RecordKind = Literal["example", "sequence_example"]
 
-# An entry of a units file: a unit's 128-bit identity, and the part that it went to.
-UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("part", "<u2")])
+# An entry of a units file: a unit's 128-bit identity, and the portion that it went to.
+UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("portion", "<u2")])
 
 # An entry of a label pairs file: how many natural records of a stratum have the label of a class.
 LABEL_PAIR = np.dtype([("stratum", "<u4"), ("class", "<u4"), ("count", "<u8")])
@@ -58,7 +58,7 @@ class Units:
 
     Attributes:
         fold: (i, k) for fold i of k.
-        parts: The split of each part number. Folds have k parts.
+        portions: The split of each portion, by its number. With `fold`, each of the k folds is a portion.
         files: They hold `UNIT` entries, also for units that earlier artifacts placed and this input lacks.
         ancestors: The digests of all earlier artifacts whose placements were kept.
     """
@@ -67,7 +67,7 @@ class Units:
     time_key: str | None
     separate_duplicates: bool
     fold: tuple[int, int] | None
-    parts: list[str]
+    portions: list[str]
     files: list[StoredFile]
     ancestors: list[str]
 

@@ -62,8 +62,8 @@ def _check_transforms(root_by_digest: dict[str | None, str]) -> None:
 
 def _unrelated(cuts: list[tuple[str, Units]]) -> list[tuple[str, Units]]:
     """Leaves out each cut whose placements a later one repeats."""
-    repeated = {(digest, *units.parts) for _, units in cuts for digest in units.ancestors}
-    distinct = {(units.digest, *units.parts): (root, units) for root, units in cuts}
+    repeated = {(digest, *units.portions) for _, units in cuts for digest in units.ancestors}
+    distinct = {(units.digest, *units.portions): (root, units) for root, units in cuts}
     return [cut for key, cut in distinct.items() if key not in repeated]
 
 
@@ -71,7 +71,7 @@ def _check_groups(group_key: str, cuts: list[tuple[str, Units]]) -> None:
     digests = frozenset(units.digest for _, units in cuts)
     if len(cuts) < 2 or digests in _agreeing:
         return
-    names = sorted({name for _, units in cuts for name in units.parts})
+    names = sorted({name for _, units in cuts for name in units.portions})
     placed = [_groups(root, units, names) for root, units in cuts]
     group, split = (np.concatenate(column) for column in zip(*placed, strict=True))
     order = np.argsort(group)
@@ -99,5 +99,5 @@ def _groups(root: str, units: Units, names: list[str]) -> tuple[Array, Array]:
         return manifest.read_file(layout.units_path(root, number), units.files[number])
 
     entries = np.frombuffer(b"".join(files.in_threads(read, range(len(units.files)))), manifest.UNIT)
-    split_of_part = np.array([names.index(name) for name in units.parts], np.uint16)
-    return entries["high"].copy(), split_of_part[entries["part"]]
+    split_of_portion = np.array([names.index(name) for name in units.portions], np.uint16)
+    return entries["high"].copy(), split_of_portion[entries["portion"]]

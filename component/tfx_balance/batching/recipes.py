@@ -326,6 +326,12 @@ class Episodes(Recipe):
         if isinstance(batch, Mapping):
             halves = {name: self.split(values) for name, values in batch.items()}
             return {name: h[0] for name, h in halves.items()}, {name: h[1] for name, h in halves.items()}
+        length = batch.shape[0] if hasattr(batch, "shape") else len(batch)
+        if length is not None and length != self.ways * (self.shots + self.queries):
+            raise BalanceError(
+                f"{self} has {self.ways * (self.shots + self.queries):,} examples, but split got {length:,}. "
+                "Under a strategy, use distribute_datasets_from_function, which gives each replica whole episodes."
+            )
         return batch[: self.ways * self.shots], batch[self.ways * self.shots :]
 
 

@@ -88,7 +88,9 @@ def _listed_classes(found: list[Label], settings: Settings) -> list[Label]:
 def refuse_lookalikes(feature: str, texts: Iterable[str], if_two: str) -> None:
     seen: dict[str, str] = {}
     for text in texts:
-        other = seen.setdefault(unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold(), text)
+        other = seen.setdefault(
+            unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold(), text
+        )
         if other != text:
             raise BalanceError(
                 f"Feature {feature!r} has both {labels.quoted(other)} and {labels.quoted(text)}, which differ "

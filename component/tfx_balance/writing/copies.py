@@ -99,9 +99,7 @@ class Notes:
     ) -> Iterator[Output]:
         if task < len(earlier):
             units = earlier[task].read()
-            loaded: Iterable[Entries] = [
-                structs.make(self.dtype, len(units), portion=units["part"], **structs.columns(units))
-            ]
+            loaded: Iterable[Entries] = [structs.make(self.dtype, len(units), **structs.columns(units))]
         else:
             loaded = self.load(task - len(earlier))
         return by_content.send(task, (by_content.by_key(entries["high"], entries) for entries in loaded))

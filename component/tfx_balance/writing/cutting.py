@@ -45,7 +45,7 @@ class UnitsFiles:
     root: str
 
     def write(self, number: int, high: Keys, low: Keys | int, portion: Array) -> StoredFile:
-        data = structs.make(UNIT, len(high), high=high, low=low, part=portion).tobytes()
+        data = structs.make(UNIT, len(high), high=high, low=low, portion=portion).tobytes()
         files.publish(layout.units_path(self.root, number), data, layout.scratch_folder(self.root))
         return StoredFile.of(data)
 

@@ -112,7 +112,7 @@ def _with_earlier(today: Keys, earlier: previous.Previous) -> tuple[Keys, Indice
     units = [file.read() for file in earlier.files]
     keys = np.concatenate([today, *(each["high"] for each in units)])
     portion = np.concatenate(
-        [np.full(len(today), NOT_PLACED), *(each["part"] for each in units)], dtype=np.int16
+        [np.full(len(today), NOT_PLACED), *(each["portion"] for each in units)], dtype=np.int16
     )
     order = np.argsort(keys, kind="stable")
     opens = structs.opens_run(keys[order])

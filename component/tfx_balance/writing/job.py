@@ -77,7 +77,9 @@ def writing(request: Request, runner: Runner) -> Iterator[tuple[Outcome, Runner]
             runner = runner.using(scratch)
             outcome, whole = _write(request, earlier, scratch, runner)
             yield outcome, runner
-            files.publish(layout.manifest_path(root), whole.encode(), layout.scratch_folder(root))
+            files.publish(
+                layout.manifest_path(root), whole.with_report(root).encode(), layout.scratch_folder(root)
+            )
     except BalanceError:
         _clear(root)
         raise

@@ -31,7 +31,7 @@ class UnitsFile(NamedTuple):
 
     def read(self) -> Entries:
         units = np.frombuffer(manifest.read_file(self.path, self.stored), UNIT).copy()
-        units["part"] = np.array(self.portions)[units["part"]]
+        units["portion"] = np.array(self.portions)[units["portion"]]
         return units
 
 
@@ -82,9 +82,9 @@ def _checked_units(root: str, stored: manifest.Manifest, settings: Settings) -> 
                 f"previous is {root}, which was cut with {name}={then!r}, and this run has {name}={now!r}. "
                 + _START_ANEW
             )
-    if set(units.parts) != set(settings.new_splits):
+    if set(units.portions) != set(settings.new_splits):
         raise BalanceError(
-            f"previous is {root}, which was cut into {labels.listed(units.parts)}, and this run cuts "
+            f"previous is {root}, which was cut into {labels.listed(units.portions)}, and this run cuts "
             f"{labels.listed(settings.new_splits)}. {_START_ANEW}"
         )
     return units
@@ -92,8 +92,8 @@ def _checked_units(root: str, stored: manifest.Manifest, settings: Settings) -> 
 
 def _numbers(units: Units, settings: Settings) -> list[int]:
     if units.fold:
-        return list(range(len(units.parts)))
-    return [settings.new_splits.index(name) for name in units.parts]
+        return list(range(len(units.portions)))
+    return [settings.new_splits.index(name) for name in units.portions]
 
 
 def agreed(portions: Indices, opens: Mask) -> Indices:
