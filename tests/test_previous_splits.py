@@ -30,12 +30,20 @@ def payments(day):
     ]
 
 
-def run_day(root, seed, **arguments):
-    newest = tfx.proto.Input(splits=[tfx.proto.Input.Split(name="all", pattern="day-{SPAN}/*")])
-    source, previous = (
-        tfx.components.ImportExampleGen(str(root), input_config=newest),
-        ClassBalancer.previous_splits(),
+def stock_resolver():
+    outputs = tfx.dsl.Channel(
+        type=tfx.types.standard_artifacts.Examples,
+        producer_component_id="Splitter",
+        output_key="balanced_examples",
     )
+    return tfx.dsl.Resolver(tfx.dsl.experimental.LatestArtifactStrategy, examples=outputs)
+
+
+def run_day(root, seed, cache):
+    newest = tfx.proto.Input(splits=[tfx.proto.Input.Split(name="all", pattern="day-{SPAN}/*")])
+    source = tfx.components.ImportExampleGen(str(root), input_config=newest)
+    # TFX's own resolver serves as well.
+    previous = ClassBalancer.previous_splits() if cache else stock_resolver()
     splitter = ClassBalancer(
         source.outputs["examples"],
         "label",
@@ -46,7 +54,7 @@ def run_day(root, seed, **arguments):
     ).with_id("Splitter")
     # Its output is newer than the splitter's, and must not be taken for it.
     balancer = ClassBalancer(splitter.outputs["balanced_examples"], "label", feature_statistics=False)
-    run_pipeline([source, previous, splitter, balancer], root, **arguments)
+    run_pipeline([source, previous, splitter, balancer], root, enable_cache=cache)
     return examples_in(outputs_in(root, "Splitter")[-1])
 
 
@@ -56,19 +64,19 @@ def split_of_users(result):
     return {user: split for split, each in users.items() for user in each}
 
 
-@pytest.mark.parametrize("cache", [False, True], ids=["without cache", "with cache"])
+@pytest.mark.parametrize("cache", [False, True], ids=["a stock resolver", "our resolver, with caching"])
 def test_no_user_changes_split_in_three_days(tmp_path, cache):
     placed = {}
     for day in USERS:
         write_tfrecords(tmp_path / f"day-{day}/data.gz", payments(day))
         # Without `previous`, another seed would deal the users out anew.
-        result = run_day(tmp_path, seed=day, enable_cache=cache)
+        result = run_day(tmp_path, day, cache)
         today = split_of_users(result)
         assert set(today) == set(USERS[day])
         assert today == {user: placed.setdefault(user, split) for user, split in today.items()}
         assert len(result.records("eval")) == pytest.approx(len(payments(day)) / 4, abs=4)
 
-    again = run_day(tmp_path, seed=3, enable_cache=cache)
+    again = run_day(tmp_path, 3, cache)
     assert (again.records(), again.records("eval")) == (result.records(), result.records("eval"))
     alone = execute(write_examples(tmp_path / "in", {"all": payments(3)}), tmp_path / "alone", seed=3, **CUT)
     assert split_of_users(alone) != today

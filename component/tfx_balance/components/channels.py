@@ -3,7 +3,6 @@
 from tfx import types
 from tfx.dsl.components.base import base_node
 from tfx.dsl.components.common import resolver
-from tfx.dsl.input_resolution.strategies import latest_artifact_strategy
 from tfx.types import channel, standard_artifacts
 
 from tfx_balance.errors import BalanceError
@@ -14,9 +13,20 @@ _BALANCED = "balanced_examples"
 
 def previous_splits() -> resolver.Resolver:
     """A plain Resolver, since the launcher knows resolvers by their exact class."""
-    return resolver.Resolver(
-        strategy_class=latest_artifact_strategy.LatestArtifactStrategy, examples=_EarlierOutputs()
-    ).with_id("PreviousSplits")
+    return resolver.Resolver(LatestIfAnyStrategy, examples=_EarlierOutputs()).with_id("PreviousSplits")
+
+
+class LatestIfAnyStrategy(resolver.ResolverStrategy):
+    """The latest artifact, or none.
+
+    TFX's LatestArtifactStrategy counts an empty channel as a failure, and on Kubeflow v2 it ignores which
+    component made an artifact. That runner refuses to compile this one.
+    """
+
+    def resolve_artifacts(
+        self, store: object, input_dict: dict[str, list[types.Artifact]]
+    ) -> dict[str, list[types.Artifact]]:
+        return {key: sorted(found, key=lambda each: each.id)[-1:] for key, found in input_dict.items()}
 
 
 class _EarlierOutputs(types.Channel):
