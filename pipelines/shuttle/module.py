@@ -1,5 +1,6 @@
 """Transform and Trainer code for Shuttle."""
 
+import json
 from typing import Any
 
 import keras
@@ -8,7 +9,7 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from tfx import v1 as tfx
 
-from tfx_balance import ClassSummary, Equal, Tempered, balanced_input_fn
+from tfx_balance import ClassSummary, Equal, Tempered, balanced_input_fn, eval_input_fn
 
 LABEL = "Class"
 BATCH_SIZE = 448
@@ -73,7 +74,7 @@ def export(
 
 
 def run_fn(fn_args: tfx.components.FnArgs) -> None:
-    keras.utils.set_random_seed(0)
+    keras.utils.set_random_seed(fn_args.custom_config["seed"])
     # Power 1 keeps the natural mix, for comparison.
     batches = Equal(BATCH_SIZE) if fn_args.custom_config["balanced"] else Tempered(BATCH_SIZE, power=1)
     summary = ClassSummary.load(fn_args.train_files)
@@ -81,3 +82,14 @@ def run_fn(fn_args: tfx.components.FnArgs) -> None:
     model.fit(balanced_input_fn(fn_args.train_files, batches), steps_per_epoch=fn_args.train_steps, verbose=0)
     transform = tft.TFTransformOutput(fn_args.transform_graph_path)
     export(model, summary.feature_spec, summary.logit_offsets(batches), fn_args.serving_model_dir, transform)
+
+    # By class name, how many eval records there are and how many of them the model gets right.
+    names = transform.vocabulary_by_name(LABEL)
+    batches_of_eval = eval_input_fn(fn_args.eval_files, 4096)
+    y, predicted = np.concatenate([[y, np.argmax(model(x), axis=1)] for x, y in batches_of_eval], axis=1)
+    scores = {
+        name.decode(): {"records": int(np.sum(y == i)), "right": int(np.sum(predicted[y == i] == i))}
+        for i, name in enumerate(names)
+    }
+    with tf.io.gfile.GFile(f"{fn_args.model_run_dir}/scores.json", "w") as file:
+        json.dump(scores, file)

@@ -1,19 +1,24 @@
-"""Trains one model on Shuttle with and without balancing, for the same steps, and compares them."""
+"""Trains one model on Shuttle with and without balancing, for the same steps, and compares them.
 
-import json
+The rarest class has ten records, which is too few to hold some out once and trust the score. So the data is
+cut into folds, and each record is scored by the two models that did not train on it.
+"""
+
+import collections
 from pathlib import Path
 from typing import Any
 
 from pipelines import local
 
 DATA = Path(__file__).parent / "data"
-MODULE = str(Path(__file__).with_name("module.py"))
+MODULE = "pipelines.shuttle.module"
 LABEL = "Class"
+FOLDS = 3
 STEPS = 1500
 MIXES = ("natural", "balanced")
 
 
-def components(serving_folder: str, per_class: Any = "max", seed: Any = 0) -> list[Any]:
+def components(serving_folder: str, folds: int = FOLDS, steps: int = STEPS, seed: int = 0) -> list[Any]:
     import tensorflow_model_analysis as tfma
     from tfx import v1 as tfx
 
@@ -23,77 +28,92 @@ def components(serving_folder: str, per_class: Any = "max", seed: Any = 0) -> li
     example_gen = tfx.components.CsvExampleGen(input_base=str(DATA), input_config=csv_file)
     statistics_gen = tfx.components.StatisticsGen(examples=example_gen.outputs["examples"])
     schema_gen = tfx.components.SchemaGen(statistics=statistics_gen.outputs["statistics"])
-    transform = tfx.components.Transform(
-        examples=example_gen.outputs["examples"], schema=schema_gen.outputs["schema"], module_file=MODULE
+    made = [example_gen, statistics_gen, schema_gen]
+
+    for fold in range(folds):
+        # Splitting comes before Transform, so that Transform is fitted on the fold's train split alone.
+        splitter = ClassBalancer(
+            examples=example_gen.outputs["examples"],
+            label_key=LABEL,
+            fold=(fold, folds),
+            per_class=None,
+            seed=seed,
+            feature_statistics=False,
+        ).with_id(f"Splitter_{fold}")
+        transform = tfx.components.Transform(
+            examples=splitter.outputs["balanced_examples"],
+            schema=schema_gen.outputs["schema"],
+            preprocessing_fn=f"{MODULE}.preprocessing_fn",
+            disable_statistics=True,
+        ).with_id(f"Transform_{fold}")
+        balancer = ClassBalancer(
+            examples=transform.outputs["transformed_examples"],
+            label_key=LABEL,
+            feature_statistics=fold == folds - 1,
+        ).with_id(f"ClassBalancer_{fold}")
+        made += [splitter, transform, balancer]
+        for mix in MIXES:
+            trainer = tfx.components.Trainer(
+                examples=balancer.outputs["balanced_examples"],
+                transform_graph=transform.outputs["transform_graph"],
+                run_fn=f"{MODULE}.run_fn",
+                train_args=tfx.proto.TrainArgs(num_steps=steps),
+                custom_config={"balanced": mix == "balanced", "seed": seed},
+            ).with_id(f"Trainer_{mix}_{fold}")
+            made.append(trainer)
+
+    # The last fold's balanced model is pushed, if Evaluator finds it accurate enough.
+    accurate = tfma.MetricThreshold(value_threshold=tfma.GenericValueThreshold(lower_bound={"value": 0.9}))
+    metric = tfma.MetricConfig(class_name="SparseCategoricalAccuracy", threshold=accurate)
+    evaluator = tfx.components.Evaluator(
+        examples=balancer.outputs["balanced_examples"],
+        model=trainer.outputs["model"],
+        eval_config=tfma.EvalConfig(
+            model_specs=[tfma.ModelSpec(signature_name="evaluate", label_key=LABEL)],
+            metrics_specs=[tfma.MetricsSpec(metrics=[metric])],
+            slicing_specs=[tfma.SlicingSpec()],
+        ),
     )
-    balancer = ClassBalancer(
-        examples=transform.outputs["transformed_examples"], label_key=LABEL, per_class=per_class, seed=seed
+    pusher = tfx.components.Pusher(
+        model=trainer.outputs["model"],
+        model_blessing=evaluator.outputs["blessing"],
+        push_destination=tfx.proto.PushDestination(filesystem={"base_directory": serving_folder}),
     )
-    made = [example_gen, statistics_gen, schema_gen, transform, balancer]
-
-    eval_config = tfma.EvalConfig(
-        model_specs=[tfma.ModelSpec(signature_name="evaluate", label_key=LABEL)],
-        metrics_specs=[
-            tfma.MetricsSpec(metrics=[tfma.MetricConfig(class_name="MultiClassConfusionMatrixPlot")])
-        ],
-        slicing_specs=[tfma.SlicingSpec()],
-    )
-    for mix in MIXES:
-        trainer = tfx.components.Trainer(
-            examples=balancer.outputs["balanced_examples"],
-            transform_graph=transform.outputs["transform_graph"],
-            module_file=MODULE,
-            train_args=tfx.proto.TrainArgs(num_steps=STEPS),
-            custom_config={"balanced": mix == "balanced"},
-        ).with_id(f"Trainer_{mix}")
-        evaluator = tfx.components.Evaluator(
-            examples=balancer.outputs["balanced_examples"],
-            model=trainer.outputs["model"],
-            eval_config=eval_config,
-        ).with_id(f"Evaluator_{mix}")
-        made += [trainer, evaluator]
-    destination = tfx.proto.PushDestination(filesystem={"base_directory": serving_folder})
-    return [*made, tfx.components.Pusher(model=trainer.outputs["model"], push_destination=destination)]
+    return [*made, evaluator, pusher]
 
 
-def recalls(evaluation: Path) -> dict[int, float]:
-    """The recall of each class, from Evaluator's confusion matrix of the eval split."""
-    import tensorflow_model_analysis as tfma
-
-    (plots,) = tfma.load_plots(str(evaluation))
-    (matrix,) = plots.plot_keys_and_values[0].value.multi_class_confusion_matrix_at_thresholds.matrices
-    found = {(e.actual_class_id, e.predicted_class_id): e.num_weighted_examples for e in matrix.entries}
-    totals = {y: sum(count for (actual, _), count in found.items() if actual == y) for y, _ in found}
-    return {y: found.get((y, y), 0) / total for y, total in totals.items()}
+def totals(root: Path, mix: str, folds: int) -> dict[str, collections.Counter[str]]:
+    """By class, its "records" and how many of them the models got "right", over all folds."""
+    by_class: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for fold in range(folds):
+        for name, counts in local.scores_of(root, f"Trainer_{mix}_{fold}").items():
+            by_class[name].update(counts)
+    return by_class
 
 
-def print_results(root: Path) -> None:
-    import tensorflow_transform as tft
-
-    graph = tft.TFTransformOutput(str(local.output_of(root, "Transform", "transform_graph")))
-    names = [name.decode() for name in graph.vocabulary_by_name(LABEL)]
-    report_folder = local.output_of(root, "ClassBalancer", "class_report")
-    report = json.loads((report_folder / "report.json").read_text())
-    train, held_out = (report["splits"][split]["by_class"] for split in ("train", "eval"))
-    recall = [recalls(local.output_of(root, f"Evaluator_{mix}", "evaluation")) for mix in MIXES]
-
+def print_results(root: Path, folds: int) -> None:
+    results = [totals(root, mix, folds) for mix in MIXES]
+    recalls = [{name: c["right"] / c["records"] for name, c in result.items()} for result in results]
+    print(f"\n{'class':10}{'records':>10}{'recall natural':>16}{'balanced':>10}")
+    for name, counts in results[0].items():
+        print(f"{name:10}{counts['records']:10,}{recalls[0][name]:16.3f}{recalls[1][name]:10.3f}")
+    report = local.output_of(root, f"ClassBalancer_{folds - 1}", "class_report") / "report.html"
+    print(f"\nreport: {report}\nmodel:  {root / 'serving'}")
+    without, with_balancing = (sum(each.values()) / len(each) for each in recalls)
     print(
-        f"\n{'class':10}{'train before':>14}{'train after':>13}{'eval':>8}{'recall natural':>16}{'balanced':>10}"
-    )
-    for i, y in enumerate(report["y"]):
-        counts = f"{train['natural'][i]:14,}{train['written'][i]:13,}{held_out['natural'][i]:8,}"
-        print(f"{names[y]:10}{counts}{recall[0][y]:16.3f}{recall[1][y]:10.3f}")
-    print(f"\nreport: {report_folder / 'report.html'}\nmodel:  {root / 'serving'}")
-    without, with_balancing = (sum(each.values()) / len(each) for each in recall)
-    print(
-        f"balanced accuracy on the eval split: {without:.3f} without balancing, {with_balancing:.3f} with it"
+        f"balanced accuracy over {folds} folds: {without:.3f} without balancing, {with_balancing:.3f} with it"
     )
 
 
 def main() -> None:
-    with local.new_run(local.parser(__doc__, "shuttle").parse_args().output) as root:
-        local.run(components(str(root / "serving")), root)
-        print_results(root)
+    parser = local.parser(__doc__, "shuttle")
+    parser.add_argument("--folds", type=int, default=FOLDS)
+    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--seed", type=int, default=0, help="decides the folds and the models' first weights")
+    options = parser.parse_args()
+    with local.new_run(options.output) as root:
+        local.run(components(str(root / "serving"), options.folds, options.steps, options.seed), root)
+        print_results(root, options.folds)
 
 
 if __name__ == "__main__":
