@@ -51,9 +51,12 @@ class _Stages(logging.Handler):
             print(f"[{self._started}/{self._count}] {match[1]}", file=self._terminal, flush=True)
 
 
-def run(components: Sequence[Any], root: Path) -> None:
+def run(components: Sequence[Any], root: Path, run_id: str | None = None) -> None:
+    """Runs under one root share their metadata. A run whose id has been used goes on where that one stopped."""
     from absl import logging as absl_logging
     from tfx import v1 as tfx
+    from tfx.dsl.compiler import constants
+    from tfx.orchestration.portable import runtime_parameter_utils
 
     pipeline = tfx.dsl.Pipeline(
         pipeline_name="example",
@@ -64,20 +67,33 @@ def run(components: Sequence[Any], root: Path) -> None:
         ),
         beam_pipeline_args=list(BEAM_ARGS),
     )
+
+    class Runner(tfx.orchestration.LocalDagRunner):
+        def run_with_ir(self, pipeline: Any, run_options: Any = None) -> None:
+            # LocalDagRunner would name the run by the time of day.
+            if run_id:
+                given = {constants.PIPELINE_RUN_ID_PARAMETER_NAME: run_id}
+                runtime_parameter_utils.substitute_runtime_parameter(pipeline, given)
+            super().run_with_ir(pipeline, run_options)
+
     stages = _Stages(len(components))
     absl_logging.set_verbosity(absl_logging.INFO)
     absl_logging.get_absl_logger().addHandler(stages)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            tfx.orchestration.LocalDagRunner().run(pipeline)
+            Runner().run(pipeline)
     finally:
         absl_logging.get_absl_logger().removeHandler(stages)
 
 
+def outputs_of(root: Path, component: str, name: str) -> list[Path]:
+    """The folders of a component's output, one for each run, oldest first."""
+    return sorted((root / component / name).iterdir(), key=lambda folder: int(folder.name))
+
+
 def output_of(root: Path, component: str, name: str) -> Path:
-    """The folder of a component's output, in a root that has seen one run."""
-    (folder,) = (root / component / name).iterdir()
-    return folder
+    """The folder of a component's output, in the latest run."""
+    return outputs_of(root, component, name)[-1]
 
 
 def scores_of(root: Path, trainer: str = "Trainer") -> Any:

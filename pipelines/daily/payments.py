@@ -1,0 +1,56 @@
+"""Made-up card payments. Users come back from day to day, fraud is rare, and some values are missing."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+
+# By region, its share of the users and what it adds to the log odds of fraud.
+REGIONS = {"north": (0.45, -0.6), "south": (0.3, 0.0), "east": (0.18, 0.5), "west": (0.07, 1.2)}
+# By merchant, what it adds.
+MERCHANTS = {"groceries": -1.0, "fuel": -0.3, "dining": -0.5, "travel": 0.5, "electronics": 1.5}
+FIRST_DAY = 1_767_225_600  # 1 January 2026, in seconds since 1970.
+
+
+def generate(day: int, count: int) -> dict[str, list[object]]:
+    """One day's payments by column, with None for a missing value. Each day brings a tenth more users."""
+    users = int(count / 4 * (1 + day / 10))
+    shares, region_risk = np.array(list(REGIONS.values())).T
+    # These draws are the same on every day, so a user keeps their region and their usual amount.
+    home = np.random.default_rng(1).choice(len(REGIONS), users, p=shares)
+    usual = np.random.default_rng(2).normal(3.3, 0.5, users)
+
+    rng = np.random.default_rng([3, day])
+    user = rng.integers(users, size=count)
+    second = np.sort(rng.integers(86_400, size=count))
+    merchant = rng.integers(len(MERCHANTS), size=count)
+    unusual, far = rng.normal(size=(2, count))
+    online = rng.random(count) < 0.2
+    log_odds = (
+        -8
+        + region_risk[home[user]]
+        + np.array(list(MERCHANTS.values()))[merchant]
+        + 2.2 * unusual
+        + np.where(online, 2, 1.5 * far)
+        + 1.5 * (second < 5 * 3600)
+    )
+    return {
+        "user": [f"user-{number}" for number in user],
+        "region": np.array(list(REGIONS))[home[user]].tolist(),
+        "time": (FIRST_DAY + 86_400 * (day - 1) + second).tolist(),
+        "merchant": _missing(np.array(list(MERCHANTS))[merchant], rng.random(count) < 0.05),
+        "amount": np.exp(usual[user] + 1.2 * unusual).round(2).tolist(),
+        "km_from_home": _missing(np.exp(2 + far).round(1), online),
+        "fraud": (rng.logistic(size=count) < log_odds).astype(int).tolist(),
+    }
+
+
+def _missing(values: np.ndarray, where: np.ndarray) -> list[object]:
+    return [None if missing else value for value, missing in zip(values.tolist(), where, strict=True)]
+
+
+def write_day(folder: Path, day: int, count: int) -> None:
+    columns = generate(day, count)
+    (folder / f"day-{day}").mkdir(parents=True)
+    with (folder / f"day-{day}/payments.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
