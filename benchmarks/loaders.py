@@ -64,7 +64,7 @@ def with_grain(x: np.ndarray, y: np.ndarray, batch_size: int) -> Iterable[Any]:
         grain.MapDataset.source(np.flatnonzero(y == c)).shuffle(c).repeat() for c in range(y.max() + 1)
     ]
     batches = grain.MapDataset.mix(classes).batch(batch_size).map(lambda rows: (x[rows], y[rows]))
-    return batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))  # type: ignore[no-any-return]
+    return batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
 
 
 def with_litdata(root: Path, x: np.ndarray, y: np.ndarray, batch_size: int) -> Iterable[Any]:

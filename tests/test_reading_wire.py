@@ -1,16 +1,19 @@
 """The quick way of parsing records, against protobuf's."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import record
+from tfx_balance import BalanceError
 from tfx_balance.arrays import starts
 from tfx_balance.artifact.slices import Slices
 from tfx_balance.reading import wire
 from tfx_balance.reading.decoding import Decoder
+from tfx_balance.writing import decoding
 
 TYPES = {"i": "int64", "ii": "int64", "f": "float32", "s": "string", "é" * 70: "string"}
 VALUES = {
@@ -90,3 +93,24 @@ def test_the_last_of_two_features_with_one_name_counts():
         [field(0x0A, entry("i", [1]) + entry("i", [2, 3])), field(0x0A, entry("i", [1]) + entry("i", []))]
     )
     assert by_record(wire.Parser(TYPES).parse(records))["i"] == [[2, 3], []]
+
+
+def outcome(decode):
+    try:
+        batch = decode()
+    except BalanceError:
+        return None
+    found = {name: [repr(each or []) for each in column] for name, column in batch.to_pydict().items()}
+    return {name: column for name, column in found.items() if set(column) != {"[]"}}
+
+
+@settings(max_examples=300)
+@given(st.lists(FEATURES, min_size=1, max_size=3), st.integers(0, 150), st.none() | st.integers(0, 255))
+def test_the_writers_quick_decoding_gives_the_librarys_values_or_its_refusal(written, position, byte):
+    usual = record(i=[1, 300], ii=2, f=[0.5, 2.0], s=[b"a", b"bc"], **{"é" * 70: b""})
+    records = [field(0x0A, b"".join(entry(*feature) for feature in each.items())) for each in written]
+    if byte is not None:
+        records[0] = usual[:position] + bytes([byte]) + usual[position + 1 :]
+    records = [usual] * 40 + records
+    quick = outcome(lambda: decoding.decode_values(pa.array(records, pa.large_binary()), "test"))
+    assert quick == outcome(lambda: decoding.decode(records, "test"))

@@ -39,9 +39,9 @@ def run(
         previous: The roots of earlier `balanced_examples` whose placements hold.
         transform: A digest of the Transform graph that encoded the input, if one did.
     """
-    root, *report_folders = (folder.rstrip("/") for folder in outputs)
+    root, statistics, anomalies, report = (folder.rstrip("/") for folder in outputs)
     # Transform lists its splits in an order that changes from run to run.
     ordered = {name: splits[name] for name in sorted(splits, key=lambda name: (name != "train", name))}
     request = job.Request(root, settings, ordered, schema, previous, transform, samples.wanted)
     with job.writing(request, runner) as (outcome, runner):
-        return reports.write(outcome, settings, schema, runner, *report_folders, root)
+        return reports.write(outcome, settings, schema, runner, statistics, anomalies, report, root)

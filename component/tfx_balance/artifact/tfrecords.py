@@ -232,7 +232,7 @@ def frame(records: pa.LargeBinaryArray | Sequence[bytes]) -> pa.LargeBinaryArray
     distinct, which = np.unique(lengths, return_inverse=True)
     headers = pa.array(map(_header, distinct.tolist()), pa.large_binary()).take(which)
     checksums = b"".join(
-        _checksums(records[some].to_numpy(zero_copy_only=False)) for some in pack(lengths, _JOINED_BYTES)
+        _checksums(records[some].to_numpy(zero_copy_only=False)).data for some in pack(lengths, _JOINED_BYTES)
     )
     offsets = np.arange(len(records) + 1) * _FOOTER_BYTES
     footers = pa.Array.from_buffers(

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tfx_balance.arrays import pack
 from tfx_balance.artifact import blocks, files, tfrecords
 from tfx_balance.errors import BalanceError
 from tfx_balance.writing import decoding
@@ -16,9 +15,6 @@ from tfx_balance.writing.parts import Part
 
 # A file that is not compressed is read by one worker for each stretch of this many bytes.
 STRETCH_BYTES = 64 << 20
-
-# Decoding is most of the first pass, and it releases the GIL, so a chunk is decoded in several threads.
-_DECODED_AT_ONCE_BYTES = 4 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,11 +30,7 @@ class RecordChunk:
         return xxhash.xxh3_64_intdigest(data, xxhash.xxh3_64_intdigest(np.diff(offsets).data))
 
     def columns(self) -> Iterator[pa.RecordBatch]:
-        records = self.serialised.to_numpy(zero_copy_only=False).tolist()
-        batches = pack(np.diff(blocks.offsets_of(self.serialised)), _DECODED_AT_ONCE_BYTES)
-        if len(batches) == 1:
-            return iter([decoding.decode(records, self.source)])
-        return files.in_threads(lambda some: decoding.decode(records[some], self.source), batches)
+        yield decoding.decode_values(self.serialised, self.source)
 
     def records(self) -> pa.LargeBinaryArray:
         return self.serialised

@@ -45,9 +45,13 @@ class _Head:
 
 
 class Parser:
-    """Reads the features with these names and types. Several threads may use it at once."""
+    """Reads the features with these names and types. Several threads may use it at once.
 
-    def __init__(self, types: Mapping[str, ValueType]) -> None:
+    With `whole`, a record is irregular if it holds anything else, or is not well formed throughout.
+    """
+
+    def __init__(self, types: Mapping[str, ValueType], whole: bool = False) -> None:
+        self._whole = whole
         self._names = sorted(types, key=types.__getitem__)
         self._types = [types[name] for name in self._names]
         self._keys = pa.array([name.encode() for name in self._names], pa.large_binary())
@@ -64,7 +68,10 @@ class Parser:
         for value_type, read in (("float32", _floats), ("int64", _integers), ("string", _strings)):
             if chosen := [i for i, each in enumerate(self._types) if each == value_type]:
                 rows = slice(chosen[0], chosen[-1] + 1)
-                found = read(Slices(records.data, begin[rows].ravel(), end[rows].ravel()))
+                values = Slices(records.data, begin[rows].ravel(), end[rows].ravel())
+                if self._whole:
+                    _require(_well_formed(values, value_type))
+                found = read(values)
                 counts = found.counts.reshape(len(chosen), len(records))
                 edges = [0, *counts.sum(axis=1).cumsum().tolist()]
                 for i, name in enumerate(self._names[rows]):
@@ -78,11 +85,12 @@ class Parser:
         _require(tag == _FIRST)
         if len(longer := np.flatnonzero(stop != records.end)):
             tag, _, last = _field(data, stop[longer])
-            _require((tag == _SECOND) & (last == records.end[longer]))
+            _require((tag == _SECOND) & (last == records.end[longer]) & (not self._whole))
         begin, end = np.zeros((2, len(self._tags), len(records)), np.int64)
         active: Indices | slice = slice(None)
         for step in range(_most_steps(records)):
             if not (going := at < stop).all():
+                _require(at <= stop)
                 active, at, stop = np.arange(len(records))[active][going], at[going], stop[going]
             if not len(at):
                 return begin, end
@@ -104,6 +112,8 @@ class Parser:
         value_tag, value, value_end = _field(data, name_end)
         _require((tag == _FIRST) & (name_tag == _FIRST) & (value_tag == _SECOND) & (value_end == end))
         found = pc.index_in(Slices(data, name, name_end).to_arrow(), value_set=self._keys)
+        if self._whole and found.null_count:
+            raise IrregularError
         feature = found.fill_null(len(self._names)).to_numpy()
 
         list_tag, first, list_end = _field(data, value)
@@ -120,6 +130,13 @@ class Parser:
 def _require(holds: Mask) -> None:
     if not holds.all():
         raise IrregularError
+
+
+def _well_formed(values: Slices, value_type: ValueType) -> Mask:
+    """Whether each list of numbers ends with a whole one. Strings are checked as they are read."""
+    if value_type == "int64":
+        return np.asarray((values.data[values.end - 1] < 128) | (values.begin == values.end))
+    return np.asarray(((values.end - values.begin) & 3 == 0) | (value_type == "string"))
 
 
 def _most_steps(slices: Slices) -> int:
@@ -185,7 +202,7 @@ def _strings(lists: Slices) -> Lists:
     at, steps = lists.begin[owner], []
     while len(owner):
         tag, body, end = _field(lists.data, at)
-        _require(tag == _FIRST)
+        _require((tag == _FIRST) & (end <= lists.end[owner]))
         steps.append((owner, body, end))
         if len(steps) > _most_steps(lists):
             raise IrregularError

@@ -1,14 +1,19 @@
 """Records as Arrow columns, and what those say of the features."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from tfx_balance.arrays import Counts, Mask
+from tfx_balance.artifact import blocks
 from tfx_balance.artifact.features import Seen, ValueType
+from tfx_balance.artifact.slices import Slices
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.census import mixed_types
+from tfx_balance.reading import wire
+from tfx_balance.reading.lists import Lists
 from tfx_balance.writing.parts import SEQUENCES
 
 TYPES: dict[pa.DataType, ValueType] = {
@@ -16,6 +21,10 @@ TYPES: dict[pa.DataType, ValueType] = {
     pa.float32(): "float32",
     pa.large_binary(): "string",
 }
+
+_SHOWING_RECORDS = 32
+_LEAST_FEATURE_BYTES = 4
+_PADDING = np.zeros(16, np.uint8)
 
 
 def decode(records: Sequence[bytes], source: str) -> pa.RecordBatch:
@@ -31,6 +40,32 @@ def decode(records: Sequence[bytes], source: str) -> pa.RecordBatch:
         raise not_examples(f"{source} holds records that are not tf.Example") from None
     _check_names(batch, records, source)
     return batch
+
+
+def decode_values(records: pa.LargeBinaryArray, source: str) -> pa.RecordBatch:
+    """As `decode`, except that a missing feature may come as an empty list.
+
+    It is several times as fast where the first few records show all features, as they do in most data.
+    """
+    first = decode(records[:_SHOWING_RECORDS].to_pylist(), source)
+    offsets = blocks.offsets_of(records)
+    is_dense = first.num_columns * len(records) * _LEAST_FEATURE_BYTES <= offsets[-1] - offsets[0]
+    if len(records) <= _SHOWING_RECORDS:
+        return first
+    if is_dense and first.num_columns and SEQUENCES not in first.schema.names:
+        types = {name: TYPES[unpack(column)[1].type] for name, column, _ in columns_of(first)}
+        # The parser may look a few bytes past a record's end.
+        data = np.append(np.frombuffer(records.buffers()[2], np.uint8)[offsets[0] : offsets[-1]], _PADDING)
+        with contextlib.suppress(wire.IrregularError, IndexError):
+            slices = Slices(data, offsets[:-1] - offsets[0], offsets[1:] - offsets[0])
+            parsed = wire.Parser(types, whole=True).parse(slices)
+            return pa.RecordBatch.from_arrays([_column(lists) for lists in parsed.values()], list(parsed))
+    return decode(records.to_numpy(zero_copy_only=False).tolist(), source)
+
+
+def _column(lists: Lists) -> pa.LargeListArray:
+    values = pa.array(lists.values, pa.large_binary() if lists.values.dtype == object else None)
+    return pa.LargeListArray.from_arrays(np.append(0, lists.counts.cumsum()), values)
 
 
 def _check_names(batch: pa.RecordBatch, records: Sequence[bytes], source: str) -> None:
