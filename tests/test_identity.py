@@ -187,3 +187,17 @@ def test_repeats_lie_apart(tmp_path):
     result = without_beam(tmp_path, sorted_records({0: 400, 1: 20}))
     rare = [value(each, "id") for each in result.records() if value(each, "label")]
     assert all(max(collections.Counter(rare[i : i + 20]).values()) == 1 for i in range(380))
+
+
+def test_the_order_and_the_repeats_of_a_records_labels_are_no_part_of_its_content(tmp_path):
+    lists = [["a", "b", "c"], ["c", "a", "b", "a"]]
+    records = [record(id=i, label=labels) for i in range(50) for labels in lists]
+    result = without_beam(tmp_path, records, multi_label=True, **RATIOS)
+    assert result.report["duplicates"] == 50
+    assert not set(result.values("id")) & set(result.values("id", "eval"))
+
+
+def test_a_rare_class_whose_records_are_doubled_is_in_every_split(tmp_path):
+    counts, ratios = {size: size for size in range(3, 10)}, {"train": 8, "eval": 1, "test": 1}
+    result = without_beam(tmp_path, sorted_records(counts) * 2, split_ratios=ratios)
+    assert result.counts("eval") == result.counts("test") == dict.fromkeys(counts, 2)

@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import balance, examples_in, record, sorted_records, without_beam
-from tfx_balance import ArtifactError, BalanceError
+from tests.support import balance, examples_at, examples_in, execute, record, sorted_records, without_beam
+from tfx_balance import ArtifactError, BalanceError, ClassSummary
 from tfx_balance.artifact import manifest
+from tfx_balance.artifact.check import check
 
 RATIOS = {"split_ratios": {"train": 4, "eval": 1}, "per_class": None}
 THREE = {"split_ratios": {"train": 8, "eval": 1, "test": 1}, "per_class": None}
@@ -218,3 +219,49 @@ def test_a_time_key_that_is_missing_or_no_time_is_refused(tmp_path, times, messa
             **RATIOS,
         )
     assert not list(tmp_path.glob("balanced_examples/*"))
+
+
+def test_times_far_from_today_keep_their_order(tmp_path):
+    times = ["0001-01-01", "1650-01-01", "2024-01-01T00:00:00.123456789Z", "2024-01-02", "9999-12-31"]
+    result = without_beam(
+        tmp_path, [record(label=i % 2, at=at) for i, at in enumerate(times)], time_key="at", **RATIOS
+    )
+    assert result.values("at", "eval") == ["9999-12-31"]
+
+
+@pytest.mark.parametrize(
+    ("changed", "name"),
+    [
+        (lambda i: {"zip": str(i), "big": 2**40 + i}, "zip"),
+        (lambda i: {"zip": i, "big": float(2**40 + i)}, "big"),
+        (lambda i: {"zip": i}, "big"),
+        (lambda i: {"zip": i, "big": 2**40 + i, "new": 1}, "new"),
+    ],
+)
+def test_previous_is_refused_where_changed_features_hide_the_old_records(tmp_path, changed, name):
+    def run(folder, features, **arguments):
+        records = [record(id=i, label=i % 2, **features(i)) for i in range(100)]
+        return without_beam(tmp_path / folder, records, **RATIOS, **arguments)
+
+    first = run("1", lambda i: {"zip": i, "big": 2**40 + i})
+    with pytest.raises(BalanceError, match=rf"'{name}' changed.* only \d of its 100 units.* group_key"):
+        run("2", changed, previous=[first])
+    assert not list(tmp_path.glob("2/balanced_examples/*"))
+
+
+def test_previous_holds_where_changed_features_leave_the_old_records_alike(tmp_path):
+    first = without_beam(tmp_path / "1", day(range(100)), **RATIOS)
+    records = day(range(100), float) + [record(new=1) + each for each in day(range(100, 400), float)]
+    assert without_beam(tmp_path / "2", records, previous=[first], **RATIOS).report["held_units"] == 100
+
+
+def test_a_second_balancer_passes_on_where_the_groups_went(tmp_path):
+    patterns = []
+    for span in range(2):
+        records = [record(span=span) + each for each in day(range(300))]
+        cut = without_beam(tmp_path / f"cut-{span}", records, group_key="user", seed=span, **RATIOS)
+        second = execute(examples_at(cut.root, ["train", "eval"]), tmp_path / str(span))
+        assert check(second.root) == []
+        patterns += second.pattern()
+    with pytest.raises(BalanceError, match="previous"):
+        ClassSummary.load(patterns)

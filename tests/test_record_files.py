@@ -119,3 +119,11 @@ def test_a_label_among_the_feature_lists_is_refused(tmp_path):
 def test_a_nul_in_the_name_of_a_feature_is_refused(tmp_path, features):
     with pytest.raises(BalanceError, match=r"data-000\.gz has a feature whose name holds a NUL.* Rename it"):
         without_beam(tmp_path, [record(label=1), record(label=1, **features), record(label=2)])
+
+
+@pytest.mark.parametrize("files", [1, 101])
+def test_an_empty_list_of_another_type_is_refused_wherever_it_lies(tmp_path, files):
+    odd = tf.train.Example.FromString(record(label=0))
+    odd.features.feature["id"].bytes_list.SetInParent()
+    with pytest.raises(BalanceError, match="disagree on a type"):
+        without_beam(tmp_path, [*sorted_records({0: 50, 1: 50}), odd.SerializeToString()], files)

@@ -85,7 +85,9 @@ def test_folds_have_the_counts_of_stratified_k_fold(counts, folds):
 @given(st.lists(st.lists(st.integers(0, 5), min_size=3, max_size=3), min_size=1, max_size=4))
 def test_cuts_deal_a_line_out_in_stretches(quotas):
     line = portions([8, 1, 1]).line
-    cuts = Cuts(np.array(quotas)[:, line].cumsum(axis=1), line, np.full(len(quotas), 0.5))
+    cuts = Cuts(
+        np.array(quotas)[:, line].cumsum(axis=1), line, np.full(len(quotas), 0.5), np.ones(len(quotas), bool)
+    )
     for cell, sizes in enumerate(quotas):
         expected = [portion for portion in (1, 0, 2) for _ in range(sizes[portion])]
         before = np.arange(len(expected))

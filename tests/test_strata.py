@@ -169,3 +169,10 @@ def test_groups_of_multi_label_records_give_each_label_its_share(tmp_path):
     assert not set(result.values("user")) & set(result.values("user", "eval"))
     train, held_out = (np.array([*s["label_counts"], s["records"]]) for s in result.report["splits"].values())
     assert np.abs(held_out / (train + held_out) - 0.25).max() < 0.02
+
+
+def test_a_multi_hot_vector_needs_one_hot_and_may_be_wide(tmp_path):
+    records = numbers([[int(place == i % 5) for place in range(500)] for i in range(200)])
+    with pytest.raises(BalanceError, match=r"multi-hot vector.* one_hot=True"):
+        without_beam(tmp_path, records, multi_label=True)
+    assert len(without_beam(tmp_path, records, multi_label=True, one_hot=True).report["classes"]) == 500

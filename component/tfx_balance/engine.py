@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tfx_balance.inputs import examples
 from tfx_balance.planning.settings import Settings
 from tfx_balance.reporting import outputs as reports
 from tfx_balance.reporting import samples
@@ -32,16 +33,18 @@ def run(
     schema: "schema_pb2.Schema | None" = None,
     previous: Sequence[str] = (),
     transform: str | None = None,
+    artifacts: Sequence[str] = (),
 ) -> dict[str, Any]:
     """Balances the parts of the input's splits, writes all four outputs, and returns the report.
 
     Args:
         previous: The roots of earlier `balanced_examples` whose placements hold.
         transform: A digest of the Transform graph that encoded the input, if one did.
+        artifacts: The roots of the Examples artifacts whose splits these are.
     """
     root, statistics, anomalies, report = (folder.rstrip("/") for folder in outputs)
-    # Transform lists its splits in an order that changes from run to run.
-    ordered = {name: splits[name] for name in sorted(splits, key=lambda name: (name != "train", name))}
-    request = job.Request(root, settings, ordered, schema, previous, transform, samples.wanted)
+    ordered = {name: splits[name] for name in examples.in_order(splits)}
+    cut_by = None if settings.new_splits else examples.cut_by_groups(artifacts)
+    request = job.Request(root, settings, ordered, schema, previous, transform, cut_by, samples.wanted)
     with job.writing(request, runner) as (outcome, runner):
         return reports.write(outcome, settings, schema, runner, statistics, anomalies, report, root)

@@ -180,6 +180,8 @@ def to_value(name: str, value: Any) -> Label | None:
     value = value.item() if hasattr(value, "item") else value
     if value is None or type(value).__name__ == "NAType" or value != value:
         return None
+    if isinstance(value, str | bytes) and not value.strip():
+        return None
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value) % 1 > 0:
         raise BalanceError(
             f"{name} holds {value!r}, which is not a whole number. To balance a numeric target, "

@@ -77,7 +77,7 @@ class Recipe(abc.ABC):
             if field.type is int:
                 name = f"{type(self).__name__}'s {field.name}"
                 most = field.metadata.get("most", MAX_BATCH_SIZE)
-                number = whole_number(name, getattr(self, field.name), 1, most)
+                number = whole_number(name, getattr(self, field.name), int(field.default != 0), most)
                 object.__setattr__(self, field.name, number)
 
     def drawn(self, classes: Classes) -> Indices:

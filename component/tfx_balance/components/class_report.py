@@ -1,12 +1,11 @@
 """The ClassReport artifact, and how a notebook shows it."""
 
-import html
-
 from tfx import types
 from tfx.orchestration.experimental.interactive import visualizations
 
 from tfx_balance.artifact import files
 from tfx_balance.artifact.layout import REPORT_HTML
+from tfx_balance.reporting import page
 
 
 class ClassReport(types.Artifact):
@@ -28,12 +27,7 @@ class ClassReportVisualization(visualizations.ArtifactVisualization):
     def display(self, artifact: types.Artifact) -> None:
         from IPython import display
 
-        # A frame keeps the page's styles out of the notebook.
-        page = html.escape(files.read(f"{artifact.uri}/{REPORT_HTML}").decode())
-        frame = (
-            f'<iframe sandbox srcdoc="{page}" title="Class report" width="100%" height="720" frameborder="0">'
-        )
-        display.display(display.HTML(f"<div>{frame}</iframe></div>"))
+        display.display(display.HTML(page.framed(files.read(f"{artifact.uri}/{REPORT_HTML}").decode())))
 
 
 class EarlierClassReportVisualization(ClassReportVisualization):

@@ -13,7 +13,6 @@ from tfx_balance import engine
 from tfx_balance.artifact import layout
 from tfx_balance.components import examples
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs.examples import check_groups
 from tfx_balance.planning.settings import Settings
 from tfx_balance.writing.beam_runner import BeamRunner
 
@@ -37,8 +36,6 @@ class Executor(base_beam_executor.BaseBeamExecutor):
                 "Give balanced_examples a folder of its own."
             )
         records = examples.read(inputs)
-        if not settings.new_splits:
-            check_groups([examples.root_of(artifact) for artifact in inputs])
         report = engine.run(
             settings,
             records.splits,
@@ -47,6 +44,7 @@ class Executor(base_beam_executor.BaseBeamExecutor):
             schema=_schema(input_dict.get("schema", [])),
             previous=[examples.root_of(artifact) for artifact in previous],
             transform=records.transform,
+            artifacts=[examples.root_of(artifact) for artifact in inputs],
         )
         examples.carry_properties(inputs, outputs["balanced_examples"])
         _describe(outputs, report)

@@ -69,13 +69,13 @@ def _all_shards(names: Sequence[str]) -> bool:
 
 def parts(paths: Sequence[str]) -> list[Part]:
     """The parts of TFRecord and Parquet files, which are told apart by their first bytes."""
-    is_parquet = dict(zip(paths, files.in_threads(_is_parquet, paths), strict=True))
-    tables = [path for path in paths if is_parquet[path]]
-    records = [path for path in paths if not is_parquet[path]]
+    in_parquet = dict(zip(paths, files.in_threads(is_parquet, paths), strict=True))
+    tables = [path for path in paths if in_parquet[path]]
+    records = [path for path in paths if not in_parquet[path]]
     return [*tfrecord_files.parts(records), *(parquet_files.parts(tables) if tables else ())]
 
 
-def _is_parquet(path: str) -> bool:
+def is_parquet(path: str) -> bool:
     try:
         return files.read_ranges([(path, 0, len(_PARQUET_MAGIC))])[0] == _PARQUET_MAGIC
     except EOFError:
@@ -98,12 +98,14 @@ def refuse_repeats(root: str) -> None:
             )
 
 
-def check_groups(roots: Iterable[str]) -> None:
-    """Refuses to pool the splits of earlier outputs that put one group in two of them."""
+def cut_by_groups(roots: Iterable[str]) -> str | None:
+    """The one root, if there is one, whose splits were cut by group. Refuses several that disagree on a group."""
     stored = {root: manifest.load(root, ()) for root in roots if is_balancer_output(root)}
     if cut := [(root, each) for root, each in stored.items() if each.units]:
         # The records get their strata anew, so only the units of each artifact have to agree.
         pooling.check([(root, dataclasses.replace(cut[0][1], units=each.units)) for root, each in cut])
+    by_group = [root for root, each in cut if each.units and each.units.group_key]
+    return by_group[0] if len(by_group) == 1 else None
 
 
 def transform_digest(root: str, paths: Sequence[str] | None = None) -> str | None:

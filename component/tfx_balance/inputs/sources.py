@@ -13,14 +13,13 @@ from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import examples, folder_layout, folders, memory_tables
 from tfx_balance.inputs.folder_layout import ClassFolders, FolderOptions, Tree
 from tfx_balance.inputs.memory_tables import MemoryTable
+from tfx_balance.planning.settings import SPLIT_NAME
 
 # The name of the one split of data that has none of its own.
 UNSPLIT = "all"
 
 _NAME_SPLITS = "Name the folder of each split, as in data={'train': PATH, 'eval': PATH}."
-_PARQUET_MAGIC = b"PAR1"
 _HEADER_BYTES = 1 << 20
-_SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 
 
 @dataclasses.dataclass
@@ -63,13 +62,21 @@ class Sources:
             raise BalanceError("data is an empty dict. Give it a split, as in data={'train': PATH}.")
         else:
             for name, each in data.items():
-                if not (isinstance(name, str) and _SPLIT_NAME.fullmatch(name)):
+                if not (isinstance(name, str) and SPLIT_NAME.fullmatch(name)):
                     raise BalanceError(
                         f"There is a split {name!r}, but TFX names a split by letters, digits, '-' and '_'."
                     )
                 sources._add(name, _items(each, f"data[{name!r}]"))
         sources._check_disjoint()
         return sources
+
+    def artifacts(self) -> list[str]:
+        """The Examples folders that give a split under its own name."""
+        folders = {
+            (name, posixpath.dirname(path)) for name, split in self.splits.items() for path in split.records
+        }
+        places = ((name, *posixpath.split(folder)) for name, folder in folders)
+        return sorted({root for name, root, folder in places if folder == layout.SPLIT_PREFIX + name})
 
     def transform(self) -> str | None:
         """The digest of the Transform graph that encoded the files. Refuses those that hold repeats."""
@@ -168,7 +175,8 @@ def _items(data: Any, name: str) -> list[Any]:
     if not isinstance(data, str | os.PathLike):
         shown = "an empty list" if isinstance(data, list | tuple) else f"of type {type(data).__name__}"
         raise BalanceError(
-            f"{name} is {shown}. Give a path, a pattern, a DataFrame, an Arrow table or a list of these."
+            f"{name} is {shown}. Give a path, a pattern, a DataFrame, an Arrow table or a list of these. "
+            "For arrays in memory, use BalancedSampler or balanced_dataset."
         )
     path = os.path.expanduser(os.fspath(data))
     path = path.rstrip("/") or path
@@ -224,5 +232,4 @@ def _add_files(split: Split, paths: list[str]) -> None:
 def _kind_of(path: str) -> str | None:
     if (of_records := folders.holds_records(path)) is not False:
         return "TFRecord" if of_records else None
-    with files.open_read(path) as file:
-        return "Parquet" if file.read(len(_PARQUET_MAGIC)) == _PARQUET_MAGIC else "CSV"
+    return "Parquet" if examples.is_parquet(path) else "CSV"

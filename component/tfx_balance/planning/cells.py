@@ -85,9 +85,13 @@ class Cells:
 
 
 def number_cells(
-    census: Census, settings: Settings, label_type: str, label_width: int, earlier_edges: Sequence[float]
+    census: Census,
+    settings: Settings,
+    label_type: str,
+    label_lengths: tuple[int, int],
+    earlier_edges: Sequence[float],
 ) -> Cells:
-    """`label_width` is the most values that a record's label has. `earlier_edges` are those of `previous`."""
+    """`label_lengths` are the fewest and the most values of a label. `earlier_edges` are those of `previous`."""
     found, cells, counts = census.in_key_order()
     keys = randomness.seed_key(settings.seed, Purpose.CELLS, found)
     by_label: collections.Counter[Label] = collections.Counter()
@@ -97,7 +101,12 @@ def number_cells(
     if settings.multi_label:
         if settings.one_hot and not settings.classes:
             # y is as wide as the input's vectors, also where a place is never set.
-            by_label.update({i: 0 for i in range(label_width) if str(i) not in settings.ignore_labels})
+            by_label.update({i: 0 for i in range(label_lengths[1]) if str(i) not in settings.ignore_labels})
+        elif not settings.one_hot and by_label.keys() == {0, 1} and label_lengths[0] == label_lengths[1] > 1:
+            raise BalanceError(
+                f"Feature {settings.label_key!r} has {label_lengths[1]:,} values on every record, all 0 or 1, so it "
+                "is a multi-hot vector and no list of labels. Pass one_hot=True too."
+            )
         return _label_sets(found, cells, keys, by_label, settings)
 
     edges = _edges(settings, census.label_span, earlier_edges) if settings.bins else []

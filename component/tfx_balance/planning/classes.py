@@ -54,7 +54,7 @@ def resolve_classes(counts: Mapping[Label, int], settings: Settings) -> tuple[li
         return _listed_classes(sorted(counts), settings), list(range(len(settings.classes)))
 
     records = sum(counts.values())
-    if looks_like_an_id(len(counts), records):
+    if looks_like_an_id(sum(map(bool, counts.values())), records):
         raise not_a_class_label(key, f"{records:,} records have {len(counts):,} different values")
     found_labels = sorted(counts)
     if isinstance(found_labels[0], str):

@@ -55,9 +55,10 @@ def make_plan(
             if settings.group_key
             else "different records"
         )
+        where = "" if settings.time_key else " in each stratum"
         raise BalanceError(
-            f"Split {labels.listed(empty)} would be empty: the input has too few {lacking} to be cut this way "
-            f"({natural.sum():,} records in all). Use fewer splits or folds."
+            f"Split {labels.listed(empty)} would be empty: the input has too few {lacking}{where} to be cut "
+            f"this way ({natural.sum():,} records in {len(strata):,} strata). Use fewer splits, folds or strata."
             + (
                 " If equal records are separate observations, pass separate_duplicates=True."
                 * ("records" in lacking)

@@ -34,7 +34,7 @@ PerClass = str | int | dict["StratumName", int] | None
 
 NAMED_PER_CLASS = ("auto", "max", "min", "median")
 
-_SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
+SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 
 # What may stand in for a value that is known only when a pipeline runs. `balance` passes `Never`.
 Late = TypeVar("Late")
@@ -312,7 +312,7 @@ def _flag(argument: str, value: Any) -> bool:
 
 
 def _split_name(argument: str, name: object) -> str:
-    if not isinstance(name, str) or not _SPLIT_NAME.fullmatch(name):
+    if not isinstance(name, str) or not SPLIT_NAME.fullmatch(name):
         raise BalanceError(
             f"{argument} holds {name!r}, but TFX names a split by letters, digits, '-' and '_'."
         )
@@ -331,7 +331,7 @@ def _split_ratios(ratios: Any) -> dict[str, Fraction]:
 
 
 def _fold(fold: Any) -> tuple[int, int]:
-    pair = _items("fold", fold)
+    pair = _items("fold", fold) if isinstance(fold, Iterable) else [fold]
     if len(pair) != 2:
         raise BalanceError(f"fold must be (i, k), such as (0, 5) for the first of 5, not {fold!r}.")
     folds = whole_number("fold's k", pair[1], 2, MAX_SPLITS)

@@ -15,7 +15,7 @@ from fractions import Fraction
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Counts, Floats, Indices, Keys
+from tfx_balance.arrays import Counts, Floats, Indices, Keys, Mask
 from tfx_balance.planning.settings import Settings
 
 # The fewest records of a unit in each tier, from the heaviest tier down.
@@ -113,15 +113,23 @@ class Cuts:
     Attributes:
         ends: By cell and place on the line, the records up to the end of that portion.
         point: By cell, the point of a unit, from 0 to 1, that decides on which side of a cut it goes.
+        is_last: By cell, whether no lighter tier follows.
     """
 
     ends: Counts
     line: Indices
     point: Floats
+    is_last: Mask
 
     def portion_of(self, cell: Indices, before: Counts, weight: Counts) -> Indices:
         """For units of this tier that have `weight` records, and `before` records ahead of them on the line."""
         point = before + (weight * self.point[cell]).astype(np.int64)
+        # Where nothing can make up for it later, a small portion at an end of the line gets the unit at that end.
+        total = self.ends[cell, -1]
+        is_small = self.is_last[cell] & (weight * len(self.line) <= total)
+        point = np.where(
+            is_small & (before == 0), 0, np.where(is_small & (before + weight == total), total - 1, point)
+        )
         first = np.cumsum(self.ends[:, -1]) - self.ends[:, -1]
         place = np.searchsorted((self.ends + first[:, None]).ravel(), first[cell] + point, side="right")
         return self.line[place % len(self.line)]
@@ -147,7 +155,8 @@ def cut_tiers(
     cuts = {}
     for tier in np.flatnonzero(free.any(axis=0)).tolist():
         quotas = apportion(free[:, tier], shortfalls(targets, placed), keys)
-        cuts[tier] = Cuts(quotas[:, portions.line].cumsum(axis=1), portions.line, point)
-        if free[:, tier + 1 :].any():
+        is_last = ~free[:, tier + 1 :].any(axis=1)
+        cuts[tier] = Cuts(quotas[:, portions.line].cumsum(axis=1), portions.line, point, is_last)
+        if not is_last.all():
             placed = placed + count(tier, cuts[tier])
     return cuts

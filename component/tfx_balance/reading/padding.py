@@ -29,6 +29,8 @@ class Padding:
     ) -> None:
         self._features, self._lengths = features, lengths
         padded = [name for name, feature in features.items() if feature.form != "dense"]
+        if not isinstance(pad_to, Mapping | None):
+            raise BalanceError(f"pad_to must be a dict of feature name to width, not {pad_to!r}.")
         self._pad_to = {
             name: whole_number(f"pad_to[{name!r}]", width, 1) for name, width in (pad_to or {}).items()
         }

@@ -25,6 +25,10 @@ FilePattern = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Address = tuple[str, str]
 
 _SPLIT = re.compile(rf"(?:(.*)/)?{layout.SPLIT_PREFIX}([\w-]+)/?(?:/\*)?", re.DOTALL)
+_WHAT_TO_PASS = (
+    "Pass fn_args.train_files as it is, result.files('train') for a result of balance, "
+    "or a pattern such as '<artifact>/Split-train/*'."
+)
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -61,6 +65,8 @@ class Sources:
 
     @classmethod
     def open(cls, file_pattern: FilePattern) -> "Sources":
+        if not isinstance(file_pattern, os.PathLike | Iterable | None):
+            raise BalanceError(f"file_pattern is of type {type(file_pattern).__name__}. {_WHAT_TO_PASS}")
         patterns = [file_pattern] if isinstance(file_pattern, str | os.PathLike) else list(file_pattern or [])
         if not patterns:
             raise BalanceError("file_pattern is empty. Pass fn_args.train_files or fn_args.eval_files.")
@@ -155,10 +161,7 @@ def _addresses(pattern: str) -> list[Address]:
     """A path that exists is never read as a glob."""
     match = _SPLIT.fullmatch(pattern)
     if not match:
-        raise ArtifactError(
-            f"{pattern!r} is not a split of a ClassBalancer artifact. Pass fn_args.train_files as it is, "
-            "or a pattern such as '<artifact>/Split-train/*'."
-        )
+        raise ArtifactError(f"{pattern!r} is not a split of a ClassBalancer artifact. {_WHAT_TO_PASS}")
     root = match[1] or "."
     roots = files.glob(root) if _WILDCARD.search(root) and not files.exists(root) else []
     return [(os.path.abspath(each) if files.is_local(each) else each, match[2]) for each in roots or [root]]

@@ -120,7 +120,7 @@ class Parser:
         _require((list_end == end) | (value == end))
         first = np.minimum(first, end)
         wanted = (first < end) & (feature < len(self._names))
-        _require((list_tag == self._tags[feature]) | ~wanted)
+        _require((list_tag == self._tags[feature]) | ~(value < end if self._whole else wanted))
         numeric = np.flatnonzero(wanted & (list_tag != _LIST_TAGS["string"]))
         packed_tag, first[numeric], packed_end = _field(data, first[numeric])
         _require((packed_tag == _FIRST) & (packed_end == end[numeric]))

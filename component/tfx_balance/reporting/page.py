@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import html
 from typing import Any
 
 import jinja2
@@ -36,6 +37,12 @@ class _Grid:
     rows: list[tuple[str, int, list[int]]]
     hidden_classes: int
     hidden_values: int
+
+
+def framed(page: str) -> str:
+    """The page for a notebook, in a frame that keeps its styles to itself."""
+    looks = 'title="Class report" width="100%" height="720" frameborder="0"'
+    return f'<div><iframe sandbox srcdoc="{html.escape(page)}" {looks}></iframe></div>'
 
 
 def render(report: dict[str, Any]) -> str:

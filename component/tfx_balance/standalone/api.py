@@ -122,6 +122,7 @@ def balance(
             schema=schema,
             previous=earlier,
             transform=transform,
+            artifacts=sources.artifacts(),
         )
     return Balanced(output, report, tuple(sources.notes))
 

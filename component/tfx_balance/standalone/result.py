@@ -1,7 +1,6 @@
 """What `balance` returns."""
 
 import dataclasses
-import html
 import json
 import os
 from typing import Any
@@ -55,10 +54,7 @@ class Balanced:
     def _repr_html_(self) -> str:
         from tfx_balance.reporting import page
 
-        # A frame keeps the page's styles out of the notebook.
-        source = html.escape(page.render(self.report))
-        looks = 'title="Class report" width="100%" height="720" frameborder="0"'
-        return f'<iframe sandbox srcdoc="{source}" {looks}></iframe>'
+        return page.framed(page.render(self.report))
 
 
 def absolute(path: str | os.PathLike[str]) -> str:

@@ -201,7 +201,9 @@ class _Counter:
         keys, values = labeller.count(batch)
         for name, seen in decoding.see_features(batch, (keys != NO_LABELS) | settings.multi_label):
             decoding.add_seen(tally.features, name, seen)
-        contents = vars(fingerprints.contents_of(batch, settings.label_key))
+        contents = vars(
+            fingerprints.contents_of(batch, settings.label_key, settings.multi_label and not settings.one_hot)
+        )
         notes = structs.make(
             note_dtype(settings), len(keys), key=keys, value=values, portion=split, **contents
         )

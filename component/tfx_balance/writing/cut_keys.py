@@ -11,6 +11,7 @@ from tfx_balance.errors import BalanceError
 from tfx_balance.writing import decoding
 
 _SIGN = np.uint64(1 << 63)
+_PAST_MICROSECONDS = r"(\.\d{6})\d+"
 _HAS_ZONE = r"[T ].*[Z+-]"
 
 
@@ -48,7 +49,7 @@ def ticks_of(batch: pa.RecordBatch, time_key: str) -> tuple[Mask, Keys]:
     """Which records have a time, and for each such a number that rises with it."""
     has_one, values = _single_values(batch, time_key)
     if pa.types.is_large_binary(values.type):
-        numbers = _nanoseconds(values, time_key)
+        numbers = _microseconds(values, time_key)
     elif pa.types.is_floating(values.type):
         # The bits of a float rise with its size, and the sign bit stands apart.
         sizes = np.abs(values.to_numpy()).view(np.int32).astype(np.int64)
@@ -62,14 +63,14 @@ def time_at(tick: int, value_type: str | None) -> int | float | str:
     """The time that a tick stands for, as a person would read it."""
     number = tick - int(_SIGN)
     if value_type == "string":
-        return str(np.datetime_as_string(np.datetime64(number, "ns"), "auto"))
+        return str(np.datetime_as_string(np.datetime64(number, "us"), "auto"))
     if value_type == "float32":
         return float(np.sign(number) * np.int32(abs(number)).view(np.float32))
     return number
 
 
-def _nanoseconds(texts: pa.Array, time_key: str) -> np.ndarray:
-    """A time without a zone counts as UTC."""
+def _microseconds(texts: pa.Array, time_key: str) -> np.ndarray:
+    """A time without a zone counts as UTC. Nanoseconds would overflow at a date such as 9999-12-31."""
     try:
         return _parse(texts)
     except pa.ArrowInvalid:
@@ -84,12 +85,12 @@ def _nanoseconds(texts: pa.Array, time_key: str) -> np.ndarray:
 
 
 def _parse(texts: pa.Array) -> np.ndarray:
-    texts = texts.cast(pa.large_string())
+    texts = pc.replace_substring_regex(texts.cast(pa.large_string()), _PAST_MICROSECONDS, r"\1")
     has_zone = pc.match_substring_regex(texts, _HAS_ZONE).to_numpy(zero_copy_only=False)
     numbers = np.empty(len(texts), np.int64)
     for chosen, zone in ((has_zone, "UTC"), (~has_zone, None)):
         numbers[chosen] = (
-            texts.filter(pa.array(chosen)).cast(pa.timestamp("ns", zone)).view(pa.int64()).to_numpy()
+            texts.filter(pa.array(chosen)).cast(pa.timestamp("us", zone)).view(pa.int64()).to_numpy()
         )
     return numbers
 

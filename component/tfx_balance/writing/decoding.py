@@ -59,7 +59,12 @@ def decode_values(records: pa.LargeBinaryArray, source: str) -> pa.RecordBatch:
         with contextlib.suppress(wire.IrregularError, IndexError):
             slices = Slices(data, offsets[:-1] - offsets[0], offsets[1:] - offsets[0])
             parsed = wire.Parser(types, whole=True).parse(slices)
-            return pa.RecordBatch.from_arrays([_column(lists) for lists in parsed.values()], list(parsed))
+            untyped = {name for name, column, _ in columns_of(first) if pa.types.is_null(column.type)}
+            if not any(len(parsed[name].values) for name in untyped):
+                columns = [
+                    pa.nulls(len(records)) if name in untyped else _column(parsed[name]) for name in parsed
+                ]
+                return pa.RecordBatch.from_arrays(columns, list(parsed))
     return decode(records.to_numpy(zero_copy_only=False).tolist(), source)
 
 
@@ -72,7 +77,7 @@ def _check_names(batch: pa.RecordBatch, records: Sequence[bytes], source: str) -
     """The decoder cuts a name short at a NUL. Such a name is in no record as a whole key, with its length."""
     for name, column, _ in columns_of(batch):
         key = name.encode()
-        key = bytes([len(key)]) + key if len(key) < 128 else key
+        key = bytes([0x0A, len(key)]) + key if len(key) < 128 else key
         if column.null_count < len(column):
             first = column.is_valid().index(True).as_py() if column.null_count else 0
             if key not in records[first]:
@@ -111,14 +116,13 @@ def values_of(batch: pa.RecordBatch, name: str) -> tuple[Counts, pa.Array]:
 
 
 def see_features(batch: pa.RecordBatch, labelled: Mask) -> Iterator[tuple[str, Seen]]:
-    """A feature has a type only where it has a value, so an empty list is the same as a missing feature."""
+    """An empty list has a type too, which must agree with the others, or no parser would read them together."""
     for name, column, in_sequence in columns_of(batch):
         lengths, values = unpack(column)
-        if in_sequence:
-            values = unpack(values)[1]
+        lists = values if in_sequence and not pa.types.is_null(column.type) else column
         lengths = lengths[labelled & (lengths > 0)]
         least, most = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
-        value_type = TYPES[values.type] if len(values) else None
+        value_type = None if pa.types.is_null(lists.type) else TYPES[lists.type.value_type]
         yield name, Seen(value_type, len(lengths), least, most, in_sequence)
 
 

@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tfx_balance import randomness
-from tfx_balance.arrays import Array, Counts, Keys, ranges
+from tfx_balance import randomness, structs
+from tfx_balance.arrays import Array, Counts, Keys, owners, ranges
 from tfx_balance.writing import decoding
 
 # The features of a file from a class folder. Its path is no part of its content.
@@ -40,14 +40,14 @@ class Contents:
     size: Counts
 
 
-def contents_of(batch: pa.RecordBatch, label_key: str) -> Contents:
+def contents_of(batch: pa.RecordBatch, label_key: str, labels_are_a_set: bool = False) -> Contents:
     contents = Contents(
         *(np.zeros(batch.num_rows, kind) for kind in (np.uint64, np.uint64, np.uint64, np.int64))
     )
     is_file = _is_file(batch, label_key)
     for name, column, in_sequence in decoding.columns_of(batch):
         key = randomness.derive(xxhash.xxh3_64_intdigest(name.encode()), int(in_sequence))
-        high, low, size = _hash_lists(column, key)
+        high, low, size = _hash_lists(column, key, labels_are_a_set and name == label_key)
         size = size + (size > 0) * (_FEATURE_BYTES + len(name))
         if name == _PATH and not in_sequence:
             contents.tie = high * is_file
@@ -67,10 +67,15 @@ def _is_file(batch: pa.RecordBatch, label_key: str) -> Array:
     return is_file
 
 
-def _hash_lists(column: pa.Array, key: Keys) -> tuple[Keys, Keys, Counts]:
-    """For each list, two sums of its values' hashes, and their bytes."""
+def _hash_lists(column: pa.Array, key: Keys, as_sets: bool = False) -> tuple[Keys, Keys, Counts]:
+    """For each list, two sums of its values' hashes, and their bytes. A set is hashed as its distinct values, sorted."""
     lengths, values = decoding.unpack(column)
     bits, sizes = _bits_of(values, key)
+    if as_sets:
+        owner = owners(lengths)
+        order = np.lexsort((bits, owner))
+        once = order[structs.opens_run(owner[order], bits[order])]
+        lengths, bits, sizes = np.bincount(owner[once], minlength=len(lengths)), bits[once], sizes[once]
     one_each = len(bits) == len(lengths) and lengths.max(initial=1) == 1
     high = randomness.derive(
         key if one_each else key + ranges(0, lengths).view(np.uint64) * _PLACE_FACTOR, bits

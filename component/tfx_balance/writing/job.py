@@ -27,7 +27,7 @@ from tfx_balance.writing.heads import Heads
 from tfx_balance.writing.outcome import Outcome
 from tfx_balance.writing.parts import Part
 from tfx_balance.writing.pool_layout import PoolLayout
-from tfx_balance.writing.previous import Previous
+from tfx_balance.writing.previous import Previous, types_of
 from tfx_balance.writing.runners import Runner
 from tfx_balance.writing.scratch import Scratch
 
@@ -44,6 +44,7 @@ class Request:
     Attributes:
         previous: The roots of earlier artifacts whose placements hold.
         transform: A digest of the Transform graph that encoded the input, if one did.
+        cut_by: The root of an artifact that cut the input's splits by group. Its placements are passed on.
         sampled: Says by split and stratum how many records of lowest rank `Outcome.heads` must have.
     """
 
@@ -53,6 +54,7 @@ class Request:
     schema: "schema_pb2.Schema | None"
     previous: Sequence[str]
     transform: str | None
+    cut_by: str | None
     sampled: Callable[[Plan, dict[str, Seen], Settings], Counts]
 
 
@@ -115,7 +117,9 @@ def _write(
     counted = count.count_input(request.splits, settings, scratch, runner)
     seen, census = counted.features, counted.census
     label = seen[settings.label_key]
-    cells = number_cells(census, settings, str(label.type), label.most, earlier.edges)
+    cells = number_cells(
+        census, settings, str(label.type), (label.least, label.most), earlier.edges(settings.label_key)
+    )
     labelled = counted.records - (0 if settings.multi_label else census.records.get(NO_LABELS, 0))
     described = features.describe(seen, labelled, settings.label_key, request.schema)
 
@@ -125,6 +129,13 @@ def _write(
     placed = placing.place(
         notes, len(splits), earlier, census.time_span, root, runner.for_small_jobs() if is_small else runner
     )
+    if not settings.group_key:
+        earlier.check_found(
+            types_of(described, settings.label_key, label.type),
+            request.transform,
+            placed.present,
+            placed.held,
+        )
     natural, natural_bytes = (cells.by_stratum(each) for each in (placed.natural, placed.natural_bytes))
     plan = make_plan(
         settings, cells.strata, splits, natural, natural_bytes, cells.label_totals(placed.natural)
@@ -153,7 +164,7 @@ def _write(
         "sequence_example" if any(each.in_sequence for each in seen.values()) else "example",
         described,
         manifest.Origin(counted.records_by_split, request.transform),
-        _units(settings, placed, earlier) if settings.new_splits else None,
+        _units(settings, placed, earlier) if settings.new_splits else _copy_units(request.cut_by, root),
         stored_splits,
     )
     return _outcome(plan, counted, placed, heads, settings), whole
@@ -207,6 +218,15 @@ def _units(settings: Settings, placed: placing.Placed, earlier: Previous) -> man
     )
 
 
+def _copy_units(source: str | None, root: str) -> manifest.Units | None:
+    units = manifest.load(source, ()).units if source else None
+    for number, file in enumerate(units.files if units else ()):
+        files.write(
+            layout.units_path(root, number), manifest.read_file(layout.units_path(str(source), number), file)
+        )
+    return units
+
+
 def _outcome(
     plan: Plan, counted: count.Counted, placed: placing.Placed, heads: Heads, settings: Settings
 ) -> Outcome:
@@ -221,8 +241,8 @@ def _outcome(
         features=dict(sorted(counted.features.items())),
         duplicates=placed.duplicates,
         shared_records=placed.shared_records,
-        units=sum(written.present for written in placed.units) if settings.new_splits else None,
-        held_units=sum(written.held for written in placed.units),
+        units=placed.present if settings.new_splits else None,
+        held_units=placed.held,
         time_cuts=time_cuts,
         past_cut=placed.past_cut,
         heads=heads,

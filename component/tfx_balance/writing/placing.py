@@ -63,6 +63,14 @@ class Placed:
     time_cuts: Keys | None
     past_cut: Counts | None
 
+    @property
+    def present(self) -> int:
+        return sum(written.present for written in self.units)
+
+    @property
+    def held(self) -> int:
+        return sum(written.held for written in self.units)
+
 
 def place(
     notes: Notes, splits: int, earlier: Previous, time_span: Span | None, root: str, runner: Runner

@@ -1,7 +1,7 @@
 """Earlier artifacts whose placements hold."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tfx_balance import labels, structs
 from tfx_balance.arrays import Indices, Mask
 from tfx_balance.artifact import layout, manifest
+from tfx_balance.artifact.features import Features
 from tfx_balance.artifact.manifest import UNIT, StoredFile, Units
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.settings import Settings
@@ -37,23 +38,23 @@ class UnitsFile(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Previous:
-    """The files that say where units went, the digests of all earlier cuts, and the edges of earlier bins."""
+    """The files that say where units went, the digests of all earlier cuts, and the latest cuts' manifests."""
 
     files: list[UnitsFile]
     ancestors: list[str]
-    edges: list[float]
+    latest: list[manifest.Manifest]
 
     @classmethod
     def open(cls, roots: Sequence[str], settings: Settings) -> "Previous":
         if roots:
             settings.require_new_splits("previous")
         cuts: dict[str, tuple[str, Units]] = {}
-        edges: dict[str, list[float]] = {}
+        manifests = {}
         for root in sorted(root.rstrip("/") for root in roots):
             stored = manifest.load(root, splits=())
             units = _checked_units(root, stored, settings)
             cuts[units.digest] = root, units
-            edges[units.digest] = stored.strata.edges if stored.strata.label_key == settings.label_key else []
+            manifests[units.digest] = stored
         # A cut holds all placements of its ancestors.
         ancestors = {digest for _, units in cuts.values() for digest in units.ancestors}
         latest = sorted(cuts.keys() - ancestors)
@@ -62,7 +63,36 @@ class Previous:
             for root, units in map(cuts.__getitem__, latest)
             for number, file in enumerate(units.files)
         ]
-        return cls(found, sorted(ancestors | cuts.keys()), edges[latest[0]] if latest else [])
+        return cls(found, sorted(ancestors | cuts.keys()), [manifests[digest] for digest in latest])
+
+    def edges(self, label_key: str) -> list[float]:
+        """Those of the earlier bins of this label."""
+        return next((each.strata.edges for each in self.latest if each.strata.label_key == label_key), [])
+
+    def check_found(
+        self, today: Mapping[str, str | None], transform: str | None, units: int, held: int
+    ) -> None:
+        """Refuses a run that may be cutting the old records anew, because their content looks different now.
+
+        `today` has the type of each feature and of the label. New records alone are no cause for doubt.
+        """
+        if 2 * held >= (expected := min(units, sum(file.units for file in self.files))):
+            return
+        for stored in self.latest:
+            then = types_of(stored.features, stored.strata.label_key, stored.target.type)
+            changed = sorted({name for name, _ in then.items() ^ today.items()})
+            if changed or stored.origin.transform != transform:
+                cause = f"The features {labels.listed(changed)}" if changed else "The Transform graph"
+                raise BalanceError(
+                    f"{cause} changed since previous, and only {held:,} of its {expected:,} units are found again. "
+                    "A record is known by its content, so old records would change split. Write the features as "
+                    "before, or leave out previous and score no earlier model on this run. To allow for such "
+                    "changes from then on, pass the records' id as group_key."
+                )
+
+
+def types_of(features: Features, label_key: str, label_type: str | None) -> dict[str, str | None]:
+    return {**{name: feature.type for name, feature in features.items()}, label_key: label_type}
 
 
 def _checked_units(root: str, stored: manifest.Manifest, settings: Settings) -> Units:
