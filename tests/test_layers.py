@@ -63,7 +63,7 @@ def test_every_imported_package_is_declared():
 
     project = (Path(__file__).parent.parent / "pyproject.toml").read_text()
     declared = set(
-        map(canonical, re.findall(r'^    "(\w[^"]*)",', project.partition("[project.optional")[0], re.M))
+        map(canonical, re.findall(r'^    "(\w[^"]*)",', project.partition("examples = [")[0], re.M))
     )
     distributions = importlib.metadata.packages_distributions()
     used = (

@@ -167,7 +167,9 @@ class CsvReader:
         as_list = "," in cell and not self.options.holds_lists(name)
         raise BalanceError(
             f"{place}: column {name!r} holds numbers, but {cell[:60]!r} {fault}. {way_out}, or name the column in "
-            f"text_columns to keep it as text.{' If its cells are lists, name it in list_columns or, for the label, pass multi_label=True.' * as_list}"
+            "text_columns to keep it as text."
+            + " If its cells are lists, name it in list_columns or, for the label, pass multi_label=True."
+            * as_list
         )
 
     def _locate(self, file: CsvFile, number: int, name: str, wanted: list[str]) -> tuple[str, str]:

@@ -132,7 +132,7 @@ def _require(holds: Mask) -> None:
         raise IrregularError
 
 
-def _well_formed(values: Slices, value_type: ValueType) -> Mask:
+def _well_formed(values: Slices, value_type: str) -> Mask:
     """Whether each list of numbers ends with a whole one. Strings are checked as they are read."""
     if value_type == "int64":
         return np.asarray((values.data[values.end - 1] < 128) | (values.begin == values.end))

@@ -68,7 +68,7 @@ def _is_file(batch: pa.RecordBatch, label_key: str) -> Array:
 
 
 def _hash_lists(column: pa.Array, key: Keys, as_sets: bool = False) -> tuple[Keys, Keys, Counts]:
-    """For each list, two sums of its values' hashes, and their bytes. A set is hashed as its distinct values, sorted."""
+    """For each list, two sums of its values' hashes, and their bytes. A set is its distinct values, sorted."""
     lengths, values = decoding.unpack(column)
     bits, sizes = _bits_of(values, key)
     if as_sets:
