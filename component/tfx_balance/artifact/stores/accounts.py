@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import certifi
+
 Account: TypeAlias = Callable[[], dict[str, Any]]
 
 _GCS_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
@@ -22,10 +24,10 @@ def _address(variable: str, scheme: str) -> str | None:
     return (address if "://" in address else f"{scheme}://{address}") if address else None
 
 
-def s3_certificate() -> bytes | None:
-    """A private certificate authority, by tensorflow-io's name for the setting or by Amazon's."""
-    path = os.environ.get("S3_CA_FILE") or os.environ.get("AWS_CA_BUNDLE")
-    return Path(path).read_bytes() if path else None
+def certificates(scheme: str) -> bytes:
+    """Authorities to trust beside the system's, of which a small image has none: S3's private one, or certifi's."""
+    private = os.environ.get("S3_CA_FILE") or os.environ.get("AWS_CA_BUNDLE")
+    return Path(private if private and scheme == "s3" else certifi.where()).read_bytes()
 
 
 def s3(bucket: str) -> Account:

@@ -37,8 +37,7 @@ class _Bucket:
             self._settings, self._clients = settings, {}
         if uploading not in self._clients:
             options: dict[str, Any] = {"allow_http": True, **(_UPLOADING if uploading else _READING)}
-            if self._scheme == "s3" and (certificate := accounts.s3_certificate()):
-                options["root_certificate"] = certificate
+            options["root_certificate"] = accounts.certificates(self._scheme)
             kind: Any = obstore.store.S3Store if self._scheme == "s3" else obstore.store.GCSStore
             retries = {"max_retries": RETRIES, "backoff": _BACKOFF, "retry_timeout": timedelta(minutes=3)}
             self._clients[uploading] = kind(
