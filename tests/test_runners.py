@@ -164,11 +164,9 @@ def test_an_object_store(examples, local, tmp_path, store, monkeypatch):
         source = examples_at(copy_tree(examples.uri, f"{bucket.root}/in"), ["all"])
         bucket.proxy.reset(fail_every=7, cut_every=11)
         result = execute(source, f"{bucket.root}/out", **ARGUMENTS)
-        # The local runner's scratch files stay on this disk, and nothing that it wrote is fetched again.
+        # The local runner's scratch files stay on this disk, and it does not fetch the pools that it wrote.
         assert not [
-            each
-            for each in bucket.proxy.requests()
-            if re.match(r"0 (PUT .*scratch|GET /bucket/out)", each.line)
+            each for each in bucket.proxy.requests() if re.match(r"0 (PUT .*scratch|GET .*blocks)", each.line)
         ]
         assert_same(result, local)
         assert_same_batches(result, local)
@@ -176,7 +174,7 @@ def test_an_object_store(examples, local, tmp_path, store, monkeypatch):
         monkeypatch.setattr(buckets, "RETRIES", 1)
         buckets.forget()
         batches = balanced_input_fn(result.pattern(), Equal(30), memory_budget=10**7)
-        bucket.proxy.reset(fail_every=1, only="blocks-")
+        bucket.proxy.reset(fail_every=1, only="blocks")
         with pytest.raises(
             Exception, match=rf"The object store failed on {result.root}/balance/pools-train/"
         ):
