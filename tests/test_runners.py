@@ -173,10 +173,9 @@ def test_an_object_store(examples, local, tmp_path, store, monkeypatch):
 
         monkeypatch.setattr(buckets, "RETRIES", 1)
         buckets.forget()
-        batches = balanced_input_fn(result.pattern(), Equal(30), memory_budget=10**7)
         bucket.proxy.reset(fail_every=1, only="blocks")
         with pytest.raises(
             Exception, match=rf"The object store failed on {result.root}/balance/pools-train/"
         ):
-            take(batches, 500)
+            take(balanced_input_fn(result.pattern(), Equal(30), memory_budget=10**7), 500)
         buckets.forget()
