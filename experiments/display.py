@@ -1,12 +1,13 @@
 """An experiment's table and plot."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from experiments.runs import Results
+
+_MARKERS = "osD^vP*X<>"
 
 
 def table(results: Results, columns: Mapping[str, str], by_seed: str) -> str:
@@ -35,13 +36,16 @@ def plot(
     figure = Figure(figsize=(4 + 4 * len(panels), 4.5), layout="constrained")
     all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     places = np.arange(len(ticks))
+    # A row looks the same in every panel.
+    rows = list(dict.fromkeys(row for results in panels.values() for row in results))
     for axes, (title, results) in zip(all_axes, panels.items(), strict=True):
-        for (row, scores), marker in zip(results.items(), itertools.cycle("osD^vP*X<>")):
-            values = scores[measure]
-            (line,) = axes.plot(places, values.mean(axis=0), marker=marker, markersize=4, label=row)
-            axes.fill_between(
-                places, values.min(axis=0), values.max(axis=0), color=line.get_color(), alpha=0.1
+        for row, scores in results.items():
+            values, style = scores[measure], rows.index(row) % len(_MARKERS)
+            color = f"C{style}"
+            axes.plot(
+                places, values.mean(axis=0), color=color, marker=_MARKERS[style], markersize=4, label=row
             )
+            axes.fill_between(places, values.min(axis=0), values.max(axis=0), color=color, alpha=0.1)
         axes.set_xticks(places, ticks, fontsize=8, rotation=90 if len(ticks) > 12 else 0)
         axes.set(title=title, xlabel=x_label)
         axes.grid(alpha=0.3)

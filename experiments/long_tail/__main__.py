@@ -17,6 +17,7 @@ from tfx_balance import Equal, Phases, Progressive, Recipe, Tempered
 TAIL = [6000, 3596, 2156, 1292, 774, 464, 278, 166, 100, 60]
 BATCH_SIZE = 128
 NARROW = "2-wide"
+ALSO_NARROW = ("natural", "balanced", "deferred", "balanced softmax")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,7 +50,8 @@ def methods(epochs: float) -> list[Method]:
         Method("undersampled", equal, steps, undersampled=True),
     ]
     published = Method("natural, published steps", natural, steps_for(sum(TAIL)), narrow=True)
-    return [*wide, published, *(dataclasses.replace(method, narrow=True) for method in wide)]
+    narrow = [dataclasses.replace(method, narrow=True) for method in wide if method.name in ALSO_NARROW]
+    return [*wide, published, *narrow]
 
 
 def read_idx(folder: Path, name: str, header_bytes: int) -> np.ndarray:
