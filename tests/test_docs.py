@@ -30,13 +30,13 @@ BLOCK = re.compile(r"```python\n(?P<code>.*?)```\n(?:\n```text\n(?P<output>.*?)`
 
 def given_names(folder):
     """The names that the pages take for granted."""
-    records = [record(patient=i % 30) + each for i, each in enumerate(sorted_records(COUNTS))]
+    records = [record(patient=i % 30, day=i % 20) + each for i, each in enumerate(sorted_records(COUNTS))]
     write_tfrecords(folder / "data/records.gz", records)
     user_code = (ROOT / "tests/modules/user_code.py").read_text()
     run_fn = list(BLOCK.finditer(README.read_text()))[1]["code"]
     module_file = str(write_files(folder / "module", {"user.py": (user_code + run_fn).encode()}) / "user.py")
     photos = [f"{split}/{label}/{i}.png" for split in ("train", "eval") for label in "ab" for i in range(5)]
-    write_files(folder / "photos", dict.fromkeys(photos, b"image"))
+    write_files(folder / "photos", {path: path.encode() for path in photos})
 
     example_gen = tfx.components.ImportExampleGen(str(folder / "data"))
     statistics_gen = tfx.components.StatisticsGen(example_gen.outputs["examples"])
@@ -97,7 +97,7 @@ def test_links_lead_somewhere(page):
 
 def test_the_table_of_limits_is_current():
     table = (ROOT / "docs/component.md").read_text().partition("## Limits")[2]
-    assert f"| Classes | {limits.MAX_CLASSES:,} |" in table
+    assert f"| Classes, strata, or different sets of labels | {limits.MAX_CLASSES:,} |" in table
     assert f"| {limits.MAX_GROUPS:,}, and {limits.MAX_GROUP_CLASS_PAIRS:,} pairs" in table
     assert f"| {limits.MAX_RECORD_BYTES >> 20} MiB |" in table
     assert f"| {limits.MAX_GROWTH} times or {limits.GROWTH_FROM_RECORDS:,} records" in table

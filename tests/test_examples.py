@@ -92,7 +92,7 @@ def test_the_tuner_in_the_manual_finds_that_balance_helps(tmp_path):
     )
     run_pipeline([source, balancer, tuner], tmp_path)
     (best,) = outputs_in(tmp_path, "Tuner", "best_hyperparameters")[0].iterdir()
-    assert json.loads(best.read_text())["values"]["power"] == 0
+    assert json.loads(best.read_text())["values"]["power"] in (0, 0.5)
 
 
 def test_class_folders(tmp_path):

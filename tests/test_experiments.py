@@ -113,12 +113,18 @@ def test_the_quarters_are_those_of_the_commonest_and_the_rarest_labels():
 
 
 def test_long_tail_as_a_user_runs_it(tmp_path):
-    for part, each in (("train", 110), ("t10k", 5)):
-        labels = np.tile(np.arange(10, dtype=np.uint8), each)
+    # A tail so steep that a few natural steps cannot learn it.
+    for part, counts in (("train", [3000, *[5] * 7, 110, 110]), ("t10k", [5] * 10)):
+        labels = np.repeat(np.arange(10, dtype=np.uint8), counts)
         images = (np.arange(784) // 79 == labels[:, None]).astype(np.uint8) * 255
         (tmp_path / f"{part}-images-idx3-ubyte.gz").write_bytes(gzip.compress(bytes(16) + images.tobytes()))
         (tmp_path / f"{part}-labels-idx1-ubyte").write_bytes(bytes(8) + labels.tobytes())
-    assert np.bincount(long_tail.read_splits(tmp_path)["train"]["label"]).tolist() == [110] * 8 + [100, 60]
+    assert np.bincount(long_tail.read_splits(tmp_path)["train"]["label"]).tolist() == [
+        3000,
+        *[5] * 7,
+        100,
+        60,
+    ]
 
     arguments = ["--data", tmp_path, "--output", tmp_path / "output", "--epochs", "0.05", "--seeds", "0"]
     done = subprocess.run(
@@ -126,7 +132,7 @@ def test_long_tail_as_a_user_runs_it(tmp_path):
     )
     assert done.stderr == ""
     natural, balanced = map(float, re.findall(r"\d+\.\d+", done.stdout.splitlines()[-1]))
-    assert done.returncode == (0 if balanced > natural else 1)
+    assert (done.returncode, balanced > natural + 10) == (0, True), done.stdout
     results = results_in(tmp_path / "output")
     assert results.pop("2-wide, natural, published steps")["steps"] == 6
     assert {scores["steps"] for scores in results.values()} == {24}

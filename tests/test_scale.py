@@ -48,16 +48,17 @@ def test_packets_and_files_per_byte_do_not_grow_with_the_plan(tmp_path, terabyte
     chunks = layout.task_bytes // chunk.nbytes
     most_packets = chunks * chunk.nbytes // (128 << 10)
 
-    def route(classes, ranks):
-        rows = (
-            layout.rows(rng.integers(classes, size=8000), rng.integers(ranks, size=8000))
-            for _ in range(chunks)
-        )
+    def route(draw):
+        rows = (draw() for _ in range(chunks))
         return sends(by_row.send(0, (Parcel(layout.file_of(each), each.view(ROW), chunk) for each in rows)))
 
-    assert 100 < len(route(1000, layout.sizes[0, 0])) <= most_packets
+    assert (
+        100
+        < len(route(lambda: layout.rows(*rng.integers([1000, layout.sizes[0, 0]], size=(8000, 2)).T)))
+        <= most_packets
+    )
     # A relay gets as much as a sender has, but for one stretch of the files.
-    (to_relay,) = route(1, layout.edges[150])
+    (to_relay,) = route(lambda: rng.integers(layout.edges[170], size=8000))
     to_writers = sends(relay.function(to_relay.task, [to_relay.value]))
     assert 100 < len(to_writers) <= most_packets
     assert sum(send.value.entries for send in to_writers) == chunks * 8000

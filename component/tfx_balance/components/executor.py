@@ -2,15 +2,15 @@
 
 from typing import Any
 
+from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx import types
 from tfx.components.example_validator import executor as example_validator
 from tfx.dsl.components.base import base_beam_executor
 from tfx.types import artifact_utils
-from tfx.utils import io_utils
 
 from tfx_balance import engine
-from tfx_balance.artifact import layout
+from tfx_balance.artifact import files, layout
 from tfx_balance.components import examples
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.settings import Settings
@@ -62,9 +62,12 @@ def _check_release(exec_properties: dict[str, Any]) -> None:
 def _schema(artifacts: list[types.Artifact]) -> schema_pb2.Schema | None:
     if not artifacts:
         return None
-    return io_utils.SchemaReader().read(
-        io_utils.get_only_uri_in_dir(artifact_utils.get_single_uri(artifacts))
-    )
+    folder = examples.root_of(artifact_utils.get_single_instance(artifacts))
+    if len(names := [entry.name for entry in files.entries(folder) if files.visible(entry.name)]) != 1:
+        raise BalanceError(
+            f"The schema artifact {folder} holds {len(names)} files. Leave only schema.pbtxt in it."
+        )
+    return text_format.Parse(files.read(f"{folder}/{names[0]}"), schema_pb2.Schema())
 
 
 def _describe(outputs: dict[str, types.Artifact], report: dict[str, Any]) -> None:

@@ -29,6 +29,7 @@ class Budget:
         whole: A table of all rows is kept if it is no larger. Otherwise the rows are streamed.
         piece: When streaming, the table of one piece. One is in use while the next is loaded.
         frames: When streaming from an object store, blocks that the next piece will need again.
+        early: When streaming from an object store, the new blocks of the piece after the one being loaded.
         lot, fetchers: The blocks that one thread fetches together, and the number of such threads.
         decoding: What one decoder may have in hand.
         group: The batches that are gathered together. About five such groups are on their way at a time.
@@ -38,6 +39,7 @@ class Budget:
     whole: int
     piece: int
     frames: int
+    early: int
     lot: int
     fetchers: int
     decoding: int
@@ -59,8 +61,9 @@ class Budget:
             whole=int(max(min(memory_budget * 0.6, memory_budget - _WORKING_BYTES), memory_budget * 0.25)),
             piece=int(memory_budget * (0.27 if is_local else 0.12)),
             frames=0 if is_local else int(memory_budget * 0.25),
+            early=0 if is_local else int(memory_budget * 0.08),
             lot=share(0.04, 1, 2) if is_local else share(0.02, 0.25, 8),
-            fetchers=DECODERS if is_local else 6,
+            fetchers=DECODERS if is_local else 4,
             decoding=share(0.05, 4, 16),
             group=share(0.015, 0.5, 4),
             piece_rows=share(0.1, 2, 50) // _ORDERING_BYTES,

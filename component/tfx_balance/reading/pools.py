@@ -102,17 +102,30 @@ class KeptFrames:
             for block in self._kept.keys() - needed:
                 self._room += len(self._kept.pop(block)[0])
 
-    def fetch(self, lot: Lot) -> list[Frame]:
+    def fetch_new(self, lots: list[Lot], loading: list[Lot], most_bytes: int) -> dict[int, Frame]:
+        """Up to `most_bytes` of the blocks of `lots` that are neither kept nor among those being loaded."""
+        numbers, locations = (
+            np.concatenate([getattr(lot, name) for lot in lots]) for name in ("blocks", "locations")
+        )
+        with self._lock:
+            known = np.concatenate([np.fromiter(self._kept, np.int64), *(lot.blocks for lot in loading)])
+        new = np.flatnonzero(~np.isin(numbers, known))
+        new = new[locations["size"][new].cumsum() <= most_bytes]
+        return dict(zip(numbers[new].tolist(), self._pools.fetch(locations[new]), strict=True))
+
+    def fetch(self, lot: Lot, early: dict[int, Frame]) -> list[Frame]:
+        """Takes the lot's frames out of `early`, where they are in it."""
         numbers = lot.blocks.tolist()
         with self._lock:
             found = {block: self._kept.pop(block) for block in numbers if block in self._kept}
-        fetched = iter(self._pools.fetch(lot.locations[[block not in found for block in numbers]]))
+        missing = [block not in found and block not in early for block in numbers]
+        fetched = iter(self._pools.fetch(lot.locations[missing]))
         frames: list[Frame] = []
         counts = zip(numbers, lot.block_rows.tolist(), np.bincount(lot.block_of).tolist(), strict=True)
         with self._lock:
             self._room += sum(len(frame) for frame, _ in found.values())
             for block, rows, taken in counts:
-                frame, left = found.get(block) or (next(fetched), rows)
+                frame, left = found.get(block) or (early.pop(block, None) or next(fetched), rows)
                 frames.append(frame)
                 if left > taken and len(frame) <= self._room:
                     # A copy, since a fetched frame shares its memory with its neighbours.

@@ -62,6 +62,22 @@ class _Piece:
     next_steps: int
 
 
+@dataclasses.dataclass(frozen=True)
+class _Wanted:
+    """What a streamed piece needs: the distinct records of its batches, and each place's slot among them.
+
+    Attributes:
+        counts: By stratum, those records.
+        early: By block, frames that were fetched while the piece before was decoded.
+    """
+
+    batches: Batches
+    slots: Indices
+    counts: Counts
+    lots: list[Lot]
+    early: dict[int, blocks.Frame] = dataclasses.field(default_factory=dict)
+
+
 class Reader:
     """Any place can be asked for at any time, from any thread. Asking for them in order is fast.
 
@@ -83,6 +99,8 @@ class Reader:
         self._lock, self._decoders = threading.Lock(), threading.Semaphore(DECODERS)
         self._planner = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-plan")
         self._fetchers = concurrent.futures.ThreadPoolExecutor(budget.fetchers, "tfx-balance-read")
+        self._scout = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-scout")
+        self._scouted: dict[int, concurrent.futures.Future[_Wanted]] = {}
         self._piece: _Piece | None = None
         self._next: concurrent.futures.Future[_Piece] | None = None
 
@@ -123,14 +141,14 @@ class Reader:
             return piece
 
     def _load(self, place: int, steps: int) -> _Piece:
-        batches = self.order.batches(place, steps)
-        planned = len(batches.rows)
-        table, slots = (
-            self._load_missing(self._whole, batches) if self._whole else self._load_fitting(batches)
-        )
+        if self._whole:
+            batches = self.order.batches(place, steps)
+            # In the table of all rows, a row's slot is its number.
+            table, slots = self._load_missing(self._whole, batches), batches.rows
+        else:
+            table, wanted = self._load_streamed(place, steps)
+            batches, slots = wanted.batches, wanted.slots
         fitting = len(slots)
-        # After a cut, a little more than what fitted, so that the next piece is full and little is ordered in vain.
-        next_steps = fitting + fitting // 16 + 1 if fitting < planned else max(steps, planned * _GROWTH)
         step_bytes = self._delivered_bytes[batches.strata[:fitting]].sum(axis=1)
         return _Piece(
             range(place, place + fitting * self.order.workers, self.order.workers),
@@ -139,24 +157,48 @@ class Reader:
             batches.y[:fitting],
             None if batches.weights is None else batches.weights[:fitting],
             np.concatenate([[0], step_bytes.cumsum()]),
-            max(min(next_steps, self._budget.piece_rows // self.order.batch_size), 1),
+            self._next_steps(steps, len(batches.rows), fitting),
         )
 
-    def _load_missing(self, whole: Table, batches: Batches) -> tuple[Table, Indices]:
-        """In the table of all rows, a row's slot is its number."""
+    def _next_steps(self, asked: int, ordered: int, fitting: int) -> int:
+        # After a cut, a little more than what fitted, so that the next piece is full and little is ordered in vain.
+        steps = fitting + fitting // 16 + 1 if fitting < ordered else max(asked, ordered * _GROWTH)
+        return max(min(steps, self._budget.piece_rows // self.order.batch_size), 1)
+
+    def _load_missing(self, whole: Table, batches: Batches) -> Table:
         if not self._loaded.all():
             needed = np.zeros_like(self._loaded)
             needed[self._pools.blocks.find(batches.rows.ravel())[0]] = True
             self._load_blocks(whole, np.flatnonzero(needed & ~self._loaded))
-        return whole, batches.rows
+        return whole
 
     def _load_blocks(self, whole: Table, numbers: Indices) -> None:
         rows = ranges(*self._pools.blocks.rows_of(numbers))
-        self._fill(whole, rows, rows)
+        self._fill(whole, self._pools.lots(rows, self._budget.lot), rows, {})
         self._loaded[numbers] = True
 
-    def _load_fitting(self, batches: Batches) -> tuple[Table, Indices]:
-        """A table of the distinct records of the first batches: as many as fit a piece, and at least one."""
+    def _load_streamed(self, place: int, steps: int) -> tuple[Table, _Wanted]:
+        """Meanwhile the next piece is ordered, and from an object store fetched, so that no piece waits for either."""
+        scouted, self._scouted = self._scouted.get(place), {}
+        wanted = scouted.result() if scouted and not scouted.exception() else self._wanted(place, steps)
+        if (following := place + len(wanted.slots) * self.order.workers) != self.end:
+            steps = self._next_steps(steps, len(wanted.batches.rows), len(wanted.slots))
+            self._scouted = {following: self._scout.submit(self._wanted_next, following, steps, wanted.lots)}
+        if self._frames:
+            self._frames.make_room(wanted.lots)
+        table = Table(self.columns, wanted.counts, self._pools.record_bytes)
+        self._fill(table, wanted.lots, np.arange(wanted.counts.sum()), wanted.early)
+        return table, wanted
+
+    def _wanted_next(self, place: int, steps: int, loading: list[Lot]) -> _Wanted:
+        wanted = self._wanted(place, steps)
+        if self._frames:
+            wanted.early.update(self._frames.fetch_new(wanted.lots, loading, self._budget.early))
+        return wanted
+
+    def _wanted(self, place: int, steps: int) -> _Wanted:
+        """Of these batches, as many as fit a piece, and at least one."""
+        batches = self.order.batches(place, steps)
         steps, batch_size = batches.rows.shape
         rows, first_use, slots = np.unique(batches.rows.ravel(), return_index=True, return_inverse=True)
         strata, first_step = batches.strata.ravel()[first_use], first_use // batch_size
@@ -169,22 +211,19 @@ class Reader:
                 strata[used],
                 (np.cumsum(used) - 1)[slots[: fitting * batch_size]],
             )
-        table = Table(
-            self.columns, np.bincount(strata, minlength=len(self._row_bytes)), self._pools.record_bytes
+        counts, lots = (
+            np.bincount(strata, minlength=len(self._row_bytes)),
+            self._pools.lots(rows, self._budget.lot),
         )
-        self._fill(table, rows, np.arange(len(rows)))
-        return table, slots.reshape(fitting, batch_size)
+        return _Wanted(batches, slots.reshape(fitting, batch_size), counts, lots)
 
-    def _fill(self, table: Table, rows: Indices, slots: Indices) -> None:
-        lots = self._pools.lots(rows, self._budget.lot)
-        if self._frames:
-            self._frames.make_room(lots)
-        fill_lot = functools.partial(self._fill_lot, table, slots)
+    def _fill(self, table: Table, lots: list[Lot], slots: Indices, early: dict[int, blocks.Frame]) -> None:
+        fill_lot = functools.partial(self._fill_lot, table, slots, early)
         for _ in (self._fetchers.map if len(lots) > 1 else map)(fill_lot, lots):
             pass
 
-    def _fill_lot(self, table: Table, slots: Indices, lot: Lot) -> None:
-        frames = self._frames.fetch(lot) if self._frames else self._pools.fetch(lot.locations)
+    def _fill_lot(self, table: Table, slots: Indices, early: dict[int, blocks.Frame], lot: Lot) -> None:
+        frames = self._frames.fetch(lot, early) if self._frames else self._pools.fetch(lot.locations)
         slots = slots[lot.rows]
         taken = len(slots) / lot.block_rows.sum()
         at_once = min(

@@ -23,7 +23,7 @@ from tfx_balance.writing.cutting import Decision, PastCut, UnitsFiles, UnitsWrit
 from tfx_balance.writing.exchange import Address, Exchange, Parcel
 from tfx_balance.writing.previous import Previous
 from tfx_balance.writing.ranking import Ranking
-from tfx_balance.writing.runners import Output, Runner, expect
+from tfx_balance.writing.runners import Output, Result, Runner, expect
 
 # A line is one stratum of one split, and lines are numbered split by split.
 PLACE = np.dtype([("slot", "<i8"), ("rank", "<i8"), ("line", "<i4")])
@@ -48,6 +48,10 @@ class PlaceFiles(NamedTuple):
 
     folder: str
     slots_each: int
+
+
+class _Saved(NamedTuple):
+    places: int
 
 
 @dataclasses.dataclass
@@ -95,6 +99,7 @@ def place(
 
     totals = ranking.all_totals(results)
     expect("placing the records", int(totals["records"].sum()), notes.records)
+    expect("placing the records", sum(saved.places for saved in _of_kind(_Saved, results)), notes.records)
     split = totals["line"] // (len(cells.strata) + 1)
     natural, natural_bytes = (
         structs.count_pairs(split, totals["cell"], totals[name], (splits, len(cells)))
@@ -169,10 +174,10 @@ class _Placer:
         places = structs.make(PLACE, len(entries), slot=entries["slot"], rank=rank, line=entries["line"])
         return self.by_slot.send(task, [Parcel(places["slot"] // self.slots_each, places)])
 
-    def save(self, task: int, addresses: list[Address]) -> list[Output]:
+    def save(self, task: int, addresses: list[Address]) -> Iterator[Output]:
         places, first = self.by_slot.receive(addresses).entries, task * self.slots_each
         expect("placing the records", len(places), min(self.slots_each, self.notes.records - first))
         in_order = np.empty_like(places)
         in_order.put(places["slot"] - first, places)
         self.notes.scratch.save_entries(f"places/{task}", in_order)
-        return []
+        yield Result(_Saved(len(places)))
