@@ -11,7 +11,7 @@ from benchmarks import data
 
 Dataset: TypeAlias = tf.data.Dataset
 
-_GATHERED_BATCHES = 64
+GATHERED_BATCHES = 64
 
 
 class Baselines:
@@ -61,9 +61,7 @@ class Baselines:
         )
 
         def gather(seed: tf.Tensor) -> Any:
-            draws = tf.random.stateless_uniform(
-                [_GATHERED_BATCHES, batch_size], [seed, 0], 0, 2**62, tf.int64
-            )
+            draws = tf.random.stateless_uniform([GATHERED_BATCHES, batch_size], [seed, 0], 0, 2**62, tf.int64)
             rows = firsts + draws % sizes
             return tf.nest.map_structure(lambda column: tf.gather(column, rows), table)
 

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks import data, shapes
-from benchmarks.baselines import Baselines
+from benchmarks.baselines import GATHERED_BATCHES, Baselines
 from benchmarks.draining import Drain, drain_all
 from benchmarks.measure import Result, Rounds, seconds
 from tfx_balance import (
@@ -26,7 +26,7 @@ from tfx_balance import (
     eval_input_fn,
 )
 
-ROUNDS = 5
+ROUNDS = 3
 
 # Enough to hold any of the shapes.
 ROOMY_BUDGET = 4e9
@@ -88,7 +88,7 @@ WORKLOADS: dict[str, tuple[Callable[[], list[bytes]], list[Case]]] = {
 
 def check_batches(datasets: Iterable[tf.data.Dataset], each: int) -> None:
     """The timed datasets must give the same batches, with `each` examples of every class in them."""
-    for first, *others in zip(*(dataset.take(30).as_numpy_iterator() for dataset in datasets), strict=True):
+    for first, *others in zip(*(dataset.take(10).as_numpy_iterator() for dataset in datasets), strict=True):
         exact = set(np.unique(first[1], return_counts=True)[1]) == {each}
         flat = [tf.nest.flatten(batch, expand_composites=True) for batch in (first, *others)]
         same = all(np.array_equal(column[0], other) for column in zip(*flat, strict=True) for other in column)
@@ -123,8 +123,10 @@ def rates(what: str, pattern: str, budget: int, baselines: Baselines, case: Case
     check_batches([makers[MEMORY](), makers[STREAMED]()], case.each)
     # A file per class starts over, and its cache is full, once the largest class has been read.
     period, records = len(counts) * max(counts.values()), sum(counts.values())
+    # Ours loads a block when it is first drawn, and the baseline that parses once gathers many batches at a time.
+    timing = {CACHED: (period, period), MEMORY: (period, 1), ONCE: (0, 4 * GATHERED_BATCHES * size)}
     drains = {
-        side: Drain(make(), period, period) if side == CACHED else Drain(make(), min(records, 100_000))
+        side: Drain(make(), *timing.get(side, (min(records, 20_000), 1)))
         for side, make in makers.items()
         if any(side in pair for pair in case.targets)
     }

@@ -17,6 +17,14 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def small_pieces():
+    """Lets a small `memory_budget` cut the tests' small artifacts into many pieces."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tfx_balance.reading.budget.LEAST_PIECE_MEGABYTES", 0)
+        yield
+
+
 @pytest.fixture
 def small_tasks(monkeypatch):
     """Makes a few hundred records fill many tasks, pool files and shards, and pass through relays."""

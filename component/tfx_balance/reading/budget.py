@@ -17,6 +17,9 @@ _ORDERING_BYTES = 200
 
 _MB = 1 << 20
 
+# A smaller piece takes so few rows from each open block that inflating those blocks is most of the work.
+LEAST_PIECE_MEGABYTES = 8
+
 # What the least shares below come to, with the allocators' part.
 _WORKING_BYTES = 40 * _MB
 
@@ -59,7 +62,7 @@ class Budget:
 
         return cls(
             whole=int(max(min(memory_budget * 0.6, memory_budget - _WORKING_BYTES), memory_budget * 0.25)),
-            piece=int(memory_budget * (0.27 if is_local else 0.12)),
+            piece=share(0.27 if is_local else 0.12, LEAST_PIECE_MEGABYTES, math.inf),
             frames=0 if is_local else int(memory_budget * 0.25),
             early=0 if is_local else int(memory_budget * 0.08),
             lot=share(0.04, 1, 2) if is_local else share(0.02, 0.25, 8),
