@@ -106,6 +106,7 @@ def components(data: Path, root: Path, config: dict[str, Any]) -> list[Any]:
 def eval_config(config: dict[str, Any]) -> Any:
     """A model is blessed if it ranks well, and hardly worse than the baseline does on the same records."""
     import tensorflow_model_analysis as tfma
+    from tensorflow_model_analysis.proto import config_pb2
 
     good_enough = tfma.MetricThreshold(
         value_threshold=tfma.GenericValueThreshold(lower_bound={"value": 0.8}),
@@ -115,7 +116,7 @@ def eval_config(config: dict[str, Any]) -> Any:
     )
     metrics = [tfma.MetricConfig(class_name=name) for name in ("ExampleCount", "MeanLabel", "MeanPrediction")]
     # A small slice has too few frauds to decide on, so the threshold applies to all examples together.
-    overall = tfma.PerSliceMetricThreshold(slicing_specs=[tfma.SlicingSpec()], threshold=good_enough)
+    overall = config_pb2.PerSliceMetricThreshold(slicing_specs=[tfma.SlicingSpec()], threshold=good_enough)
     metrics.append(
         tfma.MetricConfig(class_name="AUC", config='{"num_thresholds": 2000}', per_slice_thresholds=[overall])
     )

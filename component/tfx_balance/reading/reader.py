@@ -179,6 +179,8 @@ class Reader:
 
     def _load_streamed(self, place: int, steps: int) -> tuple[Table, _Wanted]:
         """Meanwhile the next piece is ordered, and from an object store fetched, so that no piece waits for either."""
+        # The order of a pass has state, so only one thread at a time may use it.
+        concurrent.futures.wait(self._scouted.values())
         scouted, self._scouted = self._scouted.get(place), {}
         wanted = scouted.result() if scouted and not scouted.exception() else self._wanted(place, steps)
         if (following := place + len(wanted.slots) * self.order.workers) != self.end:
