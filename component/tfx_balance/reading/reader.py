@@ -205,7 +205,9 @@ class Reader:
         rows, first_use, slots = np.unique(batches.rows.ravel(), return_index=True, return_inverse=True)
         strata, first_step = batches.strata.ravel()[first_use], first_use // batch_size
         so_far = np.bincount(first_step, self._row_bytes[strata], steps).cumsum()
-        fitting = max(int(np.searchsorted(so_far, self._budget.piece, side="right")), 1)
+        # Batches on their way out take room too, which the two pieces give up where batches are large.
+        room = max(self._budget.piece - 2 * self._row_bytes[batches.strata[0]].sum(), self._budget.piece / 2)
+        fitting = max(int(np.searchsorted(so_far, room, side="right")), 1)
         if fitting < steps:
             used = first_step < fitting
             rows, strata, slots = (
