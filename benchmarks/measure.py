@@ -28,6 +28,15 @@ class Result:
         return f"{'ok    ' if self.met else 'MISSED'} {self.what}: {figures} ({self.detail})"
 
 
+def print_all(results: Iterable[Result]) -> int:
+    """Returns the exit status, which is 1 if a target is missed."""
+    missed = False
+    for result in results:
+        print(result, flush=True)
+        missed |= not result.met
+    return int(missed)
+
+
 class Rounds:
     """Measures all sides in turn, several times over, so that a slow spell of the machine hits each alike."""
 

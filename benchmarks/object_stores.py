@@ -12,8 +12,8 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from benchmarks.measure import Result, Rounds
-from benchmarks.scale import RECORD_BYTES, balance, check_disk, print_all, write_input
+from benchmarks.measure import Result, Rounds, print_all
+from benchmarks.scale import RECORD_BYTES, balance, check_disk, write_input
 from scripts import object_stores
 from scripts.hosts import Host
 from scripts.store_proxy import Proxy

@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from typing import Any
 import apache_beam as beam
 import psutil
 
-from benchmarks.measure import Result
+from benchmarks.measure import Result, print_all
 from scripts import object_stores
 from scripts.dask_cluster import DaskCluster, Worker
 from scripts.hosts import Host
@@ -226,15 +226,6 @@ def _estimates(measured: float, small: Cost, large: Cost, requests: int, scratch
     return "\n".join(
         ["", f"Estimates from {measured:g} GB on Dask:", "", lines[0], "|---|---|---|", *lines[1:], ""]
     )
-
-
-def print_all(results: Iterable[Result]) -> int:
-    """Returns the exit status, which is 1 if a target is missed."""
-    missed = False
-    for result in results:
-        print(result, flush=True)
-        missed |= not result.met
-    return int(missed)
 
 
 def main() -> None:
