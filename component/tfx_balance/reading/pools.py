@@ -125,7 +125,10 @@ class KeptFrames:
         with self._lock:
             self._room += sum(len(frame) for frame, _ in found.values())
             for block, rows, taken in counts:
-                frame, left = found.get(block) or (early.pop(block, None) or next(fetched), rows)
+                frame, left = found.get(block) or (
+                    early.pop(block) if block in early else next(fetched),
+                    rows,
+                )
                 frames.append(frame)
                 if left > taken and len(frame) <= self._room:
                     # A copy, since a fetched frame shares its memory with its neighbours.
