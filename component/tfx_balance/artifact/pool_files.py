@@ -47,7 +47,8 @@ class PoolFile:
 
 
 def crc32c(data: bytes | memoryview) -> int:
-    return int(google_crc32c.value(data))
+    # Older releases of the library take no memoryview.
+    return int(google_crc32c.value(bytes(data)))
 
 
 def encode(records: pa.LargeBinaryArray, rows_by_block: Counts) -> tuple[bytes, PoolFile]:
@@ -96,7 +97,7 @@ class StoredPools:
         paths = [self._paths[number] for number in locations["file"].tolist()]
         offsets = locations["offset"].tolist()
         frames = _read_ranges(list(zip(paths, offsets, locations["size"].tolist(), strict=True)))
-        for wrong in np.flatnonzero(locations["crc32c"] != list(map(google_crc32c.value, frames))):
+        for wrong in np.flatnonzero(locations["crc32c"] != list(map(crc32c, frames))):
             raise DamageError(paths[wrong], f"fails its checksum at byte {offsets[wrong]:,}")
         return frames
 
