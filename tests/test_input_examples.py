@@ -60,9 +60,9 @@ def test_a_failed_attempts_folder_is_passed_over_only_beside_whole_output(tmp_pa
     write_tfrecords(split / "beam-temp-data-5f3a/1c.data.gz", records[:30])
     for shard in range(2):
         with pytest.raises(BalanceError, match=r"beam-temp-data-5f3a.*did not finish"):
-            examples.split_parts(str(tmp_path), ["train"])
+            examples.split_files(str(split))
         write_tfrecords(split / f"data-0000{shard}-of-00002.gz", records[shard::2])
-    (parts,) = examples.split_parts(str(tmp_path), ["train"]).values()
+    parts = examples.parts(examples.split_files(str(split)))
     read = [each for part in parts for chunk in part.chunks() for each in chunk.records().to_pylist()]
     assert sorted(read) == sorted(records)
 

@@ -8,7 +8,16 @@ import pytest
 
 from tests.support import record, take
 from tests.support import without_beam as balance
-from tfx_balance import BalanceError, ClassSummary, Equal, Ratios, balanced_input_fn, eval_input_fn
+from tfx_balance import (
+    BalanceError,
+    ClassSummary,
+    Equal,
+    Ratios,
+    balanced_input_fn,
+    eval_input_fn,
+    labels,
+    strata,
+)
 
 NAN = float("nan")
 
@@ -113,3 +122,11 @@ def test_any_bytes_are_a_safe_label(tmp_path):
 def test_what_is_ambiguous_is_refused(tmp_path, values, arguments, message):
     with pytest.raises(BalanceError, match=message):
         balance(tmp_path, labelled(values), **arguments)
+
+
+def test_one_order_and_one_listing_serve_all_labels():
+    assert labels.in_order({"10", "9", "09", "-1"}) == ["-1", "09", "9", "10"]
+    assert labels.in_order(["10", "9", "a"]) == ["10", "9", "a"]
+    assert labels.listed(["a", 2], 2) == "'a', 2"
+    assert labels.listed(["a", 2], 2, total=5) == "'a', 2 and 3 more"
+    assert strata.listed([(1, "F"), None, 3], 2) == "(1, 'F'), None and 1 more"

@@ -10,7 +10,7 @@ from tfx_balance import randomness
 def whole_permutations(size, count, method):
     keys = randomness.seed_key(7, np.arange(count))
     if method == "sort":
-        return randomness.permutations(np.full(count, size), keys).reshape(count, size)
+        return randomness.shuffle_runs(np.full(count, size), keys).reshape(count, size) % size
     index = np.tile(np.arange(size), count)
     return randomness.permute(index, np.full(len(index), size), np.repeat(keys, size)).reshape(count, size)
 

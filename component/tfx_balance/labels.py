@@ -2,13 +2,17 @@
 
 import hashlib
 import numbers
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from tfx_balance import limits
 from tfx_balance.errors import BalanceError
 
 Label = int | str
+
+WHOLE_NUMBER = re.compile(r"-?[0-9]+")
 
 
 def from_bytes(value: bytes) -> str:
@@ -37,20 +41,17 @@ def distinct(argument: str, values: Iterable[object]) -> list[Label]:
     return labels
 
 
-def by_label(argument: str, mapping: Mapping[Any, Any]) -> dict[Label, Any]:
-    return dict(zip(distinct(argument, mapping), mapping.values(), strict=True))
+def in_order(labels: Iterable[Label]) -> list[Label]:
+    """Sorts labels of one type. Strings that are all whole numbers go by value, so "10" follows "9"."""
+    ordered = sorted(labels)
+    if all(isinstance(label, str) and WHOLE_NUMBER.fullmatch(label) for label in ordered):
+        ordered.sort(key=int)
+    return ordered
 
 
-def positions(argument: str, wanted: Iterable[Label], labels: Sequence[Label]) -> list[int]:
-    """Finds each wanted label. Labels match by their text, since JSON and shells turn 3 into "3"."""
-    position = {str(label): i for i, label in enumerate(labels)}
-    wanted = list(wanted)
-    if unknown := [label for label in wanted if str(label) not in position]:
-        raise BalanceError(
-            f"{argument} names {listed(unknown)}, but the {len(labels):,} classes are {listed(labels)}. "
-            "Correct the label, or leave it out."
-        )
-    return [position[str(label)] for label in wanted]
+def look_like_ids(values: int, records: int) -> bool:
+    """Whether this many different values in this many records are too many to be classes."""
+    return records >= limits.DISTINCT_FROM_RECORDS and values > limits.MAX_DISTINCT_SHARE * records
 
 
 def key_of(label: Label) -> int:
@@ -69,7 +70,9 @@ def quoted(label: Label) -> str:
     return f"'{display(label)}'" if isinstance(label, str) else str(label)
 
 
-def listed(labels: Sequence[Label], most: int = 10) -> str:
-    """Lists the first few labels or names for a message."""
-    rest = f" and {len(labels) - most:,} more" if len(labels) > most else ""
-    return ", ".join(quoted(label) for label in labels[:most]) + rest
+def listed(
+    names: Sequence[Any], most: int = 10, *, quote: Callable[[Any], str] = quoted, total: int = 0
+) -> str:
+    """Lists the first few labels or names for a message. `total` counts them all, where only some are given."""
+    rest = max(total, len(names)) - most
+    return ", ".join(map(quote, names[:most])) + (f" and {rest:,} more" if rest > 0 else "")

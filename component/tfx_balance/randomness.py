@@ -80,8 +80,3 @@ def shuffle_runs(sizes: Array, keys: Array) -> Array:
     order = order << bits | nth
     order.sort()
     return (order & (1 << bits) - 1) + np.repeat(starts(sizes), sizes)
-
-
-def permutations(sizes: Array, keys: Array) -> Array:
-    """Concatenates one whole permutation of `range(size)` for each size and key."""
-    return shuffle_runs(sizes, keys) - np.repeat(starts(sizes), sizes)

@@ -94,7 +94,4 @@ def quoted(name: StratumName) -> str:
     return "None" if name is None else labels.quoted(name)
 
 
-def listed(names: list[StratumName], most: int = 10) -> str:
-    """Lists the first few names for a message."""
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(quoted, names[:most])) + rest
+listed = functools.partial(labels.listed, quote=quoted)

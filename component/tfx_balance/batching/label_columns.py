@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import numbers
-import re
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
@@ -14,13 +13,11 @@ from tfx_balance.arrays import Array, Counts, Indices, owners
 from tfx_balance.batching.contents import Contents, LabelPairs
 from tfx_balance.errors import BalanceError
 from tfx_balance.labels import Label
-from tfx_balance.limits import DISTINCT_FROM_RECORDS, MAX_CLASSES, MAX_DISTINCT_SHARE
+from tfx_balance.limits import MAX_CLASSES
 from tfx_balance.strata import NO_CLASS, Strata
 
 # The code of a missing value, and the stratum of a row without a label.
 MISSING = -1
-
-_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -168,9 +165,7 @@ def _encode(name: str, rows: Array | Sequence[Any]) -> _Column:
         raise BalanceError(
             f"{name} mixes numbers and strings, such as {label_names.listed(list(kinds.values()))}. Use one type."
         )
-    values = sorted(present)
-    if str in kinds and all(map(_WHOLE_NUMBER.fullmatch, values)):
-        values.sort(key=int)
+    values = label_names.in_order(present)
     code = {value: i for i, value in enumerate(values)}
     return _Column(values, np.array([code.get(value, MISSING) for value in meant], np.int64)[codes])
 
@@ -212,9 +207,7 @@ def _with_attributes(given: dict[str, Any]) -> Labelled:
         stratum = np.full(len(stratum), MISSING)
         stratum[labelled] = inverse
     records = int(labelled.sum())
-    if len(cells) > MAX_CLASSES or (
-        records >= DISTINCT_FROM_RECORDS and len(cells) > MAX_DISTINCT_SHARE * records
-    ):
+    if len(cells) > MAX_CLASSES or label_names.look_like_ids(len(cells), records):
         raise BalanceError(
             f"labels has {len(cells):,} different values in {records:,} rows, too many to be classes. "
             "Pass each row's class, and no id or continuous number."

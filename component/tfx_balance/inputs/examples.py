@@ -33,12 +33,6 @@ def in_order(splits: Iterable[str]) -> list[str]:
     return sorted(splits, key=lambda name: (name != "train", name))
 
 
-def split_parts(root: str, splits: Iterable[str]) -> dict[str, list[Part]]:
-    """The parts of each of these splits, unless the folder's records have repeats."""
-    refuse_repeats(root)
-    return {name: parts(split_files(layout.split_folder(root, name))) for name in in_order(splits)}
-
-
 def split_files(folder: str) -> list[str]:
     """The files of a split, without litter and without what a failed attempt at writing it left behind."""
     try:

@@ -156,7 +156,7 @@ def _check_attributes(cells: Sequence[Cell], bins: int, records: int, settings: 
         values: set[AttributeValue] = {cell.values[i] for cell in cells} - {None}
         if not values:
             raise BalanceError(f"The attribute {name!r} is missing in every labelled record. Leave it out.")
-        if classes.looks_like_an_id(len(values), records):
+        if labels.look_like_ids(len(values), records):
             raise BalanceError(
                 f"The attribute {name!r} is an id or continuous: {records:,} records have {len(values):,} "
                 "different values. Bucket it upstream or, to keep its records together, pass it as group_key."
@@ -164,7 +164,7 @@ def _check_attributes(cells: Sequence[Cell], bins: int, records: int, settings: 
         texts = sorted(value for value in values if isinstance(value, str))
         classes.refuse_lookalikes(name, texts, "give one of them another name")
     if settings.attributes and (
-        len(cells) * bins > limits.MAX_CLASSES or classes.looks_like_an_id(len(cells), records)
+        len(cells) * bins > limits.MAX_CLASSES or labels.look_like_ids(len(cells), records)
     ):
         raise classes.too_many_strata(settings, f"{len(cells) * bins:,} for {records:,} records")
 

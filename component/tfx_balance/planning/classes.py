@@ -1,6 +1,5 @@
 """From the labels found in the data to the list of classes and their y."""
 
-import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 
@@ -8,8 +7,6 @@ from tfx_balance import labels, limits
 from tfx_balance.errors import BalanceError
 from tfx_balance.labels import Label
 from tfx_balance.planning.settings import Settings
-
-_WHOLE_NUMBER = re.compile(r"-?[0-9]+")
 
 
 def not_a_class_label(label_key: str, reason: str) -> BalanceError:
@@ -37,10 +34,6 @@ def too_many_strata(settings: Settings, how_many: str) -> BalanceError:
     )
 
 
-def looks_like_an_id(values: int, records: int) -> bool:
-    return records >= limits.DISTINCT_FROM_RECORDS and values > limits.MAX_DISTINCT_SHARE * records
-
-
 def resolve_classes(counts: Mapping[Label, int], settings: Settings) -> tuple[list[Label], list[int]]:
     """Returns the labels in order of y, and their y. Refuses what is ambiguous."""
     key = settings.label_key
@@ -54,13 +47,11 @@ def resolve_classes(counts: Mapping[Label, int], settings: Settings) -> tuple[li
         return _listed_classes(sorted(counts), settings), list(range(len(settings.classes)))
 
     records = sum(counts.values())
-    if looks_like_an_id(sum(map(bool, counts.values())), records):
+    if labels.look_like_ids(sum(map(bool, counts.values())), records):
         raise not_a_class_label(key, f"{records:,} records have {len(counts):,} different values")
-    found_labels = sorted(counts)
+    found_labels = labels.in_order(counts)
     if isinstance(found_labels[0], str):
         refuse_lookalikes(key, map(str, found_labels), "list all classes in classes=[...]")
-        if all(_WHOLE_NUMBER.fullmatch(str(label)) for label in found_labels):
-            found_labels.sort(key=int)
         return found_labels, list(range(len(found_labels)))
     if negative := [label for label in found_labels if int(label) < 0]:
         raise BalanceError(

@@ -156,12 +156,9 @@ class Finder:
         findings = []
         for fact in itertools.chain.from_iterable(check(split, f"'{name}'") for check in checks):
             kind = _KINDS[fact.kind]
-            listed = (
-                f": {self._names.listed(fact.names, fact.total or len(fact.names))}" if fact.names else ""
-            )
-            findings.append(
-                Finding(fact.kind, name, kind.title, f"{fact.text}{listed}.", kind.advice, list(fact.names))
-            )
+            names = labels.listed(fact.names, quote=self._names.quoted, total=fact.total)
+            message = f"{fact.text}: {names}." if names else f"{fact.text}."
+            findings.append(Finding(fact.kind, name, kind.title, message, kind.advice, list(fact.names)))
         return findings
 
     def _scarce(self, split: int, name: str) -> Iterator[_Fact]:

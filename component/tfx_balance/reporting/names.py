@@ -48,15 +48,10 @@ class Names:
             return ", ".join([self.text(name[0]), *map(value_text, name[1:])])
         return NO_LABEL if name is None else self._text_of_label[name]
 
-    def listed(self, names: Sequence[StratumName], count: int, most: int = 10) -> str:
-        """Lists the first few of `count` names for a message."""
-        rest = f" and {count - most:,} more" if count > most else ""
-        return ", ".join(map(self._quoted, names[:most])) + rest
-
-    def _quoted(self, name: StratumName) -> str:
+    def quoted(self, name: StratumName) -> str:
         if isinstance(name, tuple):
             values = (MISSING if value is None else labels.quoted(value) for value in name[1:])
-            return f"({', '.join([self._quoted(name[0]), *values])})"
+            return f"({', '.join([self.quoted(name[0]), *values])})"
         return f"'{self.text(name)}'" if isinstance(name, str) else self.text(name)
 
     @functools.cached_property

@@ -5,10 +5,11 @@ import fcntl
 import os
 from collections.abc import Iterator
 
+from tfx_balance import engine
 from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 
-OUTPUTS = ("balanced_examples", "class_statistics", "anomalies", "class_report")
+OUTPUTS = engine.Outputs._fields
 
 _WORK_PREFIX = ".tfx-balance-"
 
