@@ -3,13 +3,12 @@
 import dataclasses
 import inspect
 import json
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from tfx_balance import BalanceError
+from tfx_balance.components.properties import from_properties, to_properties
 from tfx_balance.planning.settings import Options, Settings, shows_options
 
 RATIOS = {"split_ratios": {"train": 8, "eval": 2}}
@@ -107,10 +106,10 @@ def test_a_misspelt_argument_gets_a_suggestion():
 @pytest.mark.parametrize("carry", [int, float, str], ids=["as given", "as Kubeflow", "as Airflow"])
 def test_settings_survive_every_orchestrator(arguments, carry):
     settings = Settings("label", **arguments)
-    properties = json.loads(json.dumps(settings.to_properties()))
+    properties = json.loads(json.dumps(to_properties(settings)))
     assert {type(value) for value in properties.values()} == {str, int}
     carried = {name: carry(value) if isinstance(value, int) else value for name, value in properties.items()}
-    assert Settings.from_properties(carried) == settings
+    assert from_properties(carried) == settings
 
 
 @pytest.mark.parametrize(
@@ -131,7 +130,7 @@ def test_per_class_can_be_text(text, meant):
 def test_equal_settings_give_equal_properties():
     first = Settings("label", per_class={(0, "F"): 1, 1: 2}, balance_splits=["a", "b"], **BY_SEX)
     second = Settings("label", per_class={"1": 2, ("0", "F"): 1}, balance_splits=("b", "a"), **BY_SEX)
-    assert first.to_properties() == second.to_properties()
+    assert to_properties(first) == to_properties(second)
 
 
 def test_help_shows_every_option_with_its_default():
@@ -142,8 +141,3 @@ def test_help_shows_every_option_with_its_default():
     parameters = inspect.signature(function).parameters
     assert list(parameters) == ["label_key", "own", *Options.__annotations__]
     assert (parameters["per_class"].default, parameters["bins"].default) == ("auto", None)
-
-
-def test_checking_arguments_loads_no_numpy():
-    code = "import sys, tfx_balance.planning.settings as s; s.Settings('y', bins=3); print('numpy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

@@ -15,8 +15,9 @@ from tfx_balance.artifact.layout import FORMAT_VERSION
 from tfx_balance.components import channels
 from tfx_balance.components.class_report import ClassReport
 from tfx_balance.components.executor import Executor
+from tfx_balance.components.properties import PROPERTY_TYPES, from_properties, to_properties
 from tfx_balance.errors import BalanceError
-from tfx_balance.planning.settings import PROPERTY_TYPES, Options, Settings, shows_options
+from tfx_balance.planning.settings import Options, Settings, shows_options
 
 # The options that may be given when the pipeline runs, as a number or as text.
 _LATE = ("per_class", "seed")
@@ -109,7 +110,7 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         }
         settings = Settings.from_options(label_key, known)
         # What is known only at run time is checked then. A default can be checked now.
-        Settings.from_properties(settings.to_properties() | {name: _default(late[name]) for name in late})
+        from_properties(to_properties(settings) | {name: _default(late[name]) for name in late})
         if channels.comes_from_transform(examples):
             settings.check_transformed()
         if schema is not None:
@@ -120,7 +121,7 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
             channels.look_back_at(self, previous)
 
         inputs = {"examples": examples, "schema": schema, "previous": previous}
-        parameters = {**settings.to_properties(), **late, "format_version": FORMAT_VERSION}
+        parameters = {**to_properties(settings), **late, "format_version": FORMAT_VERSION}
         outputs = {
             name: types.Channel(type=output.type) for name, output in ClassBalancerSpec.OUTPUTS.items()
         }

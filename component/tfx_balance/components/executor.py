@@ -12,8 +12,8 @@ from tfx.types import artifact_utils
 from tfx_balance import engine
 from tfx_balance.artifact import files, layout
 from tfx_balance.components import examples
+from tfx_balance.components.properties import from_properties
 from tfx_balance.errors import BalanceError
-from tfx_balance.planning.settings import Settings
 from tfx_balance.writing.beam_runner import BeamRunner
 
 
@@ -26,7 +26,7 @@ class Executor(base_beam_executor.BaseBeamExecutor):
     ) -> None:
         self._log_startup(input_dict, output_dict, exec_properties)
         _check_release(exec_properties)
-        settings = Settings.from_properties(exec_properties)
+        settings = from_properties(exec_properties)
         inputs, previous = input_dict.get("examples", []), input_dict.get("previous", [])
         outputs = {name: artifact_utils.get_single_instance(each) for name, each in output_dict.items()}
         folders = engine.Outputs(**{name: examples.root_of(output) for name, output in outputs.items()})

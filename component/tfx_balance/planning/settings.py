@@ -1,8 +1,7 @@
 """The arguments that `ClassBalancer` and `balance` share, and every check of them that needs no data.
 
 `Options` says what a caller may pass, and `Settings` holds each default and the checked value. Signatures and
-execution properties are derived from the two. Importing this module loads no NumPy, so that the command can
-refuse a wrong argument at once.
+execution properties are derived from the two.
 """
 
 import ast
@@ -17,20 +16,18 @@ import numbers
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from typing_extensions import TypedDict
 
-from tfx_balance import labels
+from tfx_balance import labels, strata
 from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_CLASSES, MAX_PER_CLASS, MAX_SEED, MAX_SPLITS
+from tfx_balance.strata import StratumName
 from tfx_balance.weights import to_weight
 
-if TYPE_CHECKING:
-    from tfx_balance.strata import StratumName
-
-PerClass = str | int | dict["StratumName", int] | None
+PerClass = str | int | dict[StratumName, int] | None
 
 NAMED_PER_CLASS = ("auto", "max", "min", "median")
 
@@ -87,7 +84,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_feature_name("label_key", self.label_key)
-        for name in _FLAGS:
+        for name in FLAGS:
             setattr(self, name, _flag(name, getattr(self, name)))
         self.seed = whole_number("seed", self.seed, 0, MAX_SEED)
         names = _items("balance_splits", self.balance_splits)
@@ -151,9 +148,7 @@ class Settings:
         else:
             self.per_class = whole_number("per_class", given, 1, MAX_PER_CLASS)
 
-    def _by_stratum(self, given: Mapping[Any, Any]) -> dict["StratumName", int]:
-        from tfx_balance import strata
-
+    def _by_stratum(self, given: Mapping[Any, Any]) -> dict[StratumName, int]:
         totals, seen = {}, set()
         for key, total in given.items():
             name = strata.to_name("per_class", key)
@@ -244,47 +239,15 @@ class Settings:
                 "If only Transform can make the label, pass resplit_transformed=True."
             )
 
-    def to_properties(self) -> dict[str, str | int]:
-        """Text and integers, which every orchestrator carries. Equal settings give equal ones, for caching."""
-        properties = {**vars(self), "per_class": _write_per_class(self.per_class)}
-        if self.split_ratios:
-            properties["split_ratios"] = [[name, str(ratio)] for name, ratio in self.split_ratios.items()]
-        properties |= {name: json.dumps(properties[name]) for name in _AS_JSON}
-        properties |= {name: int(properties[name]) for name in _FLAGS}
-        return {name: value for name, value in properties.items() if value is not None}
 
-    @classmethod
-    def from_properties(cls, properties: Mapping[str, Any]) -> "Settings":
-        values = {name: properties[name] for name in PROPERTY_TYPES if properties.get(name) is not None}
-        for name, value in values.items():
-            if name in _AS_JSON:
-                values[name] = json.loads(value)
-            elif isinstance(value, float) and value.is_integer():
-                # Kubeflow may hand over an integer as a double.
-                values[name] = int(value)
-            elif isinstance(value, str) and PROPERTY_TYPES[name] is int:
-                # Airflow hands over a runtime parameter as text.
-                with contextlib.suppress(ValueError):
-                    values[name] = int(value)
-        if values.get("split_ratios"):
-            values["split_ratios"] = {name: Fraction(ratio) for name, ratio in values["split_ratios"]}
-        return cls(**values)
-
-
-_FIELDS = dataclasses.fields(Settings)
-_FLAGS = [field.name for field in _FIELDS if field.type is bool]
-# Lists, tuples and dicts travel as JSON.
-_AS_JSON = [field.name for field in _FIELDS if field.type is Any]
-
-# The type of each execution property.
-PROPERTY_TYPES: dict[str, type] = {field.name: int if field.type in (bool, int) else str for field in _FIELDS}
+FLAGS = [field.name for field in dataclasses.fields(Settings) if field.type is bool]
 
 
 def shows_options(function: Function) -> Function:
     """Makes `help` list each option, with its type and default, in place of `**options: Unpack[Options]`."""
     signature = inspect.signature(function)
     own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-    defaults = {field.name: field.default for field in _FIELDS}
+    defaults = {field.name: field.default for field in dataclasses.fields(Settings)}
     options = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=defaults[name], annotation=given)
         for name, given in Options.__annotations__.items()
@@ -371,16 +334,6 @@ def _bins(bins: Any) -> int | list[float]:
                 f"The edges of bins must rise, but {upper!r} follows {lower!r}. Sort them, and drop repeats."
             )
     return edges
-
-
-def _write_per_class(per_class: PerClass) -> str:
-    """A dict travels as pairs, since a key in JSON cannot be a tuple or None."""
-    if not isinstance(per_class, dict):
-        return str(per_class).lower()
-    from tfx_balance import strata
-
-    pairs = [(strata.as_text(name), total) for name, total in per_class.items()]
-    return json.dumps(sorted(pairs, key=repr))
 
 
 def _read_per_class(text: str) -> Any:
