@@ -5,8 +5,12 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tfx_balance.artifact import features
+import numpy as np
+
+from tfx_balance import labels
+from tfx_balance.artifact import features, layout
 from tfx_balance.artifact.features import NUMPY_TYPES, Feature
+from tfx_balance.artifact.pool_files import StoredPools
 from tfx_balance.errors import BalanceError
 from tfx_balance.reading.sources import Sources
 
@@ -54,8 +58,29 @@ def _given(sources: Sources, name: str, entry: Any) -> Feature | None:
                 f"feature_spec gives {name!r} a default_value of {len(feature.default):,} values, and a shape of "
                 f"{math.prod(feature.shape):,}. Make them alike."
             )
+        if (
+            feature.default is None
+            and name not in sources.stored_features
+            and not _in_first_record(sources, name)
+        ):
+            raise BalanceError(
+                f"feature_spec needs {name!r} in every record, but the features are "
+                f"{labels.listed(list(sources.stored_features), 30)}. Correct the name, or give it a default_value."
+            )
     stored = sources.stored_features.get(feature.value_key or name)
     if stored is None or feature.form == "dense":
         return feature
     least, most = (stored.length,) * 2 if stored.form == "dense" else (stored.least, stored.most)
     return dataclasses.replace(feature, least=least, most=most, in_sequence=stored.in_sequence)
+
+
+def _in_first_record(sources: Sources, name: str) -> bool:
+    """Records can have a feature that the schema left out, and so the manifest lacks."""
+    span = next(span for span in sources.spans if span.split.pools)
+    path, split = layout.pool_path(span.root, span.name, 0), span.split
+    pools = StoredPools([path], split.pools[:1], np.array(split.kept), np.array(split.block_rows))
+    key = str(name).encode()
+    # On the wire, a feature's name follows its length.
+    return (bytes([len(key)]) + key if len(key) < 128 else key) in pools.read(np.zeros(1, np.int64))[
+        0
+    ].as_py()
