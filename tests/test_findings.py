@@ -55,6 +55,19 @@ def test_every_finding_is_reported_stored_and_logged(tmp_path, caplog):
         assert finding["message"] in caplog.text
 
 
+def test_advice_on_shares_fits_how_the_splits_came_about(tmp_path):
+    given = {"train": measured({"a": 900, "b": 100}), "test": measured({"a": 200, "b": 200}, seed=1)}
+    kept = report_on(tmp_path / "1", given, balance_splits=list(given)).findings["test", "shares_differ"]
+    assert kept["message"].startswith("Before balancing")
+    assert "If the splits were meant to have the same mix" in kept["advice"]
+
+    records = [record(label=int(day < 40), day=day) for day in range(400)]
+    cut = report_on(tmp_path / "2", records, split_ratios={"train": 1, "eval": 1}, time_key="day").findings
+    assert not any(
+        "split_ratios" in cut["eval", kind]["advice"] for kind in ("shares_differ", "class_missing")
+    )
+
+
 def test_a_released_report_still_prints_and_its_fields_remain(tmp_path):
     assert rows_of(RELEASED)[:2] == ["label train before train after eval", "common 300 200 100"]
     assert rows_of(RELEASED)[-2:] == ["(unlabelled) 3 0 1", "(total) 363 800 121"]

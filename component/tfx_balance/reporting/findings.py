@@ -35,9 +35,12 @@ _Info = anomalies_pb2.AnomalyInfo
 
 
 class _Kind(NamedTuple):
+    """`advice_if_cut` replaces `advice` where the run has cut new splits already."""
+
     title: str
     nearest_anomaly: int
     advice: str
+    advice_if_cut: str | None = None
 
 
 _KINDS = {
@@ -45,6 +48,7 @@ _KINDS = {
         "Class missing from a split",
         _Info.FEATURE_TYPE_LOW_UNIQUE,
         "Cut stratified splits with split_ratios, or collect more records of the class.",
+        "The class has too few records, groups or times to reach every split. Collect more, or cut fewer splits.",
     ),
     "bin_empty": _Kind(
         "Empty bin",
@@ -85,8 +89,9 @@ _KINDS = {
     "shares_differ": _Kind(
         "Class shares differ between splits",
         _Info.COMPARATOR_L_INFTY_HIGH,
-        "Use split_ratios, and scores by class. Tiny classes, large groups or cuts by time can skew even "
-        "stratified splits.",
+        "Compare scores class by class. If the splits were meant to have the same mix, cut new ones with "
+        "split_ratios.",
+        "Compare scores class by class. Tiny classes, large groups or cuts by time can skew even new splits.",
     ),
     "identical_records": _Kind(
         "Identical records in two splits",
@@ -158,7 +163,8 @@ class Finder:
             kind = _KINDS[fact.kind]
             names = labels.listed(fact.names, quote=self._names.quoted, total=fact.total)
             message = f"{fact.text}: {names}." if names else f"{fact.text}."
-            findings.append(Finding(fact.kind, name, kind.title, message, kind.advice, list(fact.names)))
+            advice = (self._outcome.units is not None and kind.advice_if_cut) or kind.advice
+            findings.append(Finding(fact.kind, name, kind.title, message, advice, list(fact.names)))
         return findings
 
     def _scarce(self, split: int, name: str) -> Iterator[_Fact]:
@@ -221,7 +227,10 @@ class Finder:
         plan, both = self._plan, [split, self._main]
         records = plan.natural[both, LABELLED].sum(axis=1)
         if differing := self._labels(_shares_differ(plan.label_totals[both], records)):
-            text = f"These {self._classes} have another share in split {name} than in '{plan.splits[self._main]}'"
+            text = (
+                f"Before balancing, these {self._classes} have another share in split {name} "
+                f"than in '{plan.splits[self._main]}'"
+            )
             yield _Fact("shares_differ", text, differing)
         if shared := sorted(self._shared[split].items(), key=lambda item: -item[1]):
             (other, count), *rest = shared
