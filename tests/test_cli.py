@@ -157,6 +157,12 @@ def test_files_for_each_split_and_a_check_of_the_output(tmp_path):
     assert f"Split-test/{shard.name}" in done.stderr
 
 
+def test_only_a_list_that_was_left_uncut_gets_a_note():
+    line = "run a,b.csv --output o --columns x,label --classes a,b c --ignore-labels u,v"
+    (note,) = arguments.notes_on(arguments.parse(line.split()))
+    assert note.startswith("--ignore-labels got the single item 'u,v'")
+
+
 def test_every_argument_of_balance_has_a_flag():
     parameters = set(inspect.signature(balance).parameters)
     assert parameters ^ set(arguments.flags()) == {"data", "schema", "progress", "split", "verbose"}
@@ -205,6 +211,11 @@ def test_messages_use_the_flags(python, shell):
         (["run", "data", "--output", "new/out", "--split-ratios", "8:2"], "train=8,eval=2"),
         (["run", "data", "--output", "new/out"], "data/cut.gz is truncated"),
         (["run", "--output", "new/out"], "either DATA or --split"),
+        (
+            ["run", "gone.csv", "--output", "out", "--attributes", "s,a"],
+            "item 's,a'. Separate several with spaces",
+        ),
+        (["run", "--attributes", "sex", "data", "--output", "out"], "DATA goes before"),
         (["show", "data"], "holds no class report"),
     ],
 )

@@ -170,7 +170,7 @@ def parse(arguments: Any) -> dict[str, Any]:
 
 def _to_python(given: dict[str, Any], run: argparse.ArgumentParser) -> None:
     if bool(given.get("data")) == ("split" in given):
-        run.error("give either DATA or --split")
+        run.error("give either DATA or --split. DATA goes before any option that takes a list")
     if "split" in given:
         given["data"] = {}
         for name, pattern in given.pop("split"):
@@ -182,7 +182,19 @@ def _to_python(given: dict[str, Any], run: argparse.ArgumentParser) -> None:
 
 
 @functools.cache
+def _run_flags() -> list[argparse.Action]:
+    return [action for action in _add_run_flags(argparse.ArgumentParser()) if action.option_strings]
+
+
 def flags() -> dict[str, str]:
     """The flag for each argument of `balance`."""
-    actions = _add_run_flags(argparse.ArgumentParser())
-    return {action.dest: action.option_strings[0] for action in actions if action.option_strings}
+    return {action.dest: action.option_strings[0] for action in _run_flags()}
+
+
+def notes_on(given: dict[str, Any]) -> list[str]:
+    """Points out each list that seems to be written with commas. It is not cut, since a name may hold one."""
+    return [
+        f"{action.option_strings[0]} got the single item {items[0]!r}. Separate several with spaces, not commas."
+        for action in _run_flags()
+        if action.nargs in ("+", "*") and len(items := given.get(action.dest, ())) == 1 and "," in items[0]
+    ]

@@ -18,6 +18,8 @@ def main(command_line: Sequence[str] | None = None) -> int:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     terminal = sys.stderr if verbose or command != "run" else _silence_frameworks()
+    for note in arguments.notes_on(given):
+        print(f"Note: {labels.display(note)}", file=terminal)
     try:
         print(_execute(command, given, terminal))
     except KeyboardInterrupt:
