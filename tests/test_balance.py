@@ -102,6 +102,17 @@ def test_an_empty_cell_gets_the_default(tmp_path):
     ]
 
 
+def test_a_column_that_only_folders_hold_is_noted(tmp_path):
+    FRAME.assign(day=[1, 2] * 50).to_parquet(tmp_path / "id=all", partition_cols=["day"])
+    (note,) = run(f"{tmp_path}/id=all/*/*", tmp_path / "out").notes
+    assert note.startswith("The column 'day' is only in the names of folders")
+
+
+def test_per_class_takes_value_counts(tmp_path):
+    result = run({"train": FRAME}, tmp_path, per_class=FRAME["label"].value_counts().clip(upper=30))
+    assert examples_in(result.examples).counts() == {"a": 30, "b": 20}
+
+
 def test_numbered_class_folders_are_in_order_of_value(tmp_path):
     write_files(tmp_path / "data", {f"{c}/{i}.png": f"{c} {i}".encode() for c in range(12) for i in range(2)})
     result = run({"train": tmp_path / "data"}, tmp_path / "out")
@@ -129,6 +140,13 @@ def test_an_artifact_keeps_its_refusals(reference, tmp_path):
         ("gone*.csv", {}, r"gone\*\.csv does not exist"),
         ([], {}, "data is an empty list"),
         ({"x": [1, 2]}, {}, r"data\['x'\]\[0\] is of type int"),
+        (FRAME.to_dict("list"), {}, r"holds columns.*pandas\.DataFrame\(data\)"),
+        ({"label": ["a", "b"], "a b": [1, 2]}, {}, "holds columns"),
+        (FRAME, {"rename_labels": {1: 0}, "one_hot": True}, "rename_labels cannot go with one_hot"),
+        (FRAME, {"rename_labels": {1.5: 0}}, "rename_labels holds 1.5"),
+        (FRAME.assign(sex=["m", "M"] * 50), {"attributes": ["sex"]}, r"spell them alike upstream\. If"),
+        (FRAME, {"text_columns": None}, "text_columns must be a list"),
+        (FRAME, {"schema": "schema.pbtxt"}, "schema must be a Schema proto, not str"),
         ({"a b": "rows.csv"}, {}, "'a b', but TFX names a split"),
         ({"train": "rows.csv", "eval": "./*.csv"}, {}, "is in both 'train' and 'eval'"),
         (["rows.csv", "records"], {}, "records reads as TFRecord, and rows.csv as CSV"),
@@ -145,6 +163,17 @@ def test_a_refusal_leaves_nothing(tmp_path, monkeypatch, data, arguments, messag
     with pytest.raises(BalanceError, match=message):
         run(data, "new/out", **arguments)
     assert sorted(os.listdir()) == ["records", "rows.csv"]
+
+
+@pytest.mark.parametrize(
+    "output", ["file/out", "broken link/out", f"new/{'x' * 300}/out"], ids=lambda path: path[:4]
+)
+def test_an_output_that_cannot_be_made_is_named(tmp_path, output):
+    (tmp_path / "file").touch()
+    (tmp_path / "broken link").symlink_to("gone")
+    with pytest.raises(BalanceError, match=r"/out cannot be made.*Set output"):
+        run(FRAME, tmp_path / output)
+    assert sorted(os.listdir(tmp_path)) == ["broken link", "file"]
 
 
 def test_data_and_output_that_are_on_no_disk(tmp_path):

@@ -90,9 +90,22 @@ def test_encodings_names_and_gzip(read):
     assert read(CLEAN.encode("utf-16"), encoding="utf-16") == EXPECTED
     assert read(CLEAN.encode("cp1252"), encoding="cp1252") == EXPECTED
     assert read(gzip.compress(CLEAN.encode()), name="data.csv.gz") == EXPECTED
+    assert read(gzip.compress(CLEAN.encode()), name="DATA.CSV.GZ") == EXPECTED
     header, rows = CLEAN.split("\n", 1)
     for text in (rows, "\ufeff" + rows.replace(",", "\t"), CLEAN):
         assert read(text, column_names=header.split(",")) == EXPECTED
+
+
+def test_a_title_above_rows_without_a_header_is_skipped(read):
+    header, rows = CLEAN.split("\n", 1)
+    assert (
+        read("|1x3 Cross validator\n\n" + rows, notes=(notes := []), column_names=header.split(","))
+        == EXPECTED
+    )
+    assert "up to line 1, was skipped as a title" in notes[0]
+    for text, names in (("1,2\n" + rows, header.split(",")), ("no label\nfine,good\n", ["text", "label"])):
+        with pytest.raises(BalanceError, match=f"line 1 has . of the {len(names)} cells"):
+            read(text, column_names=names)
 
 
 def test_what_is_skipped_is_noted(read):
@@ -167,6 +180,8 @@ def test_lists_that_would_be_misread_are_refused(read):
 def test_labels_can_be_renamed(read):
     rows = read("x,label\nlow.,low.\nb,low\n", rename_labels={"low.": "low"})
     assert [(row["x"], row["label"]) for row in rows] == [([b"low."], [b"low"]), ([b"b"], [b"low"])]
+    for text in ("label\n3\n1\n", "label\n3.0\n1.0\n"):
+        assert [row["label"] for row in read(text, rename_labels={3: 2})] == [[2], [1]]
 
 
 REMARKS = [f"remark {i}" for i in range(8)]
@@ -225,6 +240,7 @@ def test_whatever_a_csv_writer_wrote_comes_back(
         (CLEAN.encode("utf-16-le").replace(b"\xe9", b"e"), "Save it as 'CSV UTF-8'"),
         (CLEAN.encode("cp1252"), "Save it as 'CSV UTF-8'"),
         (CLEAN.replace("-3", "-\x003"), "line 3 holds a zero byte"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "If it is compressed, unpack it"),
         ("", "is empty"),
         ("size,label\n", "a header but no rows"),
         (
@@ -235,7 +251,9 @@ def test_whatever_a_csv_writer_wrote_comes_back(
         ("fine, thanks\tgood\nbad day\tbad\nso so\tgood\n", "header seems to be missing.* 2 columns"),
         ("1,a\n2,b\nx,label\n3,c\n", "line 1 looks like a row of data"),
         (CLEAN.replace("zip", "size"), "line 1: the header has 'size' twice"),
-        (CLEAN + "Source: the zoo\n", "line 5 has 1 cells, and the header has 4"),
+        (CLEAN + "Source: the zoo\n", "line 5 has 1 of the 4 cells"),
+        ('{"x": 1, "label": "a"}\n{"x": 2, "label": "b"}\n', "holds JSON.*read_json"),
+        ('[\n  {\n    "label": "a"\n  }\n]', "holds JSON"),
         (CLEAN.replace("2.5", "2,5"), "line 2 has a value in a column without a name"),
         (",x,label\n0,1,a\nBob,2,b\n", "line 3 has a value in a column without a name"),
         (CLEAN + '1,1,1,"dog\n', "line 5: a cell begins with a quote, but does not end with one"),

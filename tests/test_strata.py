@@ -107,6 +107,12 @@ def test_previous_passes_its_edges_on(tmp_path):
     assert np.abs(np.array(second.splits["eval"].natural) - [12.5, 12.5, 12.5, 62.5]).max() < 1
 
 
+@pytest.mark.parametrize("name", ["[0, 5)", (0, 5), 5])
+def test_a_bin_named_by_its_range_is_told_its_number(tmp_path, name):
+    with pytest.raises(BalanceError, match=r"number, (counted )?from 0.* not (by )?its range"):
+        without_beam(tmp_path, numbers(range(10)), bins=[0, 5, 10], per_class={name: 3})
+
+
 def test_bins_go_with_attributes(tmp_path):
     counts = {(0.5, "F"): 6, (0.5, "M"): 2, (7.5, "M"): 4}
     result = without_beam(tmp_path, rows(counts, "label", "sex"), bins=2, attributes=["sex"])

@@ -153,6 +153,27 @@ def test_text_is_cut_into_lists_and_renamed(read):
 
 
 @pytest.mark.parametrize(
+    ("column", "names", "expected"),
+    [
+        ([3, 2, None], {3: 2, 2: 3}, [[2], [3], None]),
+        ([3.0, 0.5, float("nan")], {"3": "2"}, [[2.0], [0.5], None]),
+        ([[3, 1], []], {np.int64(3): 2}, [[2, 1], []]),
+        ([1.0, 2.0, float("nan")], {1: "yes"}, [[b"yes"], [b"2"], None]),
+        ([True, False], {True: "yes", False: "no"}, [[b"yes"], [b"no"]]),
+        (["3", "a"], {3: 2}, [[b"2"], [b"a"]]),
+    ],
+)
+def test_labels_of_any_type_are_renamed(read, column, names, expected):
+    assert repr([row["label"] for row in read(pa.table({"label": column}), rename_labels=names)]) == repr(
+        expected
+    )
+
+
+def test_a_nan_kept_as_text_stays_missing(read):
+    assert read(pa.table({"x": [1.5, float("nan")]}), text_columns=["x"]) == [{"x": [b"1.5"]}, {"x": None}]
+
+
+@pytest.mark.parametrize(
     ("table", "message"),
     [
         (pa.table({"x": [0.5, 1e39]}), r"'x' holds 1e\+39, and float32 ends"),

@@ -66,6 +66,12 @@ class Strata:
                 members.setdefault(as_text(name[0]), []).append(stratum)
         wanted = list(wanted)
         if unknown := [name for name in wanted if as_text(name) not in members]:
+            if self.edges:
+                form = f", as in {quoted(self.names[0])}" if self.attributes else ""
+                raise BalanceError(
+                    f"{argument} names {listed(unknown)}, which the data lacks. A bin is named by its number, "
+                    f"from 0 to {len(self.labels) - 1:,}, and not by its range{form}."
+                )
             kind = "strata" if self.attributes else "classes"
             raise BalanceError(
                 f"{argument} names {listed(unknown)}, but the {len(self):,} {kind} are {listed(self.names)}. "

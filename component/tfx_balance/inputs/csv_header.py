@@ -17,6 +17,7 @@ _LINES_TO_READ = 1_000
 _CHARACTERS_TO_READ = 4 << 20
 
 _NUMBER = re.compile(r"[+-]?[\d.,]*\d")
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
 
 # The first and the last line, and the cells.
 Row = tuple[int, int, list[str]]
@@ -29,12 +30,22 @@ def describe(path: str, options: TableOptions, notes: list[str]) -> CsvFile:
     if not all(rows.values()):
         raise BalanceError(f"{path} is empty. Give a CSV file with a header and rows.")
     if options.column_names is None:
+        if _JSON.match(head):
+            raise BalanceError(
+                f"{path} holds JSON, and no CSV. Load it with pandas.read_json, and give that DataFrame, "
+                "or save it as CSV or Parquet."
+            )
         dialect, (first, last, names) = _header(path, str(options.label_key), rows)
         _check_titles(path, [row for row in rows[dialect] if row[0] < first], names, notes)
         source = f"{path}, line {first}: the header"
     else:
-        names, last, source = list(options.column_names), 0, "column_names"
+        names, source = list(options.column_names), "column_names"
         dialect = _dialect_of_width(path, len(names), rows)
+        # Among two columns, a lone cell may as well be a row that lacks the other.
+        titles = list(itertools.takewhile(lambda row: len(row[2]) == 1 and len(names) > 2, rows[dialect]))
+        last = titles[-1][1] if titles else 0
+        if titles:
+            notes.append(f"What lies above the rows of {path}, up to line {last}, was skipped as a title.")
         if options.label_key not in names:
             raise BalanceError(
                 f"column_names lacks {options.label_key!r}. Set label_key to one of its names."

@@ -52,7 +52,7 @@ def rows(passage: Passage) -> Iterator[tuple[int, list[str]]]:
     for line, last, cells in passage.file.dialect.rows(passage.text):
         if len(cells) < len(names):
             fault = (
-                f"has {len(cells)} cells, and the header has {len(names)}. "
+                f"has {len(cells)} of the {len(names)} cells that a row needs. "
                 "Complete the row, or remove it if it is a note."
             )
         elif cells[: len(names)] == names:

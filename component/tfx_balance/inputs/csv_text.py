@@ -37,7 +37,7 @@ class QuoteError(BalanceError):
 def opened(path: str, encoding: str) -> Iterator[TextIO]:
     try:
         with files.open_read(path) as stream:
-            binary = igzip.open(stream) if path.endswith(".gz") else stream
+            binary = igzip.open(stream) if path.lower().endswith(".gz") else stream
             yield io.TextIOWrapper(binary, encoding, newline="")
     except UnicodeError:
         raise not_text(path, encoding) from None
@@ -48,7 +48,8 @@ def opened(path: str, encoding: str) -> Iterator[TextIO]:
 def not_text(path: str, encoding: str) -> BalanceError:
     return BalanceError(
         f"{path} is no TFRecord or Parquet file, and no {encoding.upper()} text. Save it as 'CSV UTF-8', "
-        "or name its encoding, as in encoding='cp1252' or encoding='utf-16'."
+        "or name its encoding, as in encoding='cp1252' or encoding='utf-16'. If it is compressed, "
+        "unpack it, or use GZIP and end its name in .gz."
     )
 
 

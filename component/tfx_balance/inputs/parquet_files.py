@@ -5,12 +5,14 @@ import dataclasses
 import functools
 import io
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tfx_balance import labels
 from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import table_chunks
@@ -20,6 +22,7 @@ from tfx_balance.writing.parts import Part
 
 _PART_BYTES = 16 << 20
 _READ_BYTES = 1 << 20
+_PARTITION = re.compile(r"([^/=]+)=[^/]*/")
 
 
 def parts(paths: Sequence[str]) -> list[Part]:
@@ -27,6 +30,19 @@ def parts(paths: Sequence[str]) -> list[Part]:
     tables = list(files.in_threads(ParquetTable.open, paths))
     conversion = Conversion.choose(tables, TableOptions())
     return [part for table in tables for part in table.parts(conversion)]
+
+
+def notes_on(tables: Iterable["ParquetTable"]) -> list[str]:
+    """Spark and pandas keep a column by which they partition only in the names of folders."""
+    keys = {
+        key for table in tables for key in _PARTITION.findall(table.name) if key not in table.schema.names
+    }
+    if not keys:
+        return []
+    return [
+        f"The column {labels.listed(sorted(keys))} is only in the names of folders, and was not read. To keep it, "
+        "load the whole folder with pandas.read_parquet, and give that DataFrame or save it as one file."
+    ]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs import folders, tfrecord_files
+from tfx_balance.inputs import folders, parquet_files, tfrecord_files
 from tfx_balance.inputs.csv_files import CsvReader
 from tfx_balance.inputs.parquet_files import ParquetTable
 from tfx_balance.inputs.sources import Sources
@@ -24,6 +24,7 @@ def parts_of(
     csv_paths = [path for split in splits for path in split.csv]
     csv = CsvReader(options, f"{folder}/csv", sources.notes, progress).parts(csv_paths) if csv_paths else {}
     parquet = {path: ParquetTable.open(path) for split in splits for path in split.parquet}
+    sources.notes += parquet_files.notes_on(parquet.values())
     conversion = Conversion.choose(
         [*parquet.values(), *(t for split in splits for t in split.tables)], options
     )

@@ -13,7 +13,7 @@ from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import examples, folder_layout, folders, memory_tables
 from tfx_balance.inputs.folder_layout import ClassFolders, FolderOptions, Tree
 from tfx_balance.inputs.memory_tables import MemoryTable
-from tfx_balance.planning.settings import SPLIT_NAME
+from tfx_balance.planning.settings import split_name
 
 # The name of the one split of data that has none of its own.
 UNSPLIT = "all"
@@ -61,12 +61,8 @@ class Sources:
         elif not data:
             raise BalanceError("data is an empty dict. Give it a split, as in data={'train': PATH}.")
         else:
-            for name, each in data.items():
-                if not (isinstance(name, str) and SPLIT_NAME.fullmatch(name)):
-                    raise BalanceError(
-                        f"There is a split {name!r}, but TFX names a split by letters, digits, '-' and '_'."
-                    )
-                sources._add(name, _items(each, f"data[{name!r}]"))
+            for name, items in _items_by_split(data, options.label_key).items():
+                sources._add(name, items)
         sources._check_disjoint()
         return sources
 
@@ -164,6 +160,18 @@ class Sources:
 
 def _real(path: str) -> str:
     return os.path.realpath(path) if files.is_local(path) else path
+
+
+def _items_by_split(data: Mapping[Any, Any], label_key: str) -> dict[str, list[Any]]:
+    try:
+        return {split_name("data", name): _items(each, f"data[{name!r}]") for name, each in data.items()}
+    except BalanceError as error:
+        if label_key not in data:
+            raise
+        raise BalanceError(
+            f"A dict gives the data of each split. If this one holds columns, as its key {label_key!r} suggests, "
+            f"pass pandas.DataFrame(data). As splits, it cannot be read: {error}"
+        ) from None
 
 
 def _items(data: Any, name: str) -> list[Any]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from tfx_balance.arrays import ceil_div
@@ -85,6 +86,11 @@ def lists(lengths: np.ndarray, values: pa.Array, present: pa.Array | None = None
     np.cumsum(lengths, out=offsets[1:])
     buffers = [None if present is None else present.buffers()[1], pa.py_buffer(offsets)]
     return pa.Array.from_buffers(pa.large_list(values.type), len(lengths), buffers, children=[values])
+
+
+def without_nan(values: pa.Array) -> pa.Array:
+    """A NaN is a missing value, and must not become the text "nan" or some integer."""
+    return pc.if_else(pc.is_nan(values), None, values) if pa.types.is_floating(values.type) else values
 
 
 def _as_lists(column: pa.Array) -> pa.Array:

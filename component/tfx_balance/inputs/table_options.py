@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import io
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs.table_chunks import lists
+from tfx_balance.inputs.table_chunks import FLOAT, INTEGER, TEXT, lists, without_nan
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,7 +24,7 @@ class TableOptions:
     text_columns: Sequence[str] = ()
     list_columns: Sequence[str] = ()
     list_separator: str | None = None
-    rename_labels: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    rename_labels: Mapping[Any, Any] = dataclasses.field(default_factory=dict)
     column_names: Sequence[str] | None = None
     encoding: str = "utf-8"
     quoting: bool | None = None
@@ -31,7 +32,7 @@ class TableOptions:
     def __post_init__(self) -> None:
         for argument in ("text_columns", "list_columns", "column_names"):
             names = getattr(self, argument)
-            if names is not None and (
+            if (names is not None or argument != "column_names") and (
                 isinstance(names, str)
                 or not isinstance(names, Collection)
                 or not all(isinstance(name, str) for name in names)
@@ -41,10 +42,13 @@ class TableOptions:
             isinstance(self.list_separator, str) and self.list_separator
         ):
             raise BalanceError(f"list_separator must be some text, such as '|', not {self.list_separator!r}.")
-        if not isinstance(self.rename_labels, Mapping) or not all(
-            isinstance(label, str) for pair in self.rename_labels.items() for label in pair
-        ):
-            raise BalanceError(f"rename_labels must be a dict of text to text, not {self.rename_labels!r}.")
+        if not isinstance(self.rename_labels, Mapping):
+            raise BalanceError(
+                f"rename_labels must be a dict of old label to new, not {self.rename_labels!r}."
+            )
+        old = labels.distinct("rename_labels", self.rename_labels)
+        new = (labels.to_label("rename_labels", label) for label in self.rename_labels.values())
+        object.__setattr__(self, "rename_labels", dict(zip(map(str, old), map(str, new), strict=True)))
         if self.quoting not in (None, True, False):
             raise BalanceError(f"quoting must be True, False or None, not {self.quoting!r}.")
         try:
@@ -65,11 +69,23 @@ class TableOptions:
         return name in self.list_columns or (self.label_is_list and name == self.label_key)
 
     def renamed(self, name: str, values: pa.Array) -> pa.Array:
-        """The text values of a column, with `rename_labels` applied if it is the label."""
+        """The values of a column, with `rename_labels` applied if it is the label. Labels match by their text.
+
+        Numbers stay numbers if all new labels are.
+        """
         if name != self.label_key or not self.rename_labels:
             return values
-        old, new = (pa.array(side, values.type) for side in zip(*self.rename_labels.items(), strict=True))
-        return pc.coalesce(new.take(pc.index_in(values, value_set=old)), values)
+        # pandas writes 3.0 for 3 in a column that has a gap.
+        names = {
+            f"{old}.0": new for old, new in self.rename_labels.items() if labels.WHOLE_NUMBER.fullmatch(old)
+        }
+        names |= self.rename_labels
+        kind = values.type
+        if kind in (INTEGER, FLOAT):
+            values = without_nan(values).cast(pa.string())
+            kind = kind if all(map(labels.WHOLE_NUMBER.fullmatch, names.values())) else TEXT
+        old, new = (pa.array(side, values.type) for side in zip(*names.items(), strict=True))
+        return pc.coalesce(new.take(pc.index_in(values, value_set=old)), values).cast(kind)
 
     def split(self, cells: pa.Array) -> pa.Array:
         """Lists of text from cells such as `4,27`, `[4, 27]` or `['a', 'b']`. An empty cell is an empty list."""

@@ -12,7 +12,15 @@ import pyarrow.compute as pc
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs.table_chunks import FLOAT, INTEGER, LARGEST_EXACT_FLOAT, LARGEST_FLOAT, TEXT, lists
+from tfx_balance.inputs.table_chunks import (
+    FLOAT,
+    INTEGER,
+    LARGEST_EXACT_FLOAT,
+    LARGEST_FLOAT,
+    TEXT,
+    lists,
+    without_nan,
+)
 from tfx_balance.inputs.table_options import TableOptions
 
 # What pandas calls an index that has no name.
@@ -63,8 +71,8 @@ class Conversion:
         if _is_string(column.type) and self.options.holds_lists(name):
             column = self.options.split(column)
         if not _is_list(column.type):
-            return self._values(name, column, source)
-        values = self._values(name, _plain(column.flatten()), source)
+            return self.options.renamed(name, self._values(name, column, source))
+        values = self.options.renamed(name, self._values(name, _plain(column.flatten()), source))
         if values.null_count and values.type == FLOAT:
             values = values.fill_null(np.nan)
         elif values.null_count:
@@ -80,14 +88,12 @@ class Conversion:
         if pa.types.is_null(values.type):
             return pa.nulls(len(values), kind)
         if kind == TEXT:
-            return self.options.renamed(name, _as_text(values))
+            return _as_text(without_nan(values))
         if values.type == kind:
             return values
         if kind == FLOAT:
             return _as_floats(name, values.cast(pa.float64(), safe=False), source)
-        if pa.types.is_floating(values.type):
-            values = pc.if_else(pc.is_nan(values), None, values)
-        return values.cast(INTEGER, safe=False)
+        return without_nan(values).cast(INTEGER, safe=False)
 
 
 def _columns(table: pa.Table) -> Iterator[tuple[str, pa.ChunkedArray]]:
@@ -112,10 +118,6 @@ def _feature_type(
         options.check_separator(name, next((count for count in most if count > 1), 1))
     if name in options.text_columns or set(kinds) <= {TEXT}:
         return TEXT
-    if name == options.label_key and options.rename_labels:
-        raise BalanceError(
-            f"rename_labels renames text, but column {name!r} holds numbers. Name it in text_columns."
-        )
     if TEXT in kinds:
         text = kinds.pop(TEXT)
         raise BalanceError(

@@ -162,7 +162,7 @@ def _check_attributes(cells: Sequence[Cell], bins: int, records: int, settings: 
                 "different values. Bucket it upstream or, to keep its records together, pass it as group_key."
             )
         texts = sorted(value for value in values if isinstance(value, str))
-        classes.refuse_lookalikes(name, texts, "give one of them another name")
+        classes.refuse_lookalikes(name, texts, "upstream", "give one of them another name")
     if settings.attributes and (
         len(cells) * bins > limits.MAX_CLASSES or labels.look_like_ids(len(cells), records)
     ):

@@ -51,7 +51,12 @@ def resolve_classes(counts: Mapping[Label, int], settings: Settings) -> tuple[li
         raise not_a_class_label(key, f"{records:,} records have {len(counts):,} different values")
     found_labels = labels.in_order(counts)
     if isinstance(found_labels[0], str):
-        refuse_lookalikes(key, map(str, found_labels), "list all classes in classes=[...]")
+        refuse_lookalikes(
+            key,
+            map(str, found_labels),
+            "upstream or, in a table, with rename_labels",
+            "list all classes in classes=[...]",
+        )
         return found_labels, list(range(len(found_labels)))
     if negative := [label for label in found_labels if int(label) < 0]:
         raise BalanceError(
@@ -76,7 +81,7 @@ def _listed_classes(found: list[Label], settings: Settings) -> list[Label]:
     return [int(label) if str(label).removeprefix("-").isdecimal() else label for label in listed]
 
 
-def refuse_lookalikes(feature: str, texts: Iterable[str], if_two: str) -> None:
+def refuse_lookalikes(feature: str, texts: Iterable[str], where: str, if_two: str) -> None:
     seen: dict[str, str] = {}
     for text in texts:
         other = seen.setdefault(
@@ -86,5 +91,5 @@ def refuse_lookalikes(feature: str, texts: Iterable[str], if_two: str) -> None:
             raise BalanceError(
                 f"Feature {feature!r} has both {labels.quoted(other)} and {labels.quoted(text)}, which differ "
                 "only in letter case, outer spaces, a final full stop or Unicode form. If they are one, spell "
-                f"them alike upstream or, in a table, with rename_labels. If they are two, {if_two}."
+                f"them alike {where}. If they are two, {if_two}."
             )

@@ -31,7 +31,7 @@ PerClass = str | int | dict[StratumName, int] | None
 
 NAMED_PER_CLASS = ("auto", "max", "min", "median")
 
-SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
+_SPLIT_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]*")
 
 # What may stand in for a value that is known only when a pipeline runs. `balance` passes `Never`.
 Late = TypeVar("Late")
@@ -88,7 +88,7 @@ class Settings:
             setattr(self, name, _flag(name, getattr(self, name)))
         self.seed = whole_number("seed", self.seed, 0, MAX_SEED)
         names = _items("balance_splits", self.balance_splits)
-        self.balance_splits = sorted({_split_name("balance_splits", name) for name in names})
+        self.balance_splits = sorted({split_name("balance_splits", name) for name in names})
         self._check_labels()
         self._check_strata()
         self._check_per_class()
@@ -141,20 +141,22 @@ class Settings:
 
     def _check_per_class(self) -> None:
         given = _read_per_class(self.per_class) if isinstance(self.per_class, str) else self.per_class
-        if isinstance(given, Mapping):
+        # A pandas Series, as `value_counts` gives, serves as a dict.
+        if hasattr(given, "items"):
             self.per_class = self._by_stratum(given)
         elif given is None or (isinstance(given, str) and given in NAMED_PER_CLASS):
             self.per_class = given
         else:
             self.per_class = whole_number("per_class", given, 1, MAX_PER_CLASS)
 
-    def _by_stratum(self, given: Mapping[Any, Any]) -> dict[StratumName, int]:
+    def _by_stratum(self, given: Any) -> dict[StratumName, int]:
         totals, seen = {}, set()
         for key, total in given.items():
             name = strata.to_name("per_class", key)
             quoted = strata.quoted(name)
             if isinstance(name, tuple) and not self.attributes:
-                raise BalanceError(f"per_class names the stratum {quoted}. Give attributes too, or a label.")
+                other = "a bin's number, counted from 0, and not its range" if self.bins else "a label"
+                raise BalanceError(f"per_class names the stratum {quoted}. Give attributes too, or {other}.")
             if isinstance(name, tuple) and (len(name) != 1 + len(self.attributes) or name[0] is None):
                 form = ", ".join([self.label_key, *self.attributes])
                 raise BalanceError(f"per_class names {quoted}, but a stratum is written ({form}).")
@@ -274,8 +276,8 @@ def _flag(argument: str, value: Any) -> bool:
     return bool(value)
 
 
-def _split_name(argument: str, name: object) -> str:
-    if not isinstance(name, str) or not SPLIT_NAME.fullmatch(name):
+def split_name(argument: str, name: object) -> str:
+    if not isinstance(name, str) or not _SPLIT_NAME.fullmatch(name):
         raise BalanceError(
             f"{argument} holds {name!r}, but TFX names a split by letters, digits, '-' and '_'."
         )
@@ -287,7 +289,7 @@ def _split_ratios(ratios: Any) -> dict[str, Fraction]:
         raise BalanceError(
             f"split_ratios must be a dict of 1 to {MAX_SPLITS:,} splits, such as {{'train': 8, 'eval': 2}}."
         )
-    exact = {_split_name("split_ratios", k): to_weight(f"The ratio of {k!r}", v) for k, v in ratios.items()}
+    exact = {split_name("split_ratios", k): to_weight(f"The ratio of {k!r}", v) for k, v in ratios.items()}
     if empty := [name for name, ratio in exact.items() if not ratio]:
         raise BalanceError(f"split_ratios gives {labels.listed(empty)} a ratio of 0. Leave such a split out.")
     return exact

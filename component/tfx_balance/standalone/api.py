@@ -6,8 +6,9 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tensorflow_metadata.proto.v0 import schema_pb2
 from typing_extensions import Never, Unpack
 
 from tfx_balance import engine
@@ -23,9 +24,6 @@ from tfx_balance.standalone import output_folder
 from tfx_balance.standalone.progress import ProgressBar, is_watched
 from tfx_balance.standalone.result import Balanced, absolute, examples_in
 from tfx_balance.writing.runners import LocalRunner, Runner
-
-if TYPE_CHECKING:
-    from tensorflow_metadata.proto.v0 import schema_pb2
 
 Path = str | os.PathLike[str]
 Progress = Callable[[str, int, int], None]
@@ -45,11 +43,11 @@ def balance(
     label_key: str,
     *,
     previous: Balanced | Path | Sequence[Balanced | Path] | None = None,
-    schema: "schema_pb2.Schema | None" = None,
+    schema: schema_pb2.Schema | None = None,
     text_columns: Sequence[str] = (),
     list_columns: Sequence[str] = (),
     list_separator: str | None = None,
-    rename_labels: Mapping[str, str] | None = None,
+    rename_labels: Mapping[Any, Any] | None = None,
     column_names: Sequence[str] | None = None,
     encoding: str = "utf-8",
     quoting: bool | None = None,
@@ -75,7 +73,7 @@ def balance(
         text_columns: Columns of a table to keep as text, although they look like numbers.
         list_columns: Columns whose cells are lists, such as `4,27`. With `multi_label` or `one_hot` the label is one.
         list_separator: What parts the items of such a list. By default it is a comma.
-        rename_labels: New spellings for the text labels of a table, as in `{"high.": "high"}`.
+        rename_labels: New names for the labels of a table, as in `{"high.": "high"}` or `{3: 2}`.
         column_names: The names of all columns, for CSV files that have no header.
         encoding: That of the CSV files.
         quoting: Whether CSV files put quotes around cells (True), or a quote is plain text (False). By default
@@ -89,12 +87,20 @@ def balance(
     output, earlier = _folder("output", output), _previous(previous)
     if isinstance(beam_args, str):
         raise BalanceError(f"beam_args must be a list of arguments, not {beam_args!r}.")
+    if not isinstance(schema, schema_pb2.Schema | None):
+        raise BalanceError(
+            f"schema must be a Schema proto, not {type(schema).__name__}. Load a file with tfdv.load_schema_text."
+        )
     sources = Sources.find(
         _absolute(data) if beam_args else data, FolderOptions(label_key, include, folders_are_classes)
     )
     has_splits = isinstance(data, Mapping) or len(sources.splits) > 1
     settings = _settings(label_key, dict(options), needs_cut=bool(earlier) or not has_splits)
     settings.check_balance_splits(settings.new_splits or list(sources.splits))
+    if rename_labels and settings.one_hot:
+        raise BalanceError(
+            "rename_labels cannot go with one_hot, whose labels are places in a vector. Leave it out."
+        )
     tables = TableOptions(
         label_key,
         label_is_list=settings.multi_label or settings.one_hot,

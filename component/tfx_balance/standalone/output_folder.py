@@ -68,13 +68,20 @@ def _locked(output: str) -> Iterator[None]:
 
     The folders that had to be made are removed again if they stay empty.
     """
-    if files.size(output) is not None:
+    if os.path.isfile(output):
         raise BalanceError(f"{output} is a file. Set output to a folder.")
     made = [output]
     while not os.path.exists(made[-1]):
         made.append(os.path.dirname(made[-1]) or ".")
-    os.makedirs(output, exist_ok=True)
-    descriptor = os.open(output, os.O_RDONLY)
+    try:
+        os.makedirs(output, exist_ok=True)
+        descriptor = os.open(output, os.O_RDONLY)
+    except OSError as error:
+        _remove_empty(made[:-1])
+        raise BalanceError(
+            f"The folder {output} cannot be made or opened ({error.strerror}). "
+            "Set output to a folder that you can write to."
+        ) from None
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -88,7 +95,11 @@ def _locked(output: str) -> Iterator[None]:
             pass
         yield
     finally:
-        with contextlib.suppress(OSError):
-            for folder in made[:-1]:
-                os.rmdir(folder)
+        _remove_empty(made[:-1])
         os.close(descriptor)
+
+
+def _remove_empty(folders: list[str]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
