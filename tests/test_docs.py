@@ -33,7 +33,7 @@ def given_names(folder):
     records = [record(patient=i % 30, day=i % 20) + each for i, each in enumerate(sorted_records(COUNTS))]
     write_tfrecords(folder / "data/records.gz", records)
     user_code = (ROOT / "tests/modules/user_code.py").read_text()
-    run_fn = list(BLOCK.finditer(README.read_text()))[1]["code"]
+    run_fn = "".join(block["code"] for block in BLOCK.finditer(README.read_text()) if "def " in block["code"])
     module_file = str(write_files(folder / "module", {"user.py": (user_code + run_fn).encode()}) / "user.py")
     photos = [f"{split}/{label}/{i}.png" for split in ("train", "eval") for label in "ab" for i in range(5)]
     write_files(folder / "photos", {path: path.encode() for path in photos})

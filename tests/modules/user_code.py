@@ -1,4 +1,4 @@
-"""What the docs leave to the user. test_docs.py adds the README's `run_fn` to it."""
+"""What the docs leave to the user. test_docs.py adds the README's Trainer module to it."""
 
 import keras
 import tensorflow_transform as tft

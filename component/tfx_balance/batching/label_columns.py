@@ -166,7 +166,7 @@ def _encode(name: str, rows: Array | Sequence[Any]) -> _Column:
             f"{name} mixes numbers and strings, such as {label_names.listed(list(kinds.values()))}. Use one type."
         )
     values = label_names.in_order(present)
-    code = {value: i for i, value in enumerate(values)}
+    code: dict[Label | None, int] = {value: i for i, value in enumerate(values)}
     return _Column(values, np.array([code.get(value, MISSING) for value in meant], np.int64)[codes])
 
 
