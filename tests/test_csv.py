@@ -103,6 +103,9 @@ def test_a_title_above_rows_without_a_header_is_skipped(read):
         == EXPECTED
     )
     assert "up to line 1, was skipped as a title" in notes[0]
+    assert read("Animals,,,\n,,,\n1,2.5,01234,café\n", column_names=header.split(",")) == EXPECTED[:1]
+    for first, other in (("7", "8"), ("Bob", "Eve")):
+        assert len(read(f"{first},,\n{other},1,a\n", column_names=["id", "x", "label"])) == 2
     for text, names in (("1,2\n" + rows, header.split(",")), ("no label\nfine,good\n", ["text", "label"])):
         with pytest.raises(BalanceError, match=f"line 1 has . of the {len(names)} cells"):
             read(text, column_names=names)

@@ -41,10 +41,8 @@ def describe(path: str, options: TableOptions, notes: list[str]) -> CsvFile:
     else:
         names, source = list(options.column_names), "column_names"
         dialect = _dialect_of_width(path, len(names), rows)
-        # Among two columns, a lone cell may as well be a row that lacks the other.
-        titles = list(itertools.takewhile(lambda row: len(row[2]) == 1 and len(names) > 2, rows[dialect]))
-        last = titles[-1][1] if titles else 0
-        if titles:
+        last = _last_title_line(rows[dialect], len(names))
+        if last:
             notes.append(f"What lies above the rows of {path}, up to line {last}, was skipped as a title.")
         if options.label_key not in names:
             raise BalanceError(
@@ -120,6 +118,22 @@ def _check_titles(path: str, above: list[Row], names: list[str], notes: list[str
         notes.append(
             f"What lies above the header of {path}, up to line {above[-1][1]}, was skipped as a title."
         )
+
+
+def _last_title_line(rows: list[Row], width: int) -> int:
+    """Where the titles end in a file that has no header, or 0. A title is one cell."""
+    first_cells = [cells[0] for _, _, cells in rows if _filled(cells) > 1]
+    of_numbers = bool(first_cells) and all(map(_NUMBER.fullmatch, first_cells))
+
+    def is_title(row: Row) -> bool:
+        first, *rest = row[2]
+        # A spreadsheet pads a title with empty cells, and then only a column of numbers tells it from a row.
+        # Among two columns, a lone cell may likewise be a row that lacks the other.
+        if rest or width <= 2:
+            return of_numbers and not any(rest) and not _NUMBER.fullmatch(first)
+        return True
+
+    return max((last for _, last, _ in itertools.takewhile(is_title, rows)), default=0)
 
 
 def _dialect_of_width(path: str, width: int, rows: dict[Dialect, list[Row]]) -> Dialect:
