@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from tests.support import record
 from tfx_balance import BalanceError
-from tfx_balance.arrays import starts
 from tfx_balance.artifact.slices import Slices
 from tfx_balance.reading import wire
 from tfx_balance.reading.decoding import Decoder
@@ -40,8 +39,7 @@ def entry(name, values):
 
 
 def slices(records):
-    lengths = np.array(list(map(len, records)))
-    return Slices(np.frombuffer(b"".join(records) + bytes(16), np.uint8), starts(lengths), lengths.cumsum())
+    return Slices.padded(pa.array(records, pa.large_binary()))
 
 
 def by_record(parsed):

@@ -12,12 +12,9 @@ import pyarrow as pa
 import zstandard
 
 from tfx_balance.arrays import Counts, Indices, ceil_div, owners, ranges, starts
-from tfx_balance.artifact.slices import Slices, at_every_byte
+from tfx_balance.artifact.slices import PADDING_BYTES, Slices, at_every_byte, offsets_of
 
 OFFSET_BYTES = 4
-
-# Zeros after the last inflated block, so that a decoder may look a little past a record's end.
-_PADDING_BYTES = 16
 
 # Smaller blocks are joined and inflated in one call. For larger ones, joining costs more than a call each.
 _LARGE_BLOCK_BYTES = 64 << 10
@@ -67,11 +64,6 @@ def choose_block_rows(pool_sizes: Counts, record_bytes: Counts) -> Counts:
     return np.clip(rows, 1, 256)
 
 
-def offsets_of(records: pa.LargeBinaryArray) -> Indices:
-    """Where each record begins in the array's data buffer, and then where the last one ends."""
-    return np.frombuffer(records.buffers()[1], np.int64, len(records) + 1, 8 * records.offset)
-
-
 def compress(records: pa.LargeBinaryArray, rows_by_block: Counts) -> Iterator[bytes]:
     """Yields the frame of each block."""
     offsets, first = offsets_of(records), starts(rows_by_block)
@@ -100,8 +92,8 @@ def inflate(
     for (low, high), (first, end) in zip(
         itertools.pairwise(edges), itertools.pairwise(row_edges), strict=True
     ):
-        data = np.empty(sizes[low:high].sum() + _PADDING_BYTES, np.uint8)
-        data[-_PADDING_BYTES:] = 0
+        data = np.empty(sizes[low:high].sum() + PADDING_BYTES, np.uint8)
+        data[-PADDING_BYTES:] = 0
         _inflate_into(data.data, frames[low:high], sizes[low:high], decompressor)
         block_start = first_byte[frame_of[first:end]] - first_byte[low]
         offsets, entry = at_every_byte(data, "<u4"), block_start + OFFSET_BYTES * places[first:end]

@@ -15,6 +15,7 @@ from tfx_balance.arrays import Array, Counts, Indices, groups, starts
 from tfx_balance.artifact import blocks, files
 from tfx_balance.artifact.blocks import Blocks, Frame
 from tfx_balance.artifact.damage import DamageError
+from tfx_balance.artifact.slices import offsets_of
 
 # A block's bytes in the file, and the checksum of those.
 TABLE_ENTRY = np.dtype([("size", "<u4"), ("crc32c", "<u4")])
@@ -56,7 +57,7 @@ def encode(records: pa.LargeBinaryArray, rows_by_block: Counts) -> tuple[bytes, 
     rows_by_block = np.asarray(rows_by_block, np.int64)
     if rows_by_block.sum() != len(records) or not len(records) or not rows_by_block.all():
         raise ValueError(f"Blocks of {rows_by_block} rows cannot hold {len(records):,} records.")
-    offsets = blocks.offsets_of(records)
+    offsets = offsets_of(records)
     frames = list(blocks.compress(records, rows_by_block))
     entries = np.empty(len(frames), TABLE_ENTRY)
     entries["size"], entries["crc32c"] = list(map(len, frames)), list(map(crc32c, frames))

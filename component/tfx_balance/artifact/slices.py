@@ -10,6 +10,9 @@ from tfx_balance.arrays import Array, Indices
 # From this length on, a step of Python's for each slice costs less than one more copy.
 _LARGE_BYTES = 4 << 10
 
+# A buffer of records ends with this many zeros, so that a decoder may look a little past the last one.
+PADDING_BYTES = 64
+
 
 @dataclasses.dataclass(frozen=True)
 class Slices:
@@ -18,6 +21,14 @@ class Slices:
     data: Array
     begin: Indices
     end: Indices
+
+    @classmethod
+    def padded(cls, records: pa.LargeBinaryArray) -> "Slices":
+        """A copy of these records."""
+        offsets = offsets_of(records)
+        data = np.frombuffer(records.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
+        offsets = offsets - offsets[0]
+        return cls(np.append(data, np.zeros(PADDING_BYTES, np.uint8)), offsets[:-1], offsets[1:])
 
     def __len__(self) -> int:
         return len(self.begin)
@@ -52,6 +63,11 @@ class Slices:
         if lengths[0] * len(self) == total == lengths.max() * len(self):
             return at_every_byte(self.data, f"V{lengths[0]}")[self.begin].view(np.uint8)
         return np.frombuffer(self.to_arrow().buffers()[2], np.uint8, total)
+
+
+def offsets_of(records: pa.LargeBinaryArray) -> Indices:
+    """Where each record begins in the array's data buffer, and then where the last one ends."""
+    return np.frombuffer(records.buffers()[1], np.int64, len(records) + 1, 8 * records.offset)
 
 
 def at_every_byte(data: Array, dtype: str) -> Array:

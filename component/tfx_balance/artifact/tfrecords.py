@@ -18,7 +18,8 @@ import pyarrow.compute as pc
 from isal import igzip, isal_zlib
 
 from tfx_balance.arrays import Array, Indices, pack
-from tfx_balance.artifact import blocks, files
+from tfx_balance.artifact import files
+from tfx_balance.artifact.slices import offsets_of
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_RECORD_BYTES
 
@@ -228,7 +229,7 @@ def check_record_size(length: int, path: str) -> None:
 def frame(records: pa.LargeBinaryArray | Sequence[bytes]) -> pa.LargeBinaryArray:
     """Wraps each record in its length and checksums."""
     records = records if isinstance(records, pa.Array) else pa.array(records, pa.large_binary())
-    lengths = np.diff(blocks.offsets_of(records))
+    lengths = np.diff(offsets_of(records))
     distinct, which = np.unique(lengths, return_inverse=True)
     headers = pa.array(map(_header, distinct.tolist()), pa.large_binary()).take(which)
     checksums = b"".join(
@@ -246,7 +247,7 @@ def compress(frames: pa.LargeBinaryArray, order: Indices | None = None) -> bytes
     order = np.arange(len(frames)) if order is None else order
     buffer = io.BytesIO()
     with igzip.IGzipFile(fileobj=buffer, mode="wb", compresslevel=2, mtime=0) as file:
-        for some in pack(np.diff(blocks.offsets_of(frames))[order], _JOINED_BYTES):
+        for some in pack(np.diff(offsets_of(frames))[order], _JOINED_BYTES):
             joined = frames.take(order[some])
-            file.write(memoryview(joined.buffers()[2])[: blocks.offsets_of(joined)[-1]])
+            file.write(memoryview(joined.buffers()[2])[: offsets_of(joined)[-1]])
     return buffer.getvalue()

@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from tfx_balance.artifact import blocks, files, tfrecords
+from tfx_balance.artifact import files, tfrecords
+from tfx_balance.artifact.slices import offsets_of
 from tfx_balance.errors import BalanceError
 from tfx_balance.writing import decoding
 from tfx_balance.writing.parts import Part
@@ -25,7 +26,7 @@ class RecordChunk:
     source: str
 
     def checksum(self) -> int:
-        offsets = blocks.offsets_of(self.serialised)
+        offsets = offsets_of(self.serialised)
         data = memoryview(self.serialised.buffers()[2] or b"")[offsets[0] : offsets[-1]]
         return xxhash.xxh3_64_intdigest(data, xxhash.xxh3_64_intdigest(np.diff(offsets).data))
 

@@ -1,15 +1,15 @@
 """Records as Arrow columns, and what those say of the features."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from tfx_balance.arrays import Counts, Mask
-from tfx_balance.artifact import blocks
 from tfx_balance.artifact.features import Seen, ValueType
-from tfx_balance.artifact.slices import Slices
+from tfx_balance.artifact.slices import Slices, offsets_of
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.census import mixed_types
 from tfx_balance.reading import wire
@@ -24,7 +24,6 @@ TYPES: dict[pa.DataType, ValueType] = {
 
 _SHOWING_RECORDS = 32
 _LEAST_FEATURE_BYTES = 4
-_PADDING = np.zeros(16, np.uint8)
 
 
 def decode(records: Sequence[bytes], source: str) -> pa.RecordBatch:
@@ -48,17 +47,14 @@ def decode_values(records: pa.LargeBinaryArray, source: str) -> pa.RecordBatch:
     It is several times as fast where the first few records show all features, as they do in most data.
     """
     first = decode(records[:_SHOWING_RECORDS].to_pylist(), source)
-    offsets = blocks.offsets_of(records)
+    offsets = offsets_of(records)
     is_dense = first.num_columns * len(records) * _LEAST_FEATURE_BYTES <= offsets[-1] - offsets[0]
     if len(records) <= _SHOWING_RECORDS:
         return first
     if is_dense and first.num_columns and SEQUENCES not in first.schema.names:
         types = {name: TYPES[unpack(column)[1].type] for name, column, _ in columns_of(first)}
-        # The parser may look a few bytes past a record's end.
-        data = np.append(np.frombuffer(records.buffers()[2], np.uint8)[offsets[0] : offsets[-1]], _PADDING)
-        with contextlib.suppress(wire.IrregularError, IndexError):
-            slices = Slices(data, offsets[:-1] - offsets[0], offsets[1:] - offsets[0])
-            parsed = wire.Parser(types, whole=True).parse(slices)
+        with contextlib.suppress(wire.IrregularError):
+            parsed = _parser(tuple(sorted(types.items()))).parse(Slices.padded(records))
             untyped = {name for name, column, _ in columns_of(first) if pa.types.is_null(column.type)}
             if not any(len(parsed[name].values) for name in untyped):
                 columns = [
@@ -66,6 +62,12 @@ def decode_values(records: pa.LargeBinaryArray, source: str) -> pa.RecordBatch:
                 ]
                 return pa.RecordBatch.from_arrays(columns, list(parsed))
     return decode(records.to_numpy(zero_copy_only=False).tolist(), source)
+
+
+@functools.lru_cache(maxsize=1)
+def _parser(types: tuple[tuple[str, ValueType], ...]) -> wire.Parser:
+    """A parser gets faster as it comes to know the records."""
+    return wire.Parser(dict(types), whole=True)
 
 
 def _column(lists: Lists) -> pa.LargeListArray:

@@ -11,8 +11,9 @@ import numpy as np
 
 from tfx_balance import structs
 from tfx_balance.arrays import Counts, Indices, starts
-from tfx_balance.artifact import blocks, files, layout, pool_files
+from tfx_balance.artifact import files, layout, pool_files
 from tfx_balance.artifact.pool_files import PoolFile
+from tfx_balance.artifact.slices import offsets_of
 from tfx_balance.errors import BalanceError
 from tfx_balance.structs import Entries
 from tfx_balance.writing import count
@@ -137,7 +138,7 @@ class _Writer:
             files.publish(self.paths[task], data, self.by_row.scratch.staging)
         if not is_spare:
             files.publish(self.layout.path(file, self.root, ""), data, layout.scratch_folder(self.root))
-        block_bytes = np.add.reduceat(np.diff(blocks.offsets_of(records)), starts(block_rows))
+        block_bytes = np.add.reduceat(np.diff(offsets_of(records)), starts(block_rows))
         yield Result(
             _Written(
                 described, int(stratum[0]), np.bincount(stratum - stratum[0], block_bytes).astype(np.int64)
