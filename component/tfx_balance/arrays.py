@@ -40,20 +40,6 @@ def groups(keys: Array) -> Iterator[tuple[int, Array]]:
             yield int(keys[members[0]]), members
 
 
-def take_numbers(counters: Array, keys: Array, amounts: Array) -> Array:
-    """Gives each entry in turn `amounts[i]` numbers from `counters[keys[i]]`, and returns the first of them.
-
-    Advances `counters` in place.
-    """
-    order = np.argsort(keys, kind="stable")
-    before = starts(amounts[order])
-    first = np.empty(len(keys), np.int64)
-    first[order] = before - before[np.searchsorted(keys[order], keys[order])]
-    first += counters[keys]
-    np.add.at(counters, keys, amounts)
-    return first
-
-
 def ceil_div(a: Any, b: Any) -> Any:
     return -(-a // b)
 

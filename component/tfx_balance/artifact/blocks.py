@@ -4,22 +4,24 @@ A block is one Zstandard frame. For n records it holds n + 1 uint32 offsets, cou
 then the records. So b"ab" and b"c" are stored as the offsets 12, 14, 15 and then b"abc".
 """
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import zstandard
 
-from tfx_balance.arrays import Counts, Indices, ceil_div, owners, ranges, starts
+from tfx_balance.arrays import Counts, Indices, ceil_div, owners, pack, ranges, starts
 from tfx_balance.artifact.slices import PADDING_BYTES, Slices, at_every_byte, offsets_of
 
 OFFSET_BYTES = 4
 
+# Against level 1, blocks are up to a fifth larger, and inflate 1.2 to 4 times as fast.
+_LEVEL = -1
+
 # Smaller blocks are joined and inflated in one call. For larger ones, joining costs more than a call each.
 _LARGE_BLOCK_BYTES = 64 << 10
 
-Frame = bytes | memoryview
+Frame = bytes
 
 
 class Blocks:
@@ -71,31 +73,26 @@ def compress(records: pa.LargeBinaryArray, rows_by_block: Counts) -> Iterator[by
     shift = OFFSET_BYTES * entries - offsets[first]
     headers = (offsets[ranges(first, entries)] + shift[owners(entries)]).astype("<u4").data
     data = memoryview(records.buffers()[2] or b"")
-    compressor = zstandard.ZstdCompressor(level=1)
+    compressor = zstandard.ZstdCompressor(level=_LEVEL)
     spans = (starts(entries), np.cumsum(entries), offsets[first], offsets[first + rows_by_block])
     for header, header_end, start, end in np.column_stack(spans).tolist():
         yield compressor.compress(b"".join((headers[header:header_end], data[start:end])))
 
 
-def inflate(
-    frames: Sequence[Frame], frame_of: Indices, places: Indices, portion_bytes: int
-) -> Iterator[Slices]:
+def inflate(frames: Sequence[Frame], frame_of: Indices, places: Indices, most_bytes: int) -> Iterator[Slices]:
     """Yields record `places[i]` of block `frames[frame_of[i]]` for every i, where `frame_of` ascends.
 
-    About `portion_bytes` are inflated at a time, and meanwhile other threads can run.
+    About `most_bytes` are inflated at a time, and meanwhile other threads can run.
     """
     sizes = np.fromiter(map(zstandard.frame_content_size, frames), np.int64, len(frames))
     first_byte = starts(sizes)
-    edges = portion_edges(sizes, portion_bytes)
-    row_edges = np.searchsorted(frame_of, edges).tolist()
     decompressor = zstandard.ZstdDecompressor()
-    for (low, high), (first, end) in zip(
-        itertools.pairwise(edges), itertools.pairwise(row_edges), strict=True
-    ):
-        data = np.empty(sizes[low:high].sum() + PADDING_BYTES, np.uint8)
+    for some in pack(sizes, most_bytes):
+        data = np.empty(sizes[some].sum() + PADDING_BYTES, np.uint8)
         data[-PADDING_BYTES:] = 0
-        _inflate_into(data.data, frames[low:high], sizes[low:high], decompressor)
-        block_start = first_byte[frame_of[first:end]] - first_byte[low]
+        _inflate_into(data.data, frames[some], sizes[some], decompressor)
+        first, end = frame_of.searchsorted([some.start, some.stop])
+        block_start = first_byte[frame_of[first:end]] - first_byte[some.start]
         offsets, entry = at_every_byte(data, "<u4"), block_start + OFFSET_BYTES * places[first:end]
         yield Slices(data, block_start + offsets[entry], block_start + offsets[entry + OFFSET_BYTES])
 
@@ -108,8 +105,3 @@ def _inflate_into(
         return
     for frame, start, size in zip(frames, starts(sizes).tolist(), sizes.tolist(), strict=True):
         decompressor.stream_reader(frame).readinto(data[start : start + size])
-
-
-def portion_edges(sizes: Counts, portion_size: int) -> list[int]:
-    """Cuts items into runs that pass `portion_size` by less than one item: the first of each, and the end."""
-    return [*np.flatnonzero(np.diff(starts(sizes) // portion_size, prepend=-1)).tolist(), len(sizes)]

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 import google_crc32c
 import numpy as np
 
-from tfx_balance.artifact import blocks, files, layout, manifest, tfrecords
+from tfx_balance.arrays import pack
+from tfx_balance.artifact import files, layout, manifest, tfrecords
 from tfx_balance.artifact.damage import DamageError, check_size
 from tfx_balance.artifact.manifest import Manifest, StoredFile, StoredSplit
 from tfx_balance.artifact.pool_files import PoolFile, StoredPools
@@ -101,8 +102,8 @@ def _check_pool_file(path: str, file: PoolFile) -> None:
     check_size(path, files.size(path), file.size)
     alone = StoredPools([path], [file], np.array([file.blocks]), np.array([1]))
     locations = alone.locate(np.arange(file.blocks))
-    for some in np.split(locations, blocks.portion_edges(locations["size"], _READ_BYTES)[1:-1]):
-        alone.fetch(some)
+    for some in pack(locations["size"], _READ_BYTES):
+        alone.fetch(locations[some])
 
 
 def _check_report(path: str, stored: StoredFile | None) -> None:

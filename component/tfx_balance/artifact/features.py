@@ -17,6 +17,12 @@ ValueType = Literal["int64", "float32", "string"]
 
 NUMPY_TYPES: dict[str, Any] = {"int64": np.int64, "float32": np.float32, "string": object}
 
+# The struct column in which tfx_bsl puts the feature lists of SequenceExamples.
+SEQUENCES = "##SEQUENCE##"
+
+# The features of a file from a class folder, beside its label.
+CONTENT_KEY, PATH_KEY = "content", "path"
+
 # How a ragged feature's values are divided, and by the values of which feature or by which fixed length.
 Partition = tuple[str, str | int]
 

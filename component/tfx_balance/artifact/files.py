@@ -41,8 +41,6 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _THREADS = 16
-# Neighbouring ranges are merged up to this size. Beyond it, several requests at once are faster than one.
-_MERGED_BYTES = 8 << 20
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _WILDCARD = re.compile(r"[*?[]")
 _LOCAL = LocalStore()
@@ -80,33 +78,18 @@ def open_read(path: str, start: int = 0) -> BinaryIO:
     return _store(path).open_read(path, start)
 
 
-def read_ranges(ranges: Sequence[Range]) -> list[memoryview]:
-    """The bytes of each (path, offset, size), in the order given. Raises EOFError if a file is too short.
-
-    No other byte is fetched. Ranges that touch or overlap are read as one, and share their memory.
-    """
-    merged: list[Range] = []
-    places = {}
-    for path, offset, length in sorted({wanted for wanted in ranges if wanted[2]}):
-        last_path, start, so_far = merged[-1] if merged else (None, 0, 0)
-        if path == last_path and offset <= start + so_far and offset + length - start <= _MERGED_BYTES:
-            merged[-1] = (path, start, max(so_far, offset + length - start))
-        else:
-            merged.append((path, offset, length))
-        places[path, offset, length] = len(merged) - 1, offset - merged[-1][1]
-
-    fetched: list[memoryview] = []
-    for store, in_store in itertools.groupby(merged, lambda wanted: _store(wanted[0])):
+def read_ranges(ranges: Sequence[Range]) -> list[bytes]:
+    """The bytes of each (path, offset, size), and no others. Raises EOFError if a file is too short."""
+    wanted = [each for each in ranges if each[2]]
+    stores = {path: _store(path) for path in {each[0] for each in wanted}}
+    fetched: list[bytes] = []
+    for store, in_store in itertools.groupby(wanted, lambda each: stores[each[0]]):
         fetched += store.read_ranges(list(in_store))
-    for (path, offset, length), data in zip(merged, fetched, strict=True):
+    for (path, offset, length), data in zip(wanted, fetched, strict=True):
         if len(data) != length:
             raise EOFError(f"{path} ends before byte {offset + length:,}. It was cut short or replaced.")
-
-    def cut(wanted: Range) -> memoryview:
-        index, start = places[wanted]
-        return fetched[index][start : start + wanted[2]]
-
-    return [cut(wanted) if wanted[2] else memoryview(b"") for wanted in ranges]
+    fetched.reverse()
+    return [fetched.pop() if each[2] else b"" for each in ranges]
 
 
 def write(path: str, data: Buffer) -> None:
@@ -177,14 +160,16 @@ def remove_tree(folder: str) -> None:
     _store(folder).remove_tree(folder)
 
 
-def in_threads(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """Maps in order, a few items at a time: on an object store, every small request takes a while."""
+def in_threads(
+    function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = _THREADS
+) -> Iterator[_Result]:
+    """Maps in order, and works ahead by one item for each thread. On an object store, every request takes a while."""
     pending: collections.deque[concurrent.futures.Future[_Result]] = collections.deque()
-    with concurrent.futures.ThreadPoolExecutor(_THREADS) as pool:
+    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         for item in items:
-            if len(pending) == _THREADS:
-                yield pending.popleft().result()
             pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
 

@@ -6,12 +6,14 @@ import json
 from collections.abc import Collection
 from typing import Any, Literal
 
+import google_crc32c
 import numpy as np
 
+from tfx_balance.arrays import Array
 from tfx_balance.artifact import files, format_1, layout
 from tfx_balance.artifact.damage import DamageError
 from tfx_balance.artifact.features import Feature, Features, ValueType
-from tfx_balance.artifact.pool_files import PoolFile, crc32c
+from tfx_balance.artifact.pool_files import PoolFile
 from tfx_balance.errors import ArtifactError
 from tfx_balance.strata import Strata
 
@@ -23,6 +25,8 @@ UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("portion", "<u2")])
 # An entry of a label pairs file: how many natural records of a stratum have the label of a class.
 LABEL_PAIR = np.dtype([("stratum", "<u4"), ("class", "<u4"), ("count", "<u8")])
 
+_COPIED_BYTES = 1 << 20
+
 
 @dataclasses.dataclass(frozen=True)
 class StoredFile:
@@ -32,8 +36,12 @@ class StoredFile:
     crc32c: int | None
 
     @classmethod
-    def of(cls, data: bytes | memoryview) -> "StoredFile":
-        return cls(memoryview(data).nbytes, crc32c(data))
+    def of(cls, data: bytes | Array) -> "StoredFile":
+        # The library takes only bytes, and small copies need no fresh memory.
+        checksum = google_crc32c.Checksum()
+        for start in range(0, len(data), _COPIED_BYTES):
+            checksum.update(bytes(data[start : start + _COPIED_BYTES]))
+        return cls(len(data), int.from_bytes(checksum.digest(), "big"))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,14 +5,14 @@ holds follows from the pools' sizes and block rows, so only where it lies has to
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import google_crc32c
 import numpy as np
 import pyarrow as pa
 
-from tfx_balance.arrays import Array, Counts, Indices, groups, starts
-from tfx_balance.artifact import blocks, files
+from tfx_balance.arrays import Array, Counts, Indices, groups, pack, starts
+from tfx_balance.artifact import blocks, files, slices
 from tfx_balance.artifact.blocks import Blocks, Frame
 from tfx_balance.artifact.damage import DamageError
 from tfx_balance.artifact.slices import offsets_of
@@ -23,8 +23,11 @@ TABLE_ENTRY = np.dtype([("size", "<u4"), ("crc32c", "<u4")])
 # A table entry, with the number of the block's file and its place there.
 LOCATION = np.dtype([*TABLE_ENTRY.descr, ("file", "<u4"), ("offset", "<i8")])
 
-# `read` inflates about this much at a time, so that a few rows from many blocks take little memory.
-_PORTION_BYTES = 8 << 20
+# About this much is inflated or compressed at a time. It stays in the cache, and needs no fresh memory.
+_INFLATED_BYTES = 2 << 20
+
+# Beyond this size, several requests at once are faster than one.
+_REQUEST_BYTES = 8 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,23 +50,27 @@ class PoolFile:
     table: bytes | None = dataclasses.field(default=None, repr=False)
 
 
-def crc32c(data: bytes | memoryview) -> int:
-    # Older releases of the library take no memoryview.
-    return int(google_crc32c.value(bytes(data)))
+crc32c: Callable[[bytes], int] = google_crc32c.value
 
 
-def encode(records: pa.LargeBinaryArray, rows_by_block: Counts) -> tuple[bytes, PoolFile]:
-    """The bytes of the file that holds these records, cut into blocks of these sizes, and its description."""
-    rows_by_block = np.asarray(rows_by_block, np.int64)
-    if rows_by_block.sum() != len(records) or not len(records) or not rows_by_block.all():
-        raise ValueError(f"Blocks of {rows_by_block} rows cannot hold {len(records):,} records.")
-    offsets = offsets_of(records)
-    frames = list(blocks.compress(records, rows_by_block))
+def encode(records: pa.LargeBinaryArray, order: Indices, rows_by_block: Counts) -> tuple[Array, PoolFile]:
+    """The bytes of the file that holds the records in this order, in blocks of these sizes, and its description."""
+    if not 0 < len(order) == rows_by_block.sum() or not rows_by_block.all():
+        raise ValueError(f"Blocks of {rows_by_block} rows cannot hold {len(order):,} records.")
+    edges = np.append(0, rows_by_block.cumsum())
+    block_bytes = np.add.reduceat(np.diff(offsets_of(records))[order], edges[:-1])
+    frames = [
+        frame
+        for some in pack(block_bytes, _INFLATED_BYTES)
+        for frame in blocks.compress(
+            records.take(order[edges[some.start] : edges[some.stop]]), rows_by_block[some]
+        )
+    ]
     entries = np.empty(len(frames), TABLE_ENTRY)
     entries["size"], entries["crc32c"] = list(map(len, frames)), list(map(crc32c, frames))
     table = entries.tobytes()
-    data = b"".join([*frames, table])
-    return data, PoolFile(len(records), len(data), len(frames), int(offsets[-1] - offsets[0]), crc32c(table))
+    data = slices.join([*frames, table])
+    return data, PoolFile(len(order), len(data), len(frames), int(block_bytes.sum()), crc32c(table))
 
 
 class StoredPools:
@@ -94,24 +101,31 @@ class StoredPools:
         return found
 
     def fetch(self, locations: Array) -> list[Frame]:
-        """The frames of these blocks, checked. All their requests are made together."""
-        paths = [self._paths[number] for number in locations["file"].tolist()]
-        offsets = locations["offset"].tolist()
-        frames = _read_ranges(list(zip(paths, offsets, locations["size"].tolist(), strict=True)))
-        for wrong in np.flatnonzero(locations["crc32c"] != list(map(crc32c, frames))):
-            raise DamageError(paths[wrong], f"fails its checksum at byte {offsets[wrong]:,}")
+        """The frames of these blocks, checked. Neighbours share a request, and all requests are made together."""
+        if not len(locations):
+            return []
+        file, begin, sizes = locations["file"], locations["offset"], locations["size"].astype(np.int64)
+        opens = np.ones(len(file), bool)
+        opens[1:] = (file[1:] != file[:-1]) | (begin[1:] != (begin + sizes)[:-1])
+        opens[[some.start for some in pack(sizes, _REQUEST_BYTES)]] = True
+        first, request = opens.nonzero()[0], opens.cumsum() - 1
+        paths = map(self._paths.__getitem__, file[first].tolist())
+        lengths = np.add.reduceat(sizes, first).tolist()
+        fetched = _read_ranges(list(zip(paths, begin[first].tolist(), lengths, strict=True)))
+        within = begin - begin[first][request]
+        bounds = zip(request.tolist(), within.tolist(), (within + sizes).tolist(), strict=True)
+        frames = [fetched[number][low:high] for number, low, high in bounds]
+        for wrong in np.flatnonzero(locations["crc32c"] != np.fromiter(map(crc32c, frames), np.uint32)):
+            raise DamageError(self._paths[file[wrong]], f"fails its checksum at byte {begin[wrong]:,}")
         return frames
 
     def read(self, rows: Indices) -> pa.LargeBinaryArray:
         """The records at these ascending rows."""
-        if not len(rows):
-            return pa.array([], pa.large_binary())
         block_of_row, places = self.blocks.find(np.asarray(rows, np.int64))
         opens = np.diff(block_of_row, prepend=-1) != 0
         frames = self.fetch(self.locate(block_of_row[opens]))
-        inflated = blocks.inflate(frames, np.cumsum(opens) - 1, places, _PORTION_BYTES)
-        portions = [records.to_arrow() for records in inflated]
-        return portions[0] if len(portions) == 1 else pa.concat_arrays(portions)
+        inflated = blocks.inflate(frames, np.cumsum(opens) - 1, places, _INFLATED_BYTES)
+        return slices.concatenate([records.to_arrow() for records in inflated])
 
     def _load_tables(self, numbers: list[int]) -> None:
         ends = {n: self._files[n].blocks * TABLE_ENTRY.itemsize for n in numbers if not self._files[n].table}
@@ -130,7 +144,7 @@ class StoredPools:
 
 def _read_ranges(spans: list[tuple[str, int, int]]) -> list[Frame]:
     try:
-        return list(files.read_ranges(spans))
+        return files.read_ranges(spans)
     except (FileNotFoundError, EOFError):
         for path, end in {path: offset + size for path, offset, size in sorted(spans)}.items():
             if (found := files.size(path)) is None or found < end:

@@ -1,11 +1,13 @@
 """Many stretches of one buffer, handled together."""
 
 import dataclasses
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from tfx_balance.arrays import Array, Indices
+from tfx_balance.arrays import Array, Counts, Indices
 
 # From this length on, a step of Python's for each slice costs less than one more copy.
 _LARGE_BYTES = 4 << 10
@@ -25,23 +27,22 @@ class Slices:
     @classmethod
     def padded(cls, records: pa.LargeBinaryArray) -> "Slices":
         """A copy of these records."""
-        offsets = offsets_of(records)
-        data = np.frombuffer(records.buffers()[2], np.uint8)[offsets[0] : offsets[-1]]
-        offsets = offsets - offsets[0]
-        return cls(np.append(data, np.zeros(PADDING_BYTES, np.uint8)), offsets[:-1], offsets[1:])
+        offsets = offsets_of(records) - offsets_of(records)[0]
+        return cls(join([bytes_of(records), bytes(PADDING_BYTES)]), offsets[:-1], offsets[1:])
 
     def __len__(self) -> int:
         return len(self.begin)
 
     def to_arrow(self) -> pa.LargeBinaryArray:
         """A copy of each."""
-        if not len(self):
-            return pa.array([], pa.large_binary())
+        lengths = self.end - self.begin
+        if (total := lengths.sum()) >= _LARGE_BYTES * len(self):
+            return from_lengths(lengths, join(self._views()))
         # Seen through these offsets, every second value is a slice, and the others are never looked at.
         # Arrow sets aside room by the distance from the first offset to the last.
         offsets = np.zeros(2 * len(self) + 2, np.int64)
         offsets[1:-1:2], offsets[2::2] = self.begin, self.end
-        offsets[-1] = min(2 * (self.end - self.begin).sum() + len(offsets), len(self.data))
+        offsets[-1] = min(2 * total + len(offsets), len(self.data))
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
         with_gaps = pa.LargeBinaryArray.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
         return with_gaps.take(np.arange(1, len(offsets) - 1, 2))
@@ -49,10 +50,13 @@ class Slices:
     def to_objects(self) -> Array:
         """Each as Python's `bytes`."""
         if (self.end - self.begin).sum() > _LARGE_BYTES * len(self):
-            data, bounds = self.data.data, zip(self.begin.tolist(), self.end.tolist(), strict=True)
-            return np.fromiter((data[begin:end].tobytes() for begin, end in bounds), object, len(self))
+            return np.fromiter(map(memoryview.tobytes, self._views()), object, len(self))
         objects: Array = self.to_arrow().to_numpy(zero_copy_only=False)
         return objects
+
+    def _views(self) -> list[memoryview]:
+        data = self.data.data
+        return [data[begin:end] for begin, end in zip(self.begin.tolist(), self.end.tolist(), strict=True)]
 
     def joined(self) -> Array:
         """The bytes of all, end to end."""
@@ -62,12 +66,37 @@ class Slices:
             return np.empty(0, np.uint8)
         if lengths[0] * len(self) == total == lengths.max() * len(self):
             return at_every_byte(self.data, f"V{lengths[0]}")[self.begin].view(np.uint8)
-        return np.frombuffer(self.to_arrow().buffers()[2], np.uint8, total)
+        return bytes_of(self.to_arrow())
 
 
 def offsets_of(records: pa.LargeBinaryArray) -> Indices:
     """Where each record begins in the array's data buffer, and then where the last one ends."""
     return np.frombuffer(records.buffers()[1], np.int64, len(records) + 1, 8 * records.offset)
+
+
+def bytes_of(records: pa.LargeBinaryArray) -> Array:
+    """A view of the records, end to end."""
+    offsets = offsets_of(records)
+    return np.frombuffer(records.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def from_lengths(lengths: Counts, data: Any) -> pa.LargeBinaryArray:
+    """A view of the records that lie end to end in a buffer."""
+    offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.LargeBinaryArray.from_buffers(pa.large_binary(), len(lengths), buffers)
+
+
+def join(buffers: Iterable[Any]) -> Array:
+    """Their bytes, end to end. NumPy asks for large pages, which fill several times as fast as Python's or Arrow's."""
+    return np.concatenate([np.empty(0, np.uint8), *(np.frombuffer(each, np.uint8) for each in buffers)])
+
+
+def concatenate(arrays: Sequence[pa.LargeBinaryArray]) -> pa.LargeBinaryArray:
+    if len(arrays) == 1:
+        return arrays[0]
+    lengths = np.concatenate([np.empty(0, np.int64), *(np.diff(offsets_of(each)) for each in arrays)])
+    return from_lengths(lengths, join(map(bytes_of, arrays)))
 
 
 def at_every_byte(data: Array, dtype: str) -> Array:

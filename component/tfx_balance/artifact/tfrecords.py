@@ -7,7 +7,10 @@ records, and Beam's works record by record. Here the end of the compressed strea
 import contextlib
 import functools
 import io
+import itertools
 import re
+import struct
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,19 +21,23 @@ import pyarrow.compute as pc
 from isal import igzip, isal_zlib
 
 from tfx_balance.arrays import Array, Indices, pack
-from tfx_balance.artifact import files
-from tfx_balance.artifact.slices import offsets_of
+from tfx_balance.artifact import files, slices
+from tfx_balance.artifact.slices import Slices, at_every_byte, offsets_of
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_RECORD_BYTES
 
-CHUNK_BYTES = 8 << 20
+# From 8 MiB on, Arrow gives memory back to the system at once, and getting it again costs more than filling it.
+CHUNK_BYTES = 4 << 20
 
 # Few enough that they are still in the CPU's cache when they are compressed.
 _JOINED_BYTES = 1 << 20
 
 _HEADER_BYTES = 12
 _FOOTER_BYTES = 4
+_AROUND_BYTES = _HEADER_BYTES + _FOOTER_BYTES
+_length_at = struct.Struct("<Q").unpack_from
 _GZIP_MAGIC = b"\x1f\x8b\x08"
+_AS_GZIP = 16 + isal_zlib.MAX_WBITS
 _ZLIB_MAGIC = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
 
 # What may be a header: a length below 2 ** 32, and a checksum that is not 0.
@@ -122,7 +129,7 @@ def _opened(path: str) -> Iterator[Any]:
 
 def is_plain(path: str) -> bool:
     """Whether a file of at least a header's length begins with one, and so is not compressed."""
-    return _length_in(bytes(files.read_ranges([(path, 0, _HEADER_BYTES)])[0])) is not None
+    return _length_in(files.read_ranges([(path, 0, _HEADER_BYTES)])[0]) is not None
 
 
 def starts_like_tfrecords(path: str) -> bool | None:
@@ -145,7 +152,7 @@ def read(path: str, stretch: Stretch | None = None) -> Iterator[pa.LargeBinaryAr
     try:
         if stretch is None:
             with _opened(path) as file:
-                yield from _chunks(file, path, np.inf)
+                yield from _chunks(file, path, sys.maxsize)
         else:
             start, end = (_next_record(path, at, stretch.size) for at in (stretch.start, stretch.end))
             with files.open_read(path, start) as file:
@@ -160,14 +167,19 @@ def read(path: str, stretch: Stretch | None = None) -> Iterator[pa.LargeBinaryAr
         ) from None
 
 
-def _chunks(file: Any, path: str, left: float) -> Iterator[pa.LargeBinaryArray]:
-    rest, needed = b"", 0
-    while left > 0 and (data := file.read(int(min(max(CHUNK_BYTES, needed), left)))):
-        left -= len(data)
-        records, rest, needed = _split(rest + data, path)
-        if records:
-            yield pa.array(records, pa.large_binary())
-    if rest:
+def _chunks(file: Any, path: str, length: int) -> Iterator[pa.LargeBinaryArray]:
+    """Another thread reads and inflates the next chunk meanwhile."""
+    sizes = (min(CHUNK_BYTES, length - done) for done in range(0, length, CHUNK_BYTES))
+    waiting, missing = [], 0
+    with contextlib.closing(files.in_threads(file.read, sizes, 1)) as pieces:
+        for piece in itertools.takewhile(len, pieces):
+            waiting.append(piece)
+            if (missing := missing - len(piece)) <= 0:
+                records, rest, missing = _split(b"".join(waiting), path)
+                waiting = [rest]
+                if len(records):
+                    yield records
+    if any(waiting):
         raise EOFError("it ends inside a record")
 
 
@@ -177,14 +189,14 @@ def _next_record(path: str, offset: int, size: int) -> int:
     If bytes inside a record pass for that, the stretch before ends inside a record, and so the read fails.
     """
     while 0 < offset < size:
-        data = bytes(files.read_ranges([(path, offset, min(2 * _PROOF_BYTES, size - offset))])[0])
+        data = files.read_ranges([(path, offset, min(2 * _PROOF_BYTES, size - offset))])[0]
         at = 0
         while (
             found := _MAYBE_HEADER.search(data, at, _PROOF_BYTES + _HEADER_BYTES)
         ) and found.start() < _PROOF_BYTES:
             at = found.start()
             while (length := _length_in(data[at : at + _HEADER_BYTES])) is not None:
-                at += _HEADER_BYTES + length + _FOOTER_BYTES
+                at += length + _AROUND_BYTES
             if (
                 at > found.start()
                 and at + _HEADER_BYTES > len(data)
@@ -196,26 +208,36 @@ def _next_record(path: str, offset: int, size: int) -> int:
     return min(offset, size)
 
 
-def _split(data: bytes, path: str) -> tuple[list[bytes], bytes, int]:
+def _split(data: bytes, path: str) -> tuple[pa.LargeBinaryArray, bytes, int]:
     """Returns the whole records, the bytes after them, and how many more the next record needs."""
-    records: list[bytes] = []
-    lengths: dict[bytes, int] = {}
-    at, end, size = 0, 0, len(data)
-    while (start := at + _HEADER_BYTES) <= size:
-        if (length := lengths.get(header := data[at:start])) is None:
-            if (length := _length_in(header)) is None:
-                raise _DamageError("a record's length fails its checksum")
-            check_record_size(length, path)
-            lengths[header] = length
-        if (end := start + length + _FOOTER_BYTES) > size:
-            break
-        records.append(data[start : start + length])
-        at = end
-    ends = np.cumsum(np.fromiter(map(len, records), np.int64, len(records)) + _HEADER_BYTES + _FOOTER_BYTES)
-    footers = np.frombuffer(data, np.uint8)[ends[:, None] + np.arange(-_FOOTER_BYTES, 0)]
-    if footers.tobytes() != _checksums(records).tobytes():
+    at, last, found = 0, len(data) - _HEADER_BYTES, []
+    while at <= last:
+        found.append(at)
+        at += _length_at(data, at)[0] + _AROUND_BYTES
+    if not found:
+        return pa.array([], pa.large_binary()), data, 0
+    array, headers = np.frombuffer(data, np.uint8), np.array(found)
+    lengths = at_every_byte(array, "<u8")[headers]
+    if at_every_byte(array, f"V{_HEADER_BYTES}")[headers].tobytes() != _headers(lengths).tobytes():
+        raise _DamageError("a record's length fails its checksum")
+    check_record_size(int(lengths.max()), path)
+
+    whole = len(found) - (at > len(data))
+    begin = headers[:whole] + _HEADER_BYTES
+    end = begin + lengths[:whole].astype(np.int64)
+    records = Slices(array, begin, end).to_arrow()
+    if (at_every_byte(array, "<u4")[end] != _footers(records)).any():
         raise _DamageError("a record fails its checksum")
-    return records, data[at:], end - size
+    return records, data[found[-1] if whole < len(found) else at :], max(at - len(data), 0)
+
+
+def _headers(lengths: Array) -> Array:
+    distinct, which = np.unique(lengths, return_inverse=True)
+    return np.frombuffer(b"".join(map(_header, distinct.tolist())), f"V{_HEADER_BYTES}").take(which)
+
+
+def _footers(records: pa.LargeBinaryArray) -> Array:
+    return _checksums(records.to_numpy(zero_copy_only=False))
 
 
 def check_record_size(length: int, path: str) -> None:
@@ -229,25 +251,30 @@ def check_record_size(length: int, path: str) -> None:
 def frame(records: pa.LargeBinaryArray | Sequence[bytes]) -> pa.LargeBinaryArray:
     """Wraps each record in its length and checksums."""
     records = records if isinstance(records, pa.Array) else pa.array(records, pa.large_binary())
-    lengths = np.diff(offsets_of(records))
-    distinct, which = np.unique(lengths, return_inverse=True)
-    headers = pa.array(map(_header, distinct.tolist()), pa.large_binary()).take(which)
-    checksums = b"".join(
-        _checksums(records[some].to_numpy(zero_copy_only=False)).data for some in pack(lengths, _JOINED_BYTES)
+    lengths, nothing = np.diff(offsets_of(records)), pa.scalar(b"", pa.large_binary())
+    return slices.concatenate(
+        [
+            pc.binary_join_element_wise(
+                _as_binary(_headers(lengths[some])),
+                records[some],
+                _as_binary(_footers(records[some])),
+                nothing,
+            )
+            for some in pack(lengths, _JOINED_BYTES)
+        ]
     )
-    offsets = np.arange(len(records) + 1) * _FOOTER_BYTES
-    footers = pa.Array.from_buffers(
-        pa.large_binary(), len(records), [None, *map(pa.py_buffer, (offsets, checksums))]
-    )
-    return pc.binary_join_element_wise(headers, records, footers, pa.scalar(b"", pa.large_binary()))
 
 
-def compress(frames: pa.LargeBinaryArray, order: Indices | None = None) -> bytes:
+def _as_binary(items: Array) -> pa.LargeBinaryArray:
+    return slices.from_lengths(np.full(len(items), items.itemsize), items.view(np.uint8))
+
+
+def compress(frames: pa.LargeBinaryArray, order: Indices | None = None) -> Array:
     """The bytes of a GZIP TFRecord file, with no time stamp. `order` may name a frame many times."""
     order = np.arange(len(frames)) if order is None else order
-    buffer = io.BytesIO()
-    with igzip.IGzipFile(fileobj=buffer, mode="wb", compresslevel=2, mtime=0) as file:
-        for some in pack(np.diff(offsets_of(frames))[order], _JOINED_BYTES):
-            joined = frames.take(order[some])
-            file.write(memoryview(joined.buffers()[2])[: offsets_of(joined)[-1]])
-    return buffer.getvalue()
+    deflater = isal_zlib.compressobj(level=2, wbits=_AS_GZIP)
+    pieces = [
+        deflater.compress(slices.bytes_of(frames.take(order[some])))
+        for some in pack(np.diff(offsets_of(frames))[order], _JOINED_BYTES)
+    ]
+    return slices.join([*pieces, deflater.flush()])

@@ -5,7 +5,6 @@ from which that one cannot be had, as when a later passage shows that its number
 """
 
 import collections
-import concurrent.futures
 import dataclasses
 import functools
 import itertools
@@ -214,13 +213,4 @@ def _check_same_columns(first: CsvFile, other: CsvFile) -> None:
 def _in_threads(
     store: Callable[[Passage], tuple[_Stored, _Columns]], passages: Iterable[Passage]
 ) -> Iterator[tuple[_Stored, _Columns]]:
-    """Maps in order, and reads ahead by one passage for each thread."""
-    threads = min(pa.cpu_count(), _MOST_THREADS)
-    pending: collections.deque[concurrent.futures.Future[tuple[_Stored, _Columns]]] = collections.deque()
-    with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        for passage in passages:
-            pending.append(pool.submit(store, passage))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    return files.in_threads(store, passages, min(pa.cpu_count(), _MOST_THREADS))

@@ -12,14 +12,12 @@ from google.protobuf.message import DecodeError
 from tfx_balance import labels
 from tfx_balance.arrays import pack
 from tfx_balance.artifact import files, tfrecords
+from tfx_balance.artifact.features import CONTENT_KEY, PATH_KEY
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import example_message
 from tfx_balance.inputs.folder_layout import TFRECORD_NAME, ClassFolders
 from tfx_balance.inputs.tfrecord_files import RecordChunk
 from tfx_balance.writing.parts import Part
-
-CONTENT_KEY = "content"
-PATH_KEY = "path"
 
 # Opening a file costs about as much as reading this many bytes.
 _OPENING_BYTES = 4 << 10

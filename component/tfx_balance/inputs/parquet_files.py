@@ -136,6 +136,6 @@ class _RandomAccess(io.RawIOBase):
     def read(self, size: int = -1) -> Any:
         left = max(self._size - self._at, 0)
         size = left if size < 0 else min(size, left)
-        data = bytes(files.read_ranges([(self._path, self._at, size)])[0]) if size else b""
+        data = files.read_ranges([(self._path, self._at, size)])[0]
         self._at += size
         return data

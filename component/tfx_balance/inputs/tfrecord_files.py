@@ -9,7 +9,7 @@ import pyarrow as pa
 import xxhash
 
 from tfx_balance.artifact import files, tfrecords
-from tfx_balance.artifact.slices import offsets_of
+from tfx_balance.artifact.slices import bytes_of, offsets_of
 from tfx_balance.errors import BalanceError
 from tfx_balance.writing import decoding
 from tfx_balance.writing.parts import Part
@@ -26,9 +26,8 @@ class RecordChunk:
     source: str
 
     def checksum(self) -> int:
-        offsets = offsets_of(self.serialised)
-        data = memoryview(self.serialised.buffers()[2] or b"")[offsets[0] : offsets[-1]]
-        return xxhash.xxh3_64_intdigest(data, xxhash.xxh3_64_intdigest(np.diff(offsets).data))
+        lengths = xxhash.xxh3_64_intdigest(np.diff(offsets_of(self.serialised)).data)
+        return xxhash.xxh3_64_intdigest(bytes_of(self.serialised).data, lengths)
 
     def columns(self) -> Iterator[pa.RecordBatch]:
         yield decoding.decode_values(self.serialised, self.source)

@@ -9,13 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from tfx_balance.arrays import Counts
-from tfx_balance.artifact.features import NUMPY_TYPES, ValueType
+from tfx_balance.artifact.features import NUMPY_TYPES, SEQUENCES, ValueType
 from tfx_balance.artifact.slices import Slices
 from tfx_balance.errors import BalanceError
 from tfx_balance.reading import wire
 from tfx_balance.reading.lists import Lists
-
-_SEQUENCES = "##SEQUENCE##"
 
 
 class Decoder:
@@ -48,7 +46,7 @@ class SequenceDecoder:
 
     def decode(self, records: Sequence[bytes]) -> dict[str, tuple[Counts, Lists]]:
         """For each feature, the number of steps in each record, and the values of all those steps."""
-        sequences = _decode(self._library, records).column(_SEQUENCES)
+        sequences = _decode(self._library, records).column(SEQUENCES)
         decoded = {}
         for name, value_type in self._types.items():
             steps = sequences.field(name)
@@ -66,10 +64,10 @@ def _library_decoder(context: Mapping[str, ValueType], sequences: Mapping[str, V
     for name, value_type in context.items():
         schema.feature.add(name=name, type=kinds[value_type])
     if sequences:
-        inner = schema.feature.add(name=_SEQUENCES, type=schema_pb2.STRUCT).struct_domain
+        inner = schema.feature.add(name=SEQUENCES, type=schema_pb2.STRUCT).struct_domain
         for name, value_type in sequences.items():
             inner.feature.add(name=name, type=kinds[value_type])
-    return sequence_example_coder.SequenceExamplesToRecordBatchDecoder(_SEQUENCES, schema.SerializeToString())
+    return sequence_example_coder.SequenceExamplesToRecordBatchDecoder(SEQUENCES, schema.SerializeToString())
 
 
 def _decode(decoder: Any, records: Sequence[bytes]) -> pa.RecordBatch:

@@ -1,13 +1,12 @@
 """The pools of chosen strata, in all spans, as one sequence of rows that is fetched by block."""
 
 import dataclasses
-import itertools
 import threading
 
 import numpy as np
 
-from tfx_balance.arrays import Array, Counts, Indices
-from tfx_balance.artifact import blocks, files, layout
+from tfx_balance.arrays import Array, Counts, Indices, pack
+from tfx_balance.artifact import files, layout
 from tfx_balance.artifact.blocks import Blocks, Frame
 from tfx_balance.artifact.pool_files import StoredPools
 from tfx_balance.reading.sources import Sources
@@ -71,8 +70,8 @@ class Pools:
         pool, block_rows = self.blocks.pool_of(needed), self.blocks.rows_of(needed)[1]
         locations = self._stored.locate(needed + self._to_stored[pool])
         lots = []
-        for low, high in itertools.pairwise(blocks.portion_edges(locations["size"], most_bytes)):
-            some, own = slice(low, high), slice(*np.searchsorted(block_of, [low, high]))
+        for some in pack(locations["size"], most_bytes):
+            low, own = some.start, slice(*np.searchsorted(block_of, [some.start, some.stop]))
             lots.append(
                 Lot(own, needed[some], locations[some], block_rows[some], block_of[own] - low, places[own])
             )
@@ -131,8 +130,7 @@ class KeptFrames:
                 )
                 frames.append(frame)
                 if left > taken and len(frame) <= self._room:
-                    # A copy, since a fetched frame shares its memory with its neighbours.
-                    self._kept[block] = bytes(frame), left - taken
+                    self._kept[block] = frame, left - taken
                     self._room -= len(frame)
                 elif left > taken:
                     self._overflowed = True

@@ -19,18 +19,14 @@ def share_of(context: tf.distribute.InputContext | None) -> tuple[int, int, int]
 
 def whole_runs(dataset: tf.data.Dataset, recipe: recipes.Recipe, batch_size: int) -> tf.data.Dataset:
     """The same dataset, which refuses a strategy that would cut an episode or the run of a class."""
-    runs = {run for run in _runs(recipe, batch_size) if run > 1}
+    runs = {_run(each, batch_size) for each in recipes.in_phases(recipe)} - {1}
     return _Uncut(dataset, recipe, batch_size, runs) if runs else dataset
 
 
-def _runs(recipe: recipes.Recipe, batch_size: int) -> list[int]:
+def _run(recipe: recipes.Recipe, batch_size: int) -> int:
     if isinstance(recipe, recipes.Episodes):
-        return [batch_size]
-    if isinstance(recipe, recipes.ClassBlocks):
-        return [recipe.examples_per_class]
-    if isinstance(recipe, recipes.Phases):
-        return [run for phase in recipe.recipes.values() for run in _runs(phase, batch_size)]
-    return []
+        return batch_size
+    return recipe.examples_per_class if isinstance(recipe, recipes.ClassBlocks) else 1
 
 
 class _Uncut(tf.data.Dataset):

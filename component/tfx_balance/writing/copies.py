@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfx_balance import structs
-from tfx_balance.arrays import owners, pack, ranges, starts
+from tfx_balance.arrays import owners, pack, ranges
 from tfx_balance.artifact import files
 from tfx_balance.planning.cells import Cells
 from tfx_balance.planning.settings import Settings
@@ -57,10 +57,9 @@ class Notes:
 
     @classmethod
     def of(cls, counted: count.Counted, cells: Cells, settings: Settings, scratch: Scratch) -> "Notes":
-        firsts = starts(np.array([sum(bundle.records) for bundle in counted.bundles])).tolist()
         pieces = [
             (piece, first)
-            for bundle, first in zip(counted.bundles, firsts, strict=True)
+            for bundle, first in zip(counted.bundles, counted.first_slots.tolist(), strict=True)
             for piece in bundle.pieces
         ]
         found = [_NotesFile(piece.notes, first) for piece, first in pieces]

@@ -16,7 +16,7 @@ import pyarrow as pa
 import xxhash
 
 from tfx_balance import labels, structs
-from tfx_balance.arrays import Indices, pack
+from tfx_balance.arrays import Indices, pack, starts
 from tfx_balance.artifact.features import Seen
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.census import NO_LABELS, Census, Span, missing_feature, spanning
@@ -93,6 +93,11 @@ class Counted:
     @property
     def records(self) -> int:
         return sum(self.records_by_split.values())
+
+    @property
+    def first_slots(self) -> Indices:
+        """By bundle."""
+        return starts(np.array([sum(bundle.records) for bundle in self.bundles], np.int64))
 
 
 def count_input(

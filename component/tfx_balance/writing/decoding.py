@@ -8,13 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from tfx_balance.arrays import Counts, Mask
-from tfx_balance.artifact.features import Seen, ValueType
+from tfx_balance.artifact.features import SEQUENCES, Seen, ValueType
 from tfx_balance.artifact.slices import Slices, offsets_of
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.census import mixed_types
 from tfx_balance.reading import wire
 from tfx_balance.reading.lists import Lists
-from tfx_balance.writing.parts import SEQUENCES
 
 TYPES: dict[pa.DataType, ValueType] = {
     pa.int64(): "int64",
@@ -67,12 +66,11 @@ def decode_values(records: pa.LargeBinaryArray, source: str) -> pa.RecordBatch:
 @functools.lru_cache(maxsize=1)
 def _parser(types: tuple[tuple[str, ValueType], ...]) -> wire.Parser:
     """A parser gets faster as it comes to know the records."""
-    return wire.Parser(dict(types), whole=True)
+    return wire.Parser(dict(types), whole=True, copy_strings=Slices.to_arrow)
 
 
 def _column(lists: Lists) -> pa.LargeListArray:
-    values = pa.array(lists.values, pa.large_binary() if lists.values.dtype == object else None)
-    return pa.LargeListArray.from_arrays(np.append(0, lists.counts.cumsum()), values)
+    return pa.LargeListArray.from_arrays(np.append(0, lists.counts.cumsum()), lists.values)
 
 
 def _check_names(batch: pa.RecordBatch, records: Sequence[bytes], source: str) -> None:

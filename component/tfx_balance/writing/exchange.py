@@ -3,7 +3,7 @@
 A sender gathers a task's worth of entries, sorts them by destination, and writes them to one scratch file as one
 packet for each. Only the packets' addresses go through the runner's own shuffle, which several runners hold
 in memory. With many destinations a packet would be tiny, so entries then pass through relays: about the square
-root of that many packets, twice. Files and packets thus grow in proportion to the data.
+root of that many packets, twice. Files thus grow in proportion to the data, and packets as its power 1.5.
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from tfx_balance import structs
 from tfx_balance.arrays import Indices, Keys, ceil_div, pack
-from tfx_balance.artifact import files
+from tfx_balance.artifact import files, slices
 from tfx_balance.structs import Entries
 from tfx_balance.writing.runners import Output, Progress, Send, Step
 from tfx_balance.writing.scratch import Scratch
@@ -121,7 +121,7 @@ class Exchange:
         if len(parcels) == 1:
             return parcels[0]
         tasks, entries, records = zip(*parcels, strict=True)
-        all_records = None if records[0] is None else pa.concat_arrays(records)
+        all_records = None if records[0] is None else slices.concatenate(records)
         return Parcel(np.concatenate(tasks), structs.join(self.dtype, entries), all_records)
 
     def _write(self, sender: int, number: int, parcel: Parcel, receivers: Indices) -> Iterator[Send]:
@@ -133,16 +133,15 @@ class Exchange:
         for members in np.split(order, edges[1:]):
             packet, record_bytes = [parcel.tasks[members].astype(_TASK), parcel.entries.take(members)], None
             if parcel.records is not None:
-                _, offsets, data = parcel.records.take(members).buffers()
-                lengths = np.diff(np.frombuffer(offsets, np.int64, len(members) + 1))
-                record_bytes = int(lengths.sum())
-                compressed = pa.compress(data.slice(0, record_bytes), "lz4_raw")
-                packet += [lengths.astype(_LENGTH), np.frombuffer(compressed, np.uint8)]
+                records = parcel.records.take(members)
+                data = slices.bytes_of(records)
+                record_bytes, lengths = len(data), np.diff(slices.offsets_of(records))
+                packet += [lengths.astype(_LENGTH), np.frombuffer(pa.compress(data, "lz4_raw"), np.uint8)]
             size = sum(piece.nbytes for piece in packet)
             packets.append((int(receivers[members[0]]), offset, size, len(members), record_bytes))
             pieces += packet
             offset += size
-        path = self.scratch.add(b"".join(pieces))
+        path = self.scratch.add(slices.join(pieces))
         for receiver, *place in packets:
             yield Send(receiver, Address(sender, number, path, *place))  # type: ignore[arg-type]
 
@@ -160,10 +159,7 @@ class Exchange:
         lengths = np.frombuffer(packet, _LENGTH, address.entries, tasks.nbytes + entries.nbytes)
         compressed = memoryview(packet)[tasks.nbytes + entries.nbytes + lengths.nbytes :]
         data = pa.decompress(compressed, address.record_bytes, "lz4_raw")
-        offsets = pa.py_buffer(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
-        return Parcel(
-            tasks, entries, pa.Array.from_buffers(pa.large_binary(), len(entries), [None, offsets, data])
-        )
+        return Parcel(tasks, entries, slices.from_lengths(lengths, data))
 
     def _relay(self, task: int, addresses: list[Address]) -> Iterator[Output]:
         addresses = _distinct(addresses)

@@ -13,10 +13,8 @@ import xxhash
 
 from tfx_balance import randomness, structs
 from tfx_balance.arrays import Array, Counts, Keys, owners, ranges
+from tfx_balance.artifact.features import CONTENT_KEY, PATH_KEY
 from tfx_balance.writing import decoding
-
-# The features of a file from a class folder. Its path is no part of its content.
-_CONTENT, _PATH = "content", "path"
 
 # What a serialised feature takes beside its name and its values.
 _FEATURE_BYTES = 10
@@ -49,7 +47,8 @@ def contents_of(batch: pa.RecordBatch, label_key: str, labels_are_a_set: bool = 
         key = randomness.derive(xxhash.xxh3_64_intdigest(name.encode()), int(in_sequence))
         high, low, size = _hash_lists(column, key, labels_are_a_set and name == label_key)
         size = size + (size > 0) * (_FEATURE_BYTES + len(name))
-        if name == _PATH and not in_sequence:
+        # A file's path is no part of its content.
+        if name == PATH_KEY and not in_sequence:
             contents.tie = high * is_file
             high, low, size = high * ~is_file, low * ~is_file, size * ~is_file
         contents.high += high
@@ -60,7 +59,7 @@ def contents_of(batch: pa.RecordBatch, label_key: str, labels_are_a_set: bool = 
 
 def _is_file(batch: pa.RecordBatch, label_key: str) -> Array:
     """Whether each record has just the features that `ClassFolderExampleGen` gives a file."""
-    own = {_CONTENT, _PATH, label_key}
+    own = {CONTENT_KEY, PATH_KEY, label_key}
     is_file = np.full(batch.num_rows, len(own) == 3 and own <= set(batch.schema.names))
     for name, column, _ in decoding.columns_of(batch) if is_file.any() else ():
         is_file &= decoding.unpack(column)[0] == (name in own)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfx_balance import structs
-from tfx_balance.arrays import Counts
+from tfx_balance.arrays import Counts, ceil_div
 from tfx_balance.artifact import features, files, layout, manifest
 from tfx_balance.artifact.features import Seen
 from tfx_balance.artifact.manifest import StoredFile
@@ -183,7 +183,7 @@ def _stored_split(
         kept=plan.kept[split, LABELLED].tolist(),
         written=plan.written[split, LABELLED].tolist(),
         unlabelled=int(plan.natural[split, UNLABELLED]),
-        record_bytes=(-(-pool_bytes // np.maximum(plan.kept[split], 1)))[LABELLED].tolist(),
+        record_bytes=ceil_div(pool_bytes, np.maximum(plan.kept[split], 1))[LABELLED].tolist(),
         block_rows=heads.layout.block_rows[split, LABELLED].tolist(),
         label_totals=plan.label_totals[split].tolist(),
         shards=shard_files,

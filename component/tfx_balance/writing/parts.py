@@ -5,9 +5,6 @@ from typing import Protocol
 
 import pyarrow as pa
 
-# The struct column in which a batch holds the feature lists of SequenceExamples.
-SEQUENCES = "##SEQUENCE##"
-
 
 class Chunk(Protocol):
     """Some megabytes of records. The first pass asks only for `columns`, and the second only for `records`."""

@@ -45,8 +45,7 @@ def write_pools(
     pools_root, spare_root = scratch.path("pools") if keep_copy else root, scratch.path("spare")
     paths = [pool_layout.path(file, pools_root, spare_root) for file in pool_layout.files]
     by_row = Exchange(scratch, _ROW, len(paths), pool_layout.task_bytes)
-    first_slots = starts(np.array([sum(bundle.records) for bundle in counted.bundles]))
-    router = _Router(counted.sources, counted.bundles, first_slots, places, pool_layout, by_row)
+    router = _Router(counted.sources, counted.bundles, counted.first_slots, places, pool_layout, by_row)
     writer = _Writer(pool_layout, by_row, paths, root, keep_copy)
     written = runner.run(
         len(counted.sources), [Step("RouteRecords", router), *by_row.to("WritePools", writer)]
@@ -128,9 +127,8 @@ class _Writer:
         expect("writing the pools", len(rows), high - low)
         order = np.empty(len(rows), np.int64)
         order[rows["row"] - low] = np.arange(len(rows))
-        records = records.take(order)
         stratum, block_rows = self.layout.blocks_of(task)
-        data, described = pool_files.encode(records, block_rows)
+        data, described = pool_files.encode(records, order, block_rows)
 
         file = self.layout.files[task]
         is_spare = self.layout.is_spare(file.section)
@@ -138,7 +136,7 @@ class _Writer:
             files.publish(self.paths[task], data, self.by_row.scratch.staging)
         if not is_spare:
             files.publish(self.layout.path(file, self.root, ""), data, layout.scratch_folder(self.root))
-        block_bytes = np.add.reduceat(np.diff(offsets_of(records)), starts(block_rows))
+        block_bytes = np.add.reduceat(np.diff(offsets_of(records))[order], starts(block_rows))
         yield Result(
             _Written(
                 described, int(stratum[0]), np.bincount(stratum - stratum[0], block_bytes).astype(np.int64)

@@ -49,7 +49,7 @@ class Store(abc.ABC):
     def read(self, path: str) -> bytes: ...
 
     @abc.abstractmethod
-    def read_ranges(self, ranges: Sequence[Range]) -> list[memoryview]:
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         """Reads each range as it is given. One that passes the end of its file comes back short."""
 
     @abc.abstractmethod

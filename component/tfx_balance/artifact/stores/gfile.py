@@ -51,8 +51,8 @@ class GFileStore(Store):
         with _python_errors(path), _gfile.GFile(path, "rb") as file:
             return bytes(file.read())
 
-    def read_ranges(self, ranges: Sequence[Range]) -> list[memoryview]:
-        return [memoryview(self.open_read(path, offset).read(size)) for path, offset, size in ranges]
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        return [self.open_read(path, offset).read(size) for path, offset, size in ranges]
 
     def open_read(self, path: str, start: int) -> BinaryIO:
         return io.BufferedReader(_Stream(path, start))

@@ -23,14 +23,18 @@ class LocalStore(Store):
         with open(_plain(path), "rb") as file:
             return file.read()
 
-    def read_ranges(self, ranges: Sequence[Range]) -> list[memoryview]:
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         found = []
         for path, in_file in itertools.groupby(ranges, operator.itemgetter(0)):
-            # A buffer of two bytes reads nothing ahead. Unlike none, it goes on after a short read.
-            with open(_plain(path), "rb", buffering=2) as file:
+            with open(_plain(path), "rb", buffering=0) as file:
+                handle = file.fileno()
                 for _, offset, size in in_file:
-                    file.seek(offset)
-                    found.append(memoryview(file.read(size)))
+                    data = os.pread(handle, size, offset)
+                    while len(data) < size and (
+                        more := os.pread(handle, size - len(data), offset + len(data))
+                    ):
+                        data += more
+                    found.append(data)
         return found
 
     def open_read(self, path: str, start: int) -> BinaryIO:

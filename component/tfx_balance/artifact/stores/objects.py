@@ -92,9 +92,9 @@ class ObjectStore(Store):
     def read(self, path: str) -> bytes:
         return bytes(buckets.request(path, lambda client, key: obstore.get(client, key).bytes()))
 
-    def read_ranges(self, ranges: Sequence[Range]) -> list[memoryview]:
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         buckets.refuse_if_forked(ranges[0][0])
-        return [piece.data for piece in _IN_FLIGHT.map(lambda wanted: _fetch(*wanted), ranges)]
+        return list(_IN_FLIGHT.map(lambda wanted: bytes(_fetch(*wanted).data), ranges))
 
     def open_read(self, path: str, start: int) -> BinaryIO:
         return io.BufferedReader(_Stream(path, start))

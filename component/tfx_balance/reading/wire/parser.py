@@ -1,6 +1,8 @@
 """Walks through the features of all records, and notes where the values of the wanted ones lie."""
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +18,6 @@ from tfx_balance.reading.wire.heads import Heads
 
 _STRINGS, _FLOATS, _INTEGERS = 0x0A, 0x12, 0x1A
 _TAGS: dict[ValueType, int] = {"string": _STRINGS, "float32": _FLOATS, "int64": _INTEGERS}
-_READERS = {_STRINGS: values.strings, _FLOATS: values.floats, _INTEGERS: values.integers}
 
 # The arrays for this many features stay in the processor's cache.
 _FEATURES_AT_ONCE = 1 << 14
@@ -28,12 +29,22 @@ class Parser:
     With `whole`, a record is irregular if it holds anything else, or is not well formed throughout.
     """
 
-    def __init__(self, types: Mapping[str, ValueType], whole: bool = False) -> None:
+    def __init__(
+        self,
+        types: Mapping[str, ValueType],
+        whole: bool = False,
+        copy_strings: Callable[[Slices], Any] = Slices.to_objects,
+    ) -> None:
         self._whole, self._names = whole, sorted(types, key=types.__getitem__)
         self._keys = pa.array([name.encode() for name in self._names], pa.large_binary())
         # One more row of every table takes the features that nobody asked for.
         self._tags = np.array([*(_TAGS[types[name]] for name in self._names), 0])
         self._heads = Heads.empty()
+        self._readers: dict[int, Callable[[Slices], Lists]] = {
+            _STRINGS: functools.partial(values.strings, copy=copy_strings),
+            _FLOATS: values.floats,
+            _INTEGERS: values.integers,
+        }
 
     def parse(self, records: Slices) -> dict[str, Lists]:
         """The records' buffer must be padded, as `Slices.padded` does."""
@@ -48,7 +59,7 @@ class Parser:
         for kind, members in groups((2 * self._tags + is_long)[:-1]):
             low, high = members[0], members[-1] + 1
             rows = slice(low, high) if high - low == len(members) else members
-            found = _READERS[kind // 2](Slices(data, begin[rows].ravel(), end[rows].ravel()))
+            found = self._readers[kind // 2](Slices(data, begin[rows].ravel(), end[rows].ravel()))
             counts = found.counts.reshape(len(members), -1)
             edges = [0, *counts.sum(axis=1).cumsum().tolist()]
             for i, feature in enumerate(members.tolist()):

@@ -1,5 +1,8 @@
 """The values of lists, from the bytes that follow their heads."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from tfx_balance.arrays import Array, Counts, Indices, starts
@@ -63,7 +66,7 @@ def _integers_at(data: Array, at: Indices, sized: bool = True, words: int = 3) -
     return values, sizes
 
 
-def strings(lists: Slices) -> Lists:
+def strings(lists: Slices, copy: Callable[[Slices], Any]) -> Lists:
     """Each string is a field of its own, so step n finds string n of every list that has one."""
     counts = np.zeros(len(lists), np.int64)
     owner = (lists.begin < lists.end).nonzero()[0]
@@ -78,8 +81,8 @@ def strings(lists: Slices) -> Lists:
         going = (end < stop).nonzero()[0]
         owner, at, stop = owner.take(going), end.take(going), stop.take(going)
     if len(steps) == 1:
-        return Lists(Slices(lists.data, body, end).to_objects(), counts)
+        return Lists(copy(Slices(lists.data, body, end)), counts)
     first, (begins, ends) = starts(counts), np.empty((2, counts.sum()), np.int64)
     for n, (owner, body, end) in enumerate(steps):
         begins[first[owner] + n], ends[first[owner] + n] = body, end
-    return Lists(Slices(lists.data, begins, ends).to_objects(), counts)
+    return Lists(copy(Slices(lists.data, begins, ends)), counts)
