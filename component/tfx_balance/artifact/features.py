@@ -46,6 +46,7 @@ class Seen:
         present: The records with at least one value.
         least, most: The number of values, over those records.
         in_sequence: It is a feature list of SequenceExamples.
+        bits: For integers, how many bits the widest needs. A negative one needs 64.
     """
 
     type: ValueType | None
@@ -53,6 +54,7 @@ class Seen:
     least: int
     most: int
     in_sequence: bool = False
+    bits: int = 64
 
 
 @dataclasses.dataclass(frozen=True)

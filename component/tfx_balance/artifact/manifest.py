@@ -115,6 +115,7 @@ class Manifest:
     Attributes:
         units: None where the input's splits stayed.
         report: The copy of report.json, if it is vouched for.
+        bits: For features of integers that are never negative, how many bits the widest needs.
     """
 
     version: int
@@ -125,6 +126,7 @@ class Manifest:
     origin: Origin
     units: Units | None
     splits: dict[str, StoredSplit]
+    bits: dict[str, int]
     report: StoredFile | None = None
 
     def with_report(self, root: str) -> "Manifest":
@@ -210,6 +212,7 @@ def _decode(version: int, content: dict[str, Any]) -> Manifest:
         Origin(**content["origin"]),
         units,
         {name: _decode_split(fields) for name, fields in content["splits"].items()},
+        content.get("bits", {}),
         StoredFile(**content["report"]) if "report" in content else None,
     )
 

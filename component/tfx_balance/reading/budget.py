@@ -9,9 +9,6 @@ from tfx_balance.errors import BalanceError
 DEFAULT_MEMORY_BUDGET = 1 << 30
 DEFAULT_EVAL_MEMORY_BUDGET = 1 << 28
 
-# Threads that inflate and decode. More would mostly wait for Python's lock.
-DECODERS = 2
-
 # What ordering one row takes, with the arrays that are made on the way.
 _ORDERING_BYTES = 200
 
@@ -34,7 +31,7 @@ class Budget:
         frames: When streaming from an object store, blocks that the next piece will need again.
         early: When streaming from an object store, the new blocks of the piece after the one being loaded.
         lot, fetchers: The blocks that one thread fetches together, and the number of such threads.
-        decoding: What one decoder may have in hand.
+        decoding: What is in hand while records are decoded.
         group: The batches that are gathered together. About five such groups are on their way at a time.
         piece_rows: The rows that are ordered at a time.
     """
@@ -65,9 +62,9 @@ class Budget:
             piece=share(0.27 if is_local else 0.12, LEAST_PIECE_MEGABYTES, math.inf),
             frames=0 if is_local else int(memory_budget * 0.25),
             early=0 if is_local else int(memory_budget * 0.08),
-            lot=share(0.04, 1, 2) if is_local else share(0.02, 0.25, 8),
-            fetchers=DECODERS if is_local else 4,
-            decoding=share(0.05, 4, 16),
+            lot=share(0.04, 1, 8) if is_local else share(0.02, 0.25, 8),
+            fetchers=1 if is_local else 4,
+            decoding=share(0.08, 8, 16),
             group=share(0.015, 0.5, 4),
-            piece_rows=share(0.1, 2, 50) // _ORDERING_BYTES,
+            piece_rows=share(0.1, 5, 50) // _ORDERING_BYTES,
         )

@@ -23,6 +23,8 @@ _VALUE_BYTES = {"int64": 8, "float32": 4, "string": 56}
 _STORED_BYTES = {"int64": 1, "float32": 4, "string": 2}
 # Where a list begins and ends.
 _LIST_BYTES = 16
+# What the parser holds for each feature of a record.
+_FINDING_BYTES = 32
 
 
 class Columns:
@@ -31,9 +33,17 @@ class Columns:
     Attributes:
         dense: By type, the columns of one length. They are held side by side, so a row is gathered at once.
         lists: The other columns.
+        list_types: By type, how a table holds the values of lists. Integers take no more bytes than they need.
     """
 
-    def __init__(self, features: Mapping[str, Feature], targets: Targets | None, whole_record: bool) -> None:
+    def __init__(
+        self,
+        features: Mapping[str, Feature],
+        targets: Targets | None,
+        whole_record: bool,
+        bits: Mapping[str, int],
+    ) -> None:
+        """`bits` says, by feature, how many the widest of its integers needs."""
         self.targets, self._whole_record = targets, whole_record
         self._stored = {name: feature.value_key or name for name, feature in features.items()}
         types = {self._stored[name]: feature.type for name, feature in features.items()}
@@ -48,6 +58,15 @@ class Columns:
         for key, feature in held.items():
             if feature.form == "dense":
                 self.dense.setdefault(feature.type, {})[key] = feature
+        widest = max(
+            (bits.get(str(key), 64) for key, feature in self.lists.items() if feature.type == "int64"),
+            default=64,
+        )
+        self.list_types = {
+            **NUMPY_TYPES,
+            "int64": np.min_scalar_type(2**widest - 1) if widest <= 32 else np.int64,
+        }
+        self._has_integers = "int64" in types.values()
         self._has_strings = any(feature.type == "string" for feature in features.values())
 
     def width(self, value_type: ValueType) -> int:
@@ -59,17 +78,24 @@ class Columns:
         fitting = record_bytes // _STORED_BYTES[value_type] + 1
         return fitting if None in most else np.minimum(fitting, sum(filter(None, most)))
 
-    def row_bytes(self, record_bytes: Counts) -> Counts:
+    def row_bytes(self, record_bytes: Counts, in_table: bool = False) -> Counts:
         """The most memory that the columns of a record of this length take."""
         total = record_bytes * (self._has_strings + self._whole_record) + _LIST_BYTES * len(self.lists)
         for value_type in self.dense:
             total += self.width(value_type) * _VALUE_BYTES[value_type]
         for value_type in {feature.type for feature in self.lists.values()}:
-            total += self.list_values(value_type, record_bytes) * _VALUE_BYTES[value_type]
+            narrow = in_table and value_type == "int64"
+            each = np.dtype(self.list_types[value_type]).itemsize if narrow else _VALUE_BYTES[value_type]
+            total += self.list_values(value_type, record_bytes) * each
         return np.maximum(total, 1)
 
-    def decode(self, records: Slices) -> tuple[dict[ValueType, Array], dict[Key, Lists]]:
-        """For each type, the dense columns as one row for each record. And the lists."""
+    def decoding_bytes(self, record_bytes: Counts) -> Counts:
+        """The most memory that decoding a record of this length takes on the way, beside the record itself."""
+        numbers = self.row_bytes(record_bytes) - record_bytes * (self._has_strings + self._whole_record)
+        return numbers + record_bytes * (3 if self._has_integers else 1) + _FINDING_BYTES * len(self._stored)
+
+    def decode(self, records: Slices) -> tuple[dict[Key, Array], dict[Key, Lists]]:
+        """The dense columns, with one row for each record, and the lists."""
         stored = self._decoder.decode(records)
         found: dict[Key, Lists] = {name: stored[key] for name, key in self._stored.items()}
         if self.targets:
@@ -77,8 +103,7 @@ class Columns:
         if self._whole_record:
             found[RECORD] = Lists(records.to_objects(), np.ones(len(records), np.int64))
         dense = {
-            value_type: np.concatenate([_dense(key, f, found[key]) for key, f in features.items()], axis=1)
-            for value_type, features in self.dense.items()
+            key: _dense(key, f, found[key]) for features in self.dense.values() for key, f in features.items()
         }
         return dense, {key: found[key] for key in self.lists}
 

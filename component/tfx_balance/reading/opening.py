@@ -58,4 +58,8 @@ class Request:
         strata, targets = sources.contents.strata, None
         if strata.task != "classes" and not recipe_sets_y:
             targets = Targets(strata, sources.spans[0].manifest.target)
-        return Columns(self.features, targets, self.whole_record)
+        bits = {
+            name: max(span.manifest.bits.get(feature.value_key or name, 64) for span in sources.spans)
+            for name, feature in self.features.items()
+        }
+        return Columns(self.features, targets, self.whole_record, bits)

@@ -16,7 +16,7 @@ import numpy as np
 from tfx_balance.arrays import Array, Counts, Floats, Indices, ranges
 from tfx_balance.artifact import blocks
 from tfx_balance.batching.order import Batches
-from tfx_balance.reading.budget import DECODERS, Budget
+from tfx_balance.reading.budget import Budget
 from tfx_balance.reading.columns import Columns, Key
 from tfx_balance.reading.lists import Lists
 from tfx_balance.reading.orders import Order
@@ -29,11 +29,10 @@ _GROWTH = 8
 # Pools of up to this many bytes take no time to load, so they are loaded, and thereby checked, on opening.
 _LOADED_AT_ONCE_BYTES = 4 << 20
 
-# Decoding needs the inflated records, and about this many times the memory of their columns.
-_DECODING_COPIES = 3
-
 # Decoding walks through the records many times, so they should stay in the processor's cache.
+# Large records are walked only in a few places, and too few at a time would be mostly overhead.
 _CACHED_BYTES = 2 << 20
+_CACHED_ROWS = 256
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,12 +90,16 @@ class Reader:
         self.order, self.columns, self.end = order, columns, end
         self._pools = pools = Pools(sources, order.drawn)
         self._budget = budget = Budget.of(memory_budget, pools.is_local)
-        self._row_bytes = columns.row_bytes(pools.record_bytes)
+        self._row_bytes = columns.row_bytes(pools.record_bytes, in_table=True)
         y_bytes = 4 * math.prod(columns.targets.shape) if columns.targets else 8
-        self._delivered_bytes = self._row_bytes + y_bytes
-        self._growth = np.max((self._row_bytes / np.maximum(pools.record_bytes, 1))[order.drawn])
+        self._delivered_bytes = columns.row_bytes(pools.record_bytes) + y_bytes
+        self._growth = np.max(
+            (columns.decoding_bytes(pools.record_bytes) / np.maximum(pools.record_bytes, 1))[order.drawn]
+        )
 
-        self._lock, self._decoders = threading.Lock(), threading.Semaphore(DECODERS)
+        self._cached_bytes = max(_CACHED_BYTES, _CACHED_ROWS * pools.record_bytes[order.drawn].min())
+        # One thread decodes at a time. Two would pass Python's lock to and fro, and together be slower.
+        self._lock, self._decoding = threading.Lock(), threading.Lock()
         self._planner = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-plan")
         self._fetchers = concurrent.futures.ThreadPoolExecutor(budget.fetchers, "tfx-balance-read")
         self._scout = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-scout")
@@ -178,24 +181,24 @@ class Reader:
         self._loaded[numbers] = True
 
     def _load_streamed(self, place: int, steps: int) -> tuple[Table, _Wanted]:
-        """Meanwhile the next piece is ordered, and from an object store fetched, so that no piece waits for either."""
+        """From an object store, the next piece is ordered and fetched meanwhile, so that it need not wait."""
         # The order of a pass has state, so only one thread at a time may use it.
         concurrent.futures.wait(self._scouted.values())
         scouted, self._scouted = self._scouted.get(place), {}
         wanted = scouted.result() if scouted and not scouted.exception() else self._wanted(place, steps)
-        if (following := place + len(wanted.slots) * self.order.workers) != self.end:
-            steps = self._next_steps(steps, len(wanted.batches.rows), len(wanted.slots))
-            self._scouted = {following: self._scout.submit(self._wanted_next, following, steps, wanted.lots)}
         if self._frames:
+            if (following := place + len(wanted.slots) * self.order.workers) != self.end:
+                steps = self._next_steps(steps, len(wanted.batches.rows), len(wanted.slots))
+                scouting = self._scout.submit(self._wanted_next, self._frames, following, steps, wanted.lots)
+                self._scouted = {following: scouting}
             self._frames.make_room(wanted.lots)
         table = Table(self.columns, wanted.counts, self._pools.record_bytes)
         self._fill(table, wanted.lots, np.arange(wanted.counts.sum()), wanted.early)
         return table, wanted
 
-    def _wanted_next(self, place: int, steps: int, loading: list[Lot]) -> _Wanted:
+    def _wanted_next(self, frames: KeptFrames, place: int, steps: int, loading: list[Lot]) -> _Wanted:
         wanted = self._wanted(place, steps)
-        if self._frames:
-            wanted.early.update(self._frames.fetch_new(wanted.lots, loading, self._budget.early))
+        wanted.early.update(frames.fetch_new(wanted.lots, loading, self._budget.early))
         return wanted
 
     def _wanted(self, place: int, steps: int) -> _Wanted:
@@ -206,7 +209,9 @@ class Reader:
         strata, first_step = batches.strata.ravel()[first_use], first_use // batch_size
         so_far = np.bincount(first_step, self._row_bytes[strata], steps).cumsum()
         # Batches on their way out take room too, which the two pieces give up where batches are large.
-        room = max(self._budget.piece - 2 * self._row_bytes[batches.strata[0]].sum(), self._budget.piece / 2)
+        room = max(
+            self._budget.piece - 2 * self._delivered_bytes[batches.strata[0]].sum(), self._budget.piece / 2
+        )
         fitting = max(int(np.searchsorted(so_far, room, side="right")), 1)
         if fitting < steps:
             used = first_step < fitting
@@ -223,17 +228,15 @@ class Reader:
 
     def _fill(self, table: Table, lots: list[Lot], slots: Indices, early: dict[int, blocks.Frame]) -> None:
         fill_lot = functools.partial(self._fill_lot, table, slots, early)
-        for _ in (self._fetchers.map if len(lots) > 1 else map)(fill_lot, lots):
+        for _ in (self._fetchers.map if len(lots) > 1 and self._budget.fetchers > 1 else map)(fill_lot, lots):
             pass
 
     def _fill_lot(self, table: Table, slots: Indices, early: dict[int, blocks.Frame], lot: Lot) -> None:
         frames = self._frames.fetch(lot, early) if self._frames else self._pools.fetch(lot.locations)
         slots = slots[lot.rows]
         taken = len(slots) / lot.block_rows.sum()
-        at_once = min(
-            self._budget.decoding / (1 + _DECODING_COPIES * self._growth * taken), _CACHED_BYTES / taken
-        )
-        with self._decoders:
+        at_once = min(self._budget.decoding / (1 + self._growth * taken), self._cached_bytes / taken)
+        with self._decoding:
             for records in blocks.inflate(frames, lot.block_of, lot.places, math.ceil(at_once)):
                 table.fill(slots[: len(records)], records)
                 slots = slots[len(records) :]

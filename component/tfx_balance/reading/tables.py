@@ -27,7 +27,7 @@ class Table:
         # The values of all lists of a type lie in one heap, and a slot holds where its own begin and end.
         self._bounds = {key: np.empty((slots, 2), np.int64) for key in columns.lists}
         self._heaps = {
-            each: np.empty(int(columns.list_values(each, record_bytes) @ counts), NUMPY_TYPES[each])
+            each: np.empty(int(columns.list_values(each, record_bytes) @ counts), columns.list_types[each])
             for each in {feature.type for feature in columns.lists.values()}
         }
         self._used = dict.fromkeys(self._heaps, 0)
@@ -36,8 +36,12 @@ class Table:
         dense, lists = self._columns.decode(records)
         # Slots ascend, and a stretch is copied faster than single rows.
         where = slice(slots[0], slots[-1] + 1) if slots[-1] - slots[0] == len(slots) - 1 else slots
-        for value_type, rows in dense.items():
-            self._dense[value_type][where] = rows
+        for value_type, features in self._columns.dense.items():
+            parts, rows = [dense[key] for key in features], self._dense[value_type]
+            if isinstance(where, slice):
+                np.concatenate(parts, axis=1, out=rows[where])
+            else:
+                rows[where] = np.concatenate(parts, axis=1)
         for key, found in lists.items():
             begin = self._append(self._columns.lists[key].type, found.values) + starts(found.counts)
             self._bounds[key][where] = np.column_stack([begin, begin + found.counts])
@@ -68,6 +72,6 @@ class Table:
                 values = heap[ranges(begin, stop - begin)]
             else:
                 in_bytes = Slices(heap.view(np.uint8), begin * heap.itemsize, stop * heap.itemsize)
-                values = in_bytes.joined().view(heap.dtype)
+                values = in_bytes.joined().view(heap.dtype).astype(NUMPY_TYPES[feature.type], copy=False)
             gathered[key] = Lists(values, stop - begin)
         return gathered

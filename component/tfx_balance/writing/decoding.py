@@ -123,7 +123,10 @@ def see_features(batch: pa.RecordBatch, labelled: Mask) -> Iterator[tuple[str, S
         lengths = lengths[labelled & (lengths > 0)]
         least, most = (int(lengths.min()), int(lengths.max())) if len(lengths) else (0, 0)
         value_type = None if pa.types.is_null(lists.type) else TYPES[lists.type.value_type]
-        yield name, Seen(value_type, len(lengths), least, most, in_sequence)
+        bits = 64
+        if values.type == pa.int64():
+            bits = int(values.to_numpy().view(np.uint64).max(initial=0)).bit_length()
+        yield name, Seen(value_type, len(lengths), least, most, in_sequence, bits)
 
 
 def add_seen(features: dict[str, Seen], name: str, new: Seen) -> None:
@@ -137,5 +140,5 @@ def add_seen(features: dict[str, Seen], name: str, new: Seen) -> None:
     if old.type and new.type and old.type != new.type:
         raise mixed_types(f"feature {name!r} holds {old.type} in some and {new.type} in others")
     least = min(old.least, new.least) if old.present and new.present else old.least + new.least
-    most = max(old.most, new.most)
-    features[name] = Seen(old.type or new.type, old.present + new.present, least, most, old.in_sequence)
+    most, bits = max(old.most, new.most), max(old.bits, new.bits)
+    features[name] = Seen(old.type or new.type, old.present + new.present, least, most, old.in_sequence, bits)

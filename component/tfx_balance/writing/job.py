@@ -166,6 +166,7 @@ def _write(
         manifest.Origin(counted.records_by_split, request.transform),
         _units(settings, placed, earlier) if settings.new_splits else _copy_units(request.cut_by, root),
         stored_splits,
+        {name: each.bits for name, each in sorted(seen.items()) if each.type == "int64" and each.bits < 64},
     )
     return _outcome(plan, counted, placed, heads, settings), whole
 

@@ -39,7 +39,9 @@ def integers(packed: Slices) -> Lists:
     values, before, done = np.empty(np.count_nonzero(opens), np.int64), np.zeros(len(ends) + 1, np.int64), 0
     for low in range(0, len(opens), _BYTES_AT_ONCE):
         at = opens[low : low + _BYTES_AT_ONCE].nonzero()[0]
-        values[done : done + len(at)] = _integers_at(data[low + 1 :], at, False)[0]
+        values[done : done + len(at)] = _integers_at(
+            data[low + 1 : low + _BYTES_AT_ONCE + 2 * LONGEST_INTEGER], at, False
+        )[0]
         first, stop = ends.searchsorted([low, low + _BYTES_AT_ONCE], "right")
         before[first + 1 : stop + 1] = done + at.searchsorted(ends[first:stop] - low)
         done += len(at)
@@ -48,7 +50,9 @@ def integers(packed: Slices) -> Lists:
 
 def _integers_at(data: Array, at: Indices, sized: bool = True, words: int = 3) -> tuple[Array, Counts]:
     """The integer that begins at each place, and perhaps its bytes. They are read four at a time."""
-    word = at_every_byte(data, "<u4")[at]
+    words_at = at_every_byte(data, "<u4")
+    # `take` first copies the whole view, which pays where most of it is wanted.
+    word = words_at.take(at) if len(data) < 4 * len(at) else words_at[at]
     ends = ~word & 0x80808080
     own = ends ^ (ends - 1)
     word &= own
