@@ -30,7 +30,7 @@ class Budget:
         piece: When streaming, the table of one piece. One is in use while the next is loaded.
         frames: When streaming from an object store, blocks that the next piece will need again.
         early: When streaming from an object store, the new blocks of the piece after the one being loaded.
-        lot, fetchers: The blocks that one thread fetches together, and the number of such threads.
+        lot, fetchers: The blocks that one thread fetches together, and the number of threads that fetch ahead.
         decoding: What is in hand while records are decoded.
         group: The batches that are gathered together. About five such groups are on their way at a time.
         piece_rows: The rows that are ordered at a time.
@@ -63,8 +63,8 @@ class Budget:
             frames=0 if is_local else int(memory_budget * 0.25),
             early=0 if is_local else int(memory_budget * 0.08),
             lot=share(0.04, 1, 8) if is_local else share(0.02, 0.25, 8),
-            fetchers=1 if is_local else 4,
+            fetchers=0 if is_local else 4,
             decoding=share(0.08, 8, 16),
-            group=share(0.015, 0.5, 4),
+            group=share(0.015, 1, 4),
             piece_rows=share(0.1, 5, 50) // _ORDERING_BYTES,
         )

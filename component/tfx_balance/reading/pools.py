@@ -21,7 +21,6 @@ class Lot:
         block_of, places: By row, its block among these, and its place there.
     """
 
-    rows: slice
     blocks: Indices
     locations: Array
     block_rows: Counts
@@ -73,7 +72,7 @@ class Pools:
         for some in pack(locations["size"], most_bytes):
             low, own = some.start, slice(*np.searchsorted(block_of, [some.start, some.stop]))
             lots.append(
-                Lot(own, needed[some], locations[some], block_rows[some], block_of[own] - low, places[own])
+                Lot(needed[some], locations[some], block_rows[some], block_of[own] - low, places[own])
             )
         return lots
 

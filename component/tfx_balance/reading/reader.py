@@ -7,14 +7,13 @@ If all records fit the budget, the pieces share one table that keeps them. Other
 
 import concurrent.futures
 import dataclasses
-import functools
 import math
 import threading
 
 import numpy as np
 
 from tfx_balance.arrays import Array, Counts, Floats, Indices, ranges
-from tfx_balance.artifact import blocks
+from tfx_balance.artifact import blocks, files
 from tfx_balance.batching.order import Batches
 from tfx_balance.reading.budget import Budget
 from tfx_balance.reading.columns import Columns, Key
@@ -98,10 +97,8 @@ class Reader:
         )
 
         self._cached_bytes = max(_CACHED_BYTES, _CACHED_ROWS * pools.record_bytes[order.drawn].min())
-        # One thread decodes at a time. Two would pass Python's lock to and fro, and together be slower.
-        self._lock, self._decoding = threading.Lock(), threading.Lock()
+        self._lock = threading.Lock()
         self._planner = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-plan")
-        self._fetchers = concurrent.futures.ThreadPoolExecutor(budget.fetchers, "tfx-balance-read")
         self._scout = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-scout")
         self._scouted: dict[int, concurrent.futures.Future[_Wanted]] = {}
         self._piece: _Piece | None = None
@@ -227,16 +224,16 @@ class Reader:
         return _Wanted(batches, slots.reshape(fitting, batch_size), counts, lots)
 
     def _fill(self, table: Table, lots: list[Lot], slots: Indices, early: dict[int, blocks.Frame]) -> None:
-        fill_lot = functools.partial(self._fill_lot, table, slots, early)
-        for _ in (self._fetchers.map if len(lots) > 1 and self._budget.fetchers > 1 else map)(fill_lot, lots):
-            pass
+        """One thread decodes. Two would pass Python's lock to and fro, and together be no faster."""
 
-    def _fill_lot(self, table: Table, slots: Indices, early: dict[int, blocks.Frame], lot: Lot) -> None:
-        frames = self._frames.fetch(lot, early) if self._frames else self._pools.fetch(lot.locations)
-        slots = slots[lot.rows]
-        taken = len(slots) / lot.block_rows.sum()
-        at_once = min(self._budget.decoding / (1 + self._growth * taken), self._cached_bytes / taken)
-        with self._decoding:
+        def fetch(lot: Lot) -> list[blocks.Frame]:
+            return self._frames.fetch(lot, early) if self._frames else self._pools.fetch(lot.locations)
+
+        ahead = self._budget.fetchers
+        fetched = files.in_threads(fetch, lots, ahead) if ahead and len(lots) > 1 else map(fetch, lots)
+        for lot, frames in zip(lots, fetched, strict=True):
+            taken = len(lot.places) / lot.block_rows.sum()
+            at_once = min(self._budget.decoding / (1 + self._growth * taken), self._cached_bytes / taken)
             for records in blocks.inflate(frames, lot.block_of, lot.places, math.ceil(at_once)):
                 table.fill(slots[: len(records)], records)
                 slots = slots[len(records) :]

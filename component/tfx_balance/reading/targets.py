@@ -44,7 +44,7 @@ class Targets:
         if not self.shape:
             return Lists(label.values.astype(np.float32), label.counts)
         if self._one_hot:
-            label = label.keep(label.values != 0, ranges(0, label.counts))
+            label = label.keep(label.values == 1, ranges(0, label.counts))
         values = label.values if self.stored_type == "string" else label.values.astype(np.int64)
         found = (
             pc.index_in(pa.array(values, self._labels.type), value_set=self._labels).fill_null(-1).to_numpy()
