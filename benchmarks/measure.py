@@ -56,9 +56,9 @@ def seconds(function: Callable[..., object], *args: Any, **kwargs: Any) -> float
     return time.perf_counter() - start
 
 
-def memory_megabytes(field: Literal["VmRSS", "VmHWM"]) -> float:
-    """This process's resident memory now, or at its peak. Linux only."""
-    lines = Path("/proc/self/status").read_text().splitlines()
+def memory_megabytes(field: Literal["VmRSS", "VmHWM"], process: int | str = "self") -> float:
+    """A process's resident memory now, or at its peak. Linux only."""
+    lines = Path(f"/proc/{process}/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024 / 1e6
 
 

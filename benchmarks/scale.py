@@ -25,7 +25,7 @@ from typing import Any
 import apache_beam as beam
 import psutil
 
-from benchmarks.measure import Result, print_all
+from benchmarks.measure import Result, memory_megabytes, print_all
 from scripts import object_stores
 from scripts.dask_cluster import DaskCluster, Worker
 from scripts.hosts import Host
@@ -110,8 +110,7 @@ class _Meter:
         return float(sum(self._process.cpu_times()[:2]))
 
     def _peak(self) -> float:
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+        return memory_megabytes("VmHWM", self._process.pid)
 
     def read(self) -> tuple[float, float]:
         """CPU seconds and megabytes of growth."""

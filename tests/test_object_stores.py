@@ -6,6 +6,8 @@ import uuid
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import botocore.session
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from scripts import object_stores
@@ -13,7 +15,7 @@ from scripts.hosts import Host
 from scripts.processes import wait_until
 from tests import test_files
 from tests.test_files import NOISE, SMALL, fill, listed
-from tfx_balance.artifact import files
+from tfx_balance.artifact import files, pool_files
 from tfx_balance.artifact.stores import buckets
 from tfx_balance.errors import BalanceError
 
@@ -48,11 +50,19 @@ class TestObjectStore(test_files.Contract):
     pass
 
 
-def test_only_the_ranges_are_fetched_and_neighbours_together(folder, proxy):
-    files.write(f"{folder}/file", NOISE)
+def test_only_the_wanted_blocks_are_fetched_and_neighbours_together(folder, proxy):
+    records = pa.array([NOISE[i : i + 1000] for i in range(0, 10_000, 1000)], pa.large_binary())
+    data, file = pool_files.encode(records, np.arange(10), np.ones(10, int))
+    files.write(f"{folder}/file", data)
+    pools, rows = pool_files.StoredPools([f"{folder}/file"], [file], [10], [1]), np.array([0, 1, 2, 5, 7, 8])
+    sizes = pools.locate(rows)["size"]
     proxy.reset()
-    files.read_ranges([(f"{folder}/file", offset, 1000) for offset in (5000, 0, 1000, 6001, 500)])
-    assert sorted(request.fetched for request in proxy.requests()) == [1000, 1000, 2000]
+    assert pools.read(rows) == records.take(rows)
+    assert sorted(request.fetched for request in proxy.requests()) == [
+        sizes[3],
+        sizes[4:].sum(),
+        sizes[:3].sum(),
+    ]
 
 
 def test_ranges_are_fetched_at_once(folder, proxy):

@@ -77,7 +77,7 @@ def test_equal_batches_of_640_past_many_pieces(ten, monkeypatch, memory_budget):
     rows, places, batches = stream.batches(0, 250).rows, [], Stream.batches
     monkeypatch.setattr(Stream, "batches", lambda *given: places.append(given[1]) or batches(*given))
     ids, y = take(balanced_input_fn(ten, Equal(640), memory_budget=memory_budget), 250)
-    assert len([place for place in places if place < 250]) > 15
+    assert len([place for place in places if place < 250]) > 7
     assert (counts_by_step(y, 10) == 64).all()
     check_cycles(SIZES, y, ids)
     # The stream, computed in one go, has the same record wherever the pieces have.

@@ -414,8 +414,9 @@ def test_with_bins_y_is_the_number(tmp_path, number):
         (lambda has: np.flatnonzero(has).tolist() * 2, {}, [0, 1, 2]),
         (lambda has: ["abc"[k] for k in np.flatnonzero(has)], {"classes": ["c", "b", "a"]}, [2, 1, 0]),
         (lambda has: has.astype(float).tolist(), {"one_hot": True}, [0, 1, 2]),
+        (lambda has: np.where(has, 1.0, np.nan).tolist(), {"one_hot": True}, [0, 1, 2]),
     ],
-    ids=["integers", "strings", "multi-hot"],
+    ids=["integers", "strings", "multi-hot", "multi-hot with NaN"],
 )
 def test_with_several_labels_y_is_multi_hot(tmp_path, stored, arguments, columns):
     has = np.arange(1, 61)[:, None] % [2, 3, 7] == 0
@@ -424,3 +425,26 @@ def test_with_several_labels_y_is_multi_hot(tmp_path, stored, arguments, columns
     assert balanced_input_fn(pattern, Equal(8)).element_spec[1] == tf.TensorSpec([8, 3], tf.float32)
     for ids, y in all_four(pattern, Tempered(30, 0.5)):
         assert (y.dtype, y.tolist()) == (np.float32, has[ids][:, columns].tolist())
+
+
+def test_a_class_that_no_integer_spells_keeps_its_column(tmp_path):
+    records = [record(id=i, label=[1, 2][: 1 + i % 2]) for i in range(20)]
+    pattern = without_beam(
+        tmp_path, records, multi_label=True, classes=[1, "other", 2], per_class=None
+    ).pattern()
+    for ids, y in all_four(pattern, Tempered(10, 1)):
+        assert y.tolist() == [[1, 0, i % 2] for i in ids]
+
+
+@pytest.mark.parametrize("largest", [255, 256, 2**16, 2**32 - 1, 2**32, -1])
+@pytest.mark.parametrize("memory_budget", [1e9, 1])
+def test_lists_of_integers_come_back_whole_however_wide_one_span_has_them(tmp_path, largest, memory_budget):
+    written = {i: [i, 3][: 1 + i % 2] for i in range(40)} | {39: [largest, 0]}
+    patterns = [
+        without_beam(tmp_path / str(ids), [record(id=i, label=i % 2, v=written[i]) for i in ids]).pattern()[0]
+        for ids in (range(20), range(20, 40))
+    ]
+    features, _ = next(balanced_batches(patterns, Equal(40), memory_budget=memory_budget))
+    rows = zip(features["id"].ravel().tolist(), features["v"].tolist(), features["v_length"], strict=True)
+    assert features["v"].dtype == np.int64
+    assert {i: values[:length] for i, values, length in rows} == written

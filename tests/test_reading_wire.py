@@ -93,6 +93,21 @@ def test_the_last_of_two_features_with_one_name_counts():
     assert by_record(wire.Parser(TYPES).parse(records))["i"] == [[2, 3], []]
 
 
+def test_more_different_heads_than_the_parser_remembers():
+    types = {f"{'n' * (i % 70)}{i}": "int64" for i in range(150)}
+    written = [{name: [i] * ((i + n) % 45) for i, name in enumerate(types)} for n in range(45)]
+    records, parser = slices([record(**features) for features in written]), wire.Parser(types)
+    for _ in range(2):
+        assert by_record(parser.parse(records)) == {name: [f[name] for f in written] for name in types}
+
+
+def test_integers_of_every_width_in_lists_that_are_decoded_in_several_parts():
+    rng = np.random.default_rng(0)
+    values = rng.integers(-(2**63), 2**63, 100_000) >> rng.integers(0, 64, 100_000)
+    lists = [each.tolist() for each in np.split(values, np.sort(rng.integers(0, len(values), 3000)))]
+    assert by_record(wire.Parser(TYPES).parse(slices([record(i=each) for each in lists])))["i"] == lists
+
+
 def outcome(decode):
     try:
         batch = decode()

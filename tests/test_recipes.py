@@ -231,9 +231,9 @@ def test_repeat_factors_go_by_all_records_with_the_label():
 def test_weights_restore_the_natural_mix_at_every_step(workers):
     sizes = np.array([700, 200, 100])
     recipe = Phases({0: Progressive(600, 30), 60: Ratios(600, {0: 1, 2: 3}), 90: Tempered(600, 0.5)})
-    found = order.Stream(contents(sizes), recipe, worker=workers - 1, workers=workers, weighted=True).batches(
-        0, 120 // workers
-    )
+    found = order.Stream(
+        contents(sizes), recipe, worker=workers - 1, workers=workers, weights="natural"
+    ).batches(0, 120 // workers)
     for step, (classes, weights) in enumerate(zip(found.strata, found.weights, strict=True)):
         natural = sizes * [1, 0, 1] if 60 <= step * workers < 90 else sizes
         assert np.bincount(classes, weights) / 600 == pytest.approx(natural / natural.sum(), rel=0.02)

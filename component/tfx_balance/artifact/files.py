@@ -10,7 +10,7 @@ import fnmatch
 import functools
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import BinaryIO, TypeVar
 
 from tfx_balance.artifact.stores.base import Buffer, Entry, Range, Store, not_utf8, visible
@@ -162,7 +162,7 @@ def remove_tree(folder: str) -> None:
 
 def in_threads(
     function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = _THREADS
-) -> Iterator[_Result]:
+) -> Generator[_Result, None, None]:
     """Maps in order, and works ahead by one item for each thread. On an object store, every request takes a while."""
     pending: collections.deque[concurrent.futures.Future[_Result]] = collections.deque()
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:

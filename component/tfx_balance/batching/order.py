@@ -33,7 +33,7 @@ class Batches:
         rows: Counted over the pools of `Stream.drawn`, laid end to end, and in a pool span by span.
         strata: The stratum of each row, counted over all strata.
         y: The y of the stratum's class or, if `Stream.sets_y`, the recipe's own.
-        weights: Float32 weights that restore the natural mix, if the stream is `weighted`.
+        weights: Float32 weights that restore the natural mix, if the stream was asked for them.
     """
 
     rows: Indices
@@ -61,8 +61,10 @@ class Stream:
         seed: int = 0,
         worker: int = 0,
         workers: int = 1,
-        weighted: bool = False,
+        weights: str | None = None,
     ) -> None:
+        if weights not in (None, "natural"):
+            raise BalanceError(f'weights must be "natural" or None, not {weights!r}.')
         self.workers = whole_number("workers", workers, 1, MAX_WORKERS)
         self.worker = whole_number("worker", worker, 0, self.workers - 1)
         self._key = stream_key(seed)
@@ -71,7 +73,7 @@ class Stream:
         self.sets_y = _sets_y(recipe, contents)
         self._sizes, self._y = contents.sizes[self.drawn], contents.y[self.drawn]
         self._first_row = starts(self._sizes)
-        self._natural = contents.natural[self.drawn] if weighted else None
+        self._natural = contents.natural[self.drawn] if weights else None
 
         kept, block_rows = contents.kept[:, self.drawn], contents.block_rows[:, self.drawn]
         self._cycles: WindowCycles | LaneCycles

@@ -57,6 +57,8 @@ class BalancedSampler:
         self._place = self._stream.place(start_step)
         self._rows = pooled_rows(labelled, self._stream.drawn, seed)
         self._steps_per_epoch: int | None = None
+        # The batches that were computed last. They may reach into the next pass.
+        self._places, self._batches = range(-1, -1), np.empty((0, 0), np.int64)
         self.batch_size = self._stream.batch_size
         self.unlabelled = len(labelled.stratum) - int(labelled.contents.natural.sum())
 
@@ -77,13 +79,16 @@ class BalancedSampler:
 
     def __iter__(self) -> Iterator[list[int]]:
         # A generator does nothing until its first batch is taken, and a DataLoader makes some that it never uses.
-        place, left, rows, workers = self._place, len(self), _FIRST_ROWS, self._stream.workers
-        while left:
-            steps = min(max(rows // self.batch_size, 1), left)
-            for batch in self._rows[self._stream.rows(place, steps)]:
-                self._place = place = place + workers
-                yield batch.tolist()
-            left, rows = left - steps, _MOST_ROWS
+        place, workers = self._place, self._stream.workers
+        for _ in range(len(self)):
+            if place not in self._places:
+                rows = _MOST_ROWS if place == self._places.stop else _FIRST_ROWS
+                steps = max(rows // self.batch_size, 1)
+                self._batches = self._rows[self._stream.rows(place, steps)]
+                self._places = range(place, place + steps * workers, workers)
+            batch = self._batches[self._places.index(place)]
+            self._place = place = place + workers
+            yield batch.tolist()
 
 
 def pooled_rows(labelled: Labelled, drawn: Indices, seed: int) -> Indices:

@@ -45,8 +45,6 @@ def balanced_dataset(
     Raises:
         BalanceError: The data cannot be read, the recipe does not fit it, or an argument is out of range.
     """
-    if weights not in (None, "natural"):
-        raise BalanceError(f'weights must be "natural" or None, not {weights!r}.')
     with tf.device("/CPU:0"):
         x, y = _collected(data, multi_label) if isinstance(data, tf.data.Dataset) else _from_pair(data)
     labelled = label_columns.read(_as_labels(y) if labels is None else labels, multi_label)
@@ -54,7 +52,7 @@ def balanced_dataset(
 
     worker, workers, replicas = strategies.share_of(input_context)
     stream = order.Stream(
-        labelled.contents, batches, seed=seed, worker=worker, workers=workers, weighted=bool(weights)
+        labelled.contents, batches, seed=seed, worker=worker, workers=workers, weights=weights
     )
     with tf.device("/CPU:0"):
         pooled_rows = tf.constant(sampler.pooled_rows(labelled, stream.drawn, seed))

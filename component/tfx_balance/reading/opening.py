@@ -7,7 +7,7 @@ from tfx_balance.artifact import manifest, pool_files
 from tfx_balance.artifact.features import Feature
 from tfx_balance.batching.order import Stream
 from tfx_balance.batching.recipes import Recipe
-from tfx_balance.errors import BalanceError, whole_number
+from tfx_balance.errors import whole_number
 from tfx_balance.limits import MAX_BATCH_SIZE
 from tfx_balance.reading.columns import Columns
 from tfx_balance.reading.orders import PassOrder
@@ -32,15 +32,8 @@ class Request:
     workers: int
 
     def stream(self, sources: Sources, recipe: Recipe, seed: int, weights: str | None) -> Reader:
-        if weights not in (None, "natural"):
-            raise BalanceError(f'weights must be "natural" or None, not {weights!r}.')
         stream = Stream(
-            sources.contents,
-            recipe,
-            seed=seed,
-            worker=self.worker,
-            workers=self.workers,
-            weighted=bool(weights),
+            sources.contents, recipe, seed=seed, worker=self.worker, workers=self.workers, weights=weights
         )
         return Reader(sources, stream, self._columns(sources, stream.sets_y), self.memory_budget)
 

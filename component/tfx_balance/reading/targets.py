@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tfx_balance import labels
 from tfx_balance.arrays import Array, owners, ranges
 from tfx_balance.artifact.features import Feature
 from tfx_balance.artifact.manifest import Target
@@ -38,7 +39,9 @@ class Targets:
                 texts = [str(label).encode("utf-8", "surrogateescape") for label in strata.labels]
                 self._labels = pa.array(texts, pa.large_binary())
             else:
-                self._labels = pa.array(list(map(int, strata.labels)), pa.int64())
+                # `classes` may name a label that no integer spells, and that no record therefore has.
+                spelt = (labels.WHOLE_NUMBER.fullmatch(str(label)) for label in strata.labels)
+                self._labels = pa.array([match and int(match[0]) for match in spelt], pa.int64())
 
     def hold(self, label: Lists) -> Lists:
         if not self.shape:

@@ -34,9 +34,8 @@ class Heads:
     @classmethod
     def empty(cls, words: int = 1) -> "Heads":
         masks = (np.tri(_SHORT_FEATURE_BYTES + 1, 8 * words, -1, np.uint8) * np.uint8(255)).view(np.uint64)
-        return cls(
-            ~np.zeros((1 << _SLOT_BITS, words), np.uint64), *np.zeros((2, 1 << _SLOT_BITS), int), masks
-        )
+        feature, length = np.zeros((2, 1 << _SLOT_BITS), int)
+        return cls(~np.zeros((1 << _SLOT_BITS, words), np.uint64), feature, length, masks)
 
     def find(self, data: Array, at: Indices, end: Indices) -> tuple[Indices, Indices, Indices]:
         """For the features that lie here: which each is, where its values begin, and those that are not known."""

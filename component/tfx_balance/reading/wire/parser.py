@@ -86,7 +86,8 @@ class Parser:
         if len(longer := (stop != records.end).nonzero()[0]):
             ends_there = body_of(data, stop[longer])[1] == records.end[longer]
             require((data[stop[longer]] == SECOND) & ends_there & (not self._whole))
-        record, steps, waiting = np.arange(len(records)), [], 0
+        steps: list[tuple[Indices, Indices, Indices]] = []
+        record, waiting = np.arange(len(records)), 0
         for _ in range(most_steps(records)):
             if not (going := at < stop).all():
                 require(at <= stop)
