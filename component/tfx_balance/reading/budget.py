@@ -62,7 +62,7 @@ class Budget:
             piece=share(0.27 if is_local else 0.12, LEAST_PIECE_MEGABYTES, math.inf),
             frames=0 if is_local else int(memory_budget * 0.25),
             early=0 if is_local else int(memory_budget * 0.08),
-            lot=share(0.04, 1, 8) if is_local else share(0.02, 0.25, 8),
+            lot=share(0.04, 2, 8) if is_local else share(0.02, 0.25, 8),
             fetchers=0 if is_local else 4,
             decoding=share(0.08, 8, 16),
             group=share(0.015, 1, 4),
