@@ -56,7 +56,7 @@ def trainings(splits: dict[str, pa.Table], root: Path, steps: int) -> dict[str, 
         training.start(seed)
         model = training.mlp(len(splits["train"]["x"][0]), [64, 64], 1)
         optimizer = training.adam(0.01, steps)
-        training.fit(model, optimizer, "mae", data, encode, batches, steps=steps, seed=seed, weights=weights)
+        training.fit(model, optimizer, "mse", data, encode, batches, steps=steps, seed=seed, weights=weights)
         predicted, rings, _ = training.predict(model, data, encode)
         return {name: score(predicted.ravel(), rings)}
 

@@ -38,7 +38,7 @@ def results_in(output):
 
 
 def write_abalone(folder):
-    """The measurements say nothing, so the best guess is the median of the batches."""
+    """The measurements say nothing, so the best guess is the mean of the batches."""
     rng = np.random.default_rng(0)
     rings = rng.permutation(np.repeat([8, 14, 22], [320, 60, 20]))
     lines = [f"{'MFI'[i % 3]},{f'{i % 2},' * 7}{count}\n" for i, count in enumerate(rings)]
