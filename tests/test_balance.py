@@ -88,6 +88,27 @@ def test_previous_takes_a_result_or_its_folder(reference, tmp_path):
         assert set(ids(result, "eval")) == set(ids(reference, "eval"))
 
 
+def test_previous_must_be_the_output_of_a_run(reference, tmp_path):
+    for wrong in (f"{reference.output}/class_report", reference.files(), __file__):
+        with pytest.raises(BalanceError, match="Give the output folder of a run"):
+            run(FRAME, tmp_path, previous=wrong)
+
+
+@pytest.mark.parametrize("per_class", ["auto", {"a": 5, "b": 0}], ids=["kept", "dropped"])
+def test_previous_after_a_class_has_left_the_data(tmp_path, per_class):
+    third = pd.DataFrame({"id": range(100, 110), "x": 0.5, "label": "c"})
+    both = {"per_class": per_class, "balance_splits": ["train", "eval"]}
+    first = run(pd.concat([FRAME, third]), tmp_path / "1", **both)
+    second = run(pd.concat([FRAME[:80], third]), tmp_path / "2", previous=first)
+    assert second.report["held_units"] == 90
+
+
+def test_labels_to_ignore_that_no_record_has_are_noted(tmp_path):
+    assert run(FRAME, tmp_path, ignore_labels=["B"]).notes == (
+        "ignore_labels names 'B', which no record has.",
+    )
+
+
 def test_an_empty_cell_gets_the_default(tmp_path):
     write_files(tmp_path, {"rows.csv": b"x,colour,label\n,,a\n1.5,red,b\n"})
     result = run({"train": tmp_path / "rows.csv"}, tmp_path / "out")

@@ -44,6 +44,15 @@ def command(folder, *arguments, program=COMMAND, **environment):
     return done
 
 
+def test_a_run_says_how_much_previous_held(tmp_path):
+    for name, rows in (("monday", 20), ("tuesday", 30)):
+        (tmp_path / f"{name}.csv").write_text("id,y\n" + "".join(f"{i},{i % 2}\n" for i in range(rows)))
+    run = ("run", "--label", "y", "--no-statistics")
+    assert "earlier run" not in command(tmp_path, *run, "monday.csv", "--output", "1").stdout
+    printed = command(tmp_path, *run, "tuesday.csv", "--output", "2", "--previous", "1").stdout
+    assert "20 of the 30 units were placed by an earlier run" in printed
+
+
 def test_shuttle_from_a_wheel_outside_the_checkout(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True

@@ -9,6 +9,7 @@ from tests.support import balance, examples_at, examples_in, execute, record, so
 from tfx_balance import ArtifactError, BalanceError, ClassSummary
 from tfx_balance.artifact import manifest
 from tfx_balance.artifact.check import check
+from tfx_balance.writing import respelling
 
 RATIOS = {"split_ratios": {"train": 4, "eval": 1}, "per_class": None}
 THREE = {"split_ratios": {"train": 8, "eval": 1, "test": 1}, "per_class": None}
@@ -244,9 +245,62 @@ def test_previous_is_refused_where_changed_features_hide_the_old_records(tmp_pat
         return without_beam(tmp_path / folder, records, **RATIOS, **arguments)
 
     first = run("1", lambda i: {"zip": i, "big": 2**40 + i})
-    with pytest.raises(BalanceError, match=rf"'{name}' changed.* only \d of its 100 units.* group_key"):
+    with pytest.raises(BalanceError, match=rf"'{name}' changed.* only \d of 100 units.* group_key"):
         run("2", changed, previous=[first])
     assert not list(tmp_path.glob("2/balanced_examples/*"))
+
+
+def payments(ids, date="2024-01-{:02}", labels=("ok", "bad"), **more):
+    return [record(amount=i / 4, day=date.format(1 + i % 28), label=labels[i % 10 == 0], **more) for i in ids]
+
+
+@pytest.mark.parametrize("sample", [10_000, 200])
+@pytest.mark.parametrize(
+    ("today", "name"),
+    [
+        (payments(range(1100), date="1/{}/2024"), "day"),
+        (payments(range(1000), date="2024-01-{:02} 00:00:00"), "day"),
+        (payments(range(1000), labels=("fine", "bad")), "label"),
+        (payments(range(1100), labels=("ok", "fraud")), "label"),
+    ],
+    ids=["dates from a spreadsheet", "dates with times", "the common class", "the rare class"],
+)
+def test_previous_is_refused_where_old_records_are_spelt_anew(tmp_path, monkeypatch, sample, today, name):
+    monkeypatch.setattr(respelling, "_SAMPLE_RECORDS", sample)
+    first = without_beam(tmp_path / "1", payments(range(1000)), **RATIOS)
+    with pytest.raises(BalanceError, match=f"The writing of '{name}' changed since previous"):
+        without_beam(tmp_path / "2", today, previous=[first], seed=1, **RATIOS)
+
+
+@pytest.mark.parametrize(
+    "today",
+    [
+        payments(range(1000, 1300)),
+        payments(range(1000, 1300), tip=2),
+        payments(range(1000, 1300), date="1/{}/2024", labels=("ok", "fraud"), tip=1.5),
+        payments(range(1000), date="2024-02-{:02}", tip=1.5),
+    ],
+    ids=["a column is empty", "a column has whole numbers", "other spellings", "other dates"],
+)
+def test_a_day_of_only_new_records_is_not_taken_for_changed_ones(tmp_path, today):
+    first = without_beam(tmp_path / "1", payments(range(1000), tip=1.5), **RATIOS)
+    assert without_beam(tmp_path / "2", today, previous=[first], **RATIOS).report["held_units"] == 0
+
+
+def test_a_changed_type_is_refused_where_nothing_else_tells_the_records_apart(tmp_path):
+    first = without_beam(tmp_path / "1", [record(id=i, label=i % 2) for i in range(100)], **RATIOS)
+    with pytest.raises(BalanceError, match="'id' changed since previous"):
+        without_beam(
+            tmp_path / "2", [record(id=str(i), label=i % 2) for i in range(100)], previous=[first], **RATIOS
+        )
+
+
+def test_a_group_that_lost_its_leading_zeros_keeps_its_split(tmp_path):
+    first = without_beam(tmp_path / "1", day(range(300), "{:04}".format), group_key="user", **RATIOS)
+    second = without_beam(
+        tmp_path / "2", day(range(300)), group_key="user", previous=[first], seed=1, **RATIOS
+    )
+    assert split_of(first, "id") == split_of(second, "id")
 
 
 def test_previous_holds_where_changed_features_leave_the_old_records_alike(tmp_path):

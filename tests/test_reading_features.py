@@ -427,6 +427,21 @@ def test_with_several_labels_y_is_multi_hot(tmp_path, stored, arguments, columns
         assert (y.dtype, y.tolist()) == (np.float32, has[ids][:, columns].tolist())
 
 
+def test_y_is_whole_where_a_feature_is_made_of_the_label(tmp_path):
+    records = [record(id=i, label=np.eye(300, dtype=int)[(3, 299)[i % 2]].tolist()) for i in range(8)]
+    pattern = without_beam(tmp_path, records, multi_label=True, one_hot=True, per_class=None).pattern()
+    spec = {"rows": tf.io.RaggedFeature(tf.int64, "label", [tf.io.RaggedFeature.UniformRowLength(3)])}
+    _, y = eval_batches(pattern, 8, feature_spec={**spec, "id": tf.io.FixedLenFeature([], tf.int64)})[0]
+    assert sorted(y.argmax(axis=1)) == [3] * 4 + [299] * 4
+
+
+def test_a_feature_cannot_be_read_as_two_types(tmp_path):
+    pattern = without_beam(tmp_path, [record(id=i, label=i % 2) for i in range(8)]).pattern()
+    spec = {"as floats": tf.io.RaggedFeature(tf.float32, "id"), "id": tf.io.VarLenFeature(tf.int64)}
+    with pytest.raises(BalanceError, match="'id' as both float32 and int64"):
+        eval_input_fn(pattern, 8, feature_spec=spec)
+
+
 def test_a_class_that_no_integer_spells_keeps_its_column(tmp_path):
     records = [record(id=i, label=[1, 2][: 1 + i % 2]) for i in range(20)]
     pattern = without_beam(

@@ -127,3 +127,11 @@ def test_the_writers_quick_decoding_gives_the_librarys_values_or_its_refusal(wri
     records = [usual] * 40 + records
     quick = outcome(lambda: decoding.decode_values(pa.array(records, pa.large_binary()), "test"))
     assert quick == outcome(lambda: decoding.decode(records, "test"))
+
+
+def test_the_writer_sees_a_type_that_only_late_empty_lists_have():
+    records = [record(i=[], f=0.5)] * 40 + [with_i(field(0x1A, b""))] * 2
+    batch = decoding.decode_values(pa.array(records, pa.large_binary()), "test")
+    assert batch.schema.field("i").type == pa.large_list(pa.int64())
+    untyped = decoding.decode_values(pa.array(records[:40], pa.large_binary()), "test")
+    assert untyped.schema.field("i").type == pa.null()

@@ -13,7 +13,7 @@ from tfx_balance.arrays import Array
 from tfx_balance.artifact import files, format_1, layout
 from tfx_balance.artifact.damage import DamageError
 from tfx_balance.artifact.features import Feature, Features, ValueType
-from tfx_balance.artifact.pool_files import PoolFile
+from tfx_balance.artifact.pool_files import PoolFile, StoredPools
 from tfx_balance.errors import ArtifactError
 from tfx_balance.strata import Strata
 
@@ -106,6 +106,10 @@ class StoredSplit:
     shards: list[StoredFile]
     pools: list[PoolFile]
     label_pairs: StoredFile | None
+
+    def open_pools(self, root: str, name: str) -> StoredPools:
+        paths = [layout.pool_path(root, name, number) for number in range(len(self.pools))]
+        return StoredPools(paths, self.pools, np.array(self.kept), np.array(self.block_rows))
 
 
 @dataclasses.dataclass(frozen=True)

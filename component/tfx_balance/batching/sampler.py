@@ -58,7 +58,7 @@ class BalancedSampler:
         self._rows = pooled_rows(labelled, self._stream.drawn, seed)
         self._steps_per_epoch: int | None = None
         # The batches that were computed last. They may reach into the next pass.
-        self._places, self._batches = range(-1, -1), np.empty((0, 0), np.int64)
+        self._computed = range(-1, -1), np.empty((0, 0), np.int64)
         self.batch_size = self._stream.batch_size
         self.unlabelled = len(labelled.stratum) - int(labelled.contents.natural.sum())
 
@@ -79,14 +79,14 @@ class BalancedSampler:
 
     def __iter__(self) -> Iterator[list[int]]:
         # A generator does nothing until its first batch is taken, and a DataLoader makes some that it never uses.
-        place, workers = self._place, self._stream.workers
+        place, workers, (places, batches) = self._place, self._stream.workers, self._computed
         for _ in range(len(self)):
-            if place not in self._places:
-                rows = _MOST_ROWS if place == self._places.stop else _FIRST_ROWS
-                steps = max(rows // self.batch_size, 1)
-                self._batches = self._rows[self._stream.rows(place, steps)]
-                self._places = range(place, place + steps * workers, workers)
-            batch = self._batches[self._places.index(place)]
+            if place not in places:
+                steps = max((_MOST_ROWS if place == places.stop else _FIRST_ROWS) // self.batch_size, 1)
+                batches = self._rows[self._stream.rows(place, steps)]
+                places = range(place, place + steps * workers, workers)
+                self._computed = places, batches
+            batch = batches[places.index(place)]
             self._place = place = place + workers
             yield batch.tolist()
 

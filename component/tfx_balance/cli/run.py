@@ -43,6 +43,9 @@ def run(arguments: dict[str, Any], terminal: TextIO) -> str:
             raise
 
     notes = [*result.notes, *(finding["message"] for finding in result.report["findings"])]
+    if arguments.get("previous"):
+        held, units = result.report["held_units"], result.report["units"]
+        notes.append(f"{held:,} of the {units:,} units were placed by an earlier run, and kept their split.")
     output = os.path.join(arguments["output"], "")
     return "\n".join(
         [

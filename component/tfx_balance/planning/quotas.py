@@ -33,7 +33,7 @@ def resolve_quotas(
         )
         raise BalanceError(
             f"Split '{split}' has {what}, so there is nothing to balance. Take it out of balance_splits, "
-            "or cut stratified splits with split_ratios."
+            "or cut stratified splits, with split_ratios and without time_key."
         )
     if per_class is None or (per_class == "auto" and strata.task == "multi_label"):
         return Quotas(natural, natural)

@@ -99,7 +99,7 @@ class Settings:
     def from_options(cls, label_key: str, options: Mapping[str, Any]) -> "Settings":
         """As the constructor, but says which name was probably meant where one is misspelt."""
         for name in options.keys() - Options.__annotations__:
-            near = difflib.get_close_matches(name, Options.__annotations__, n=1)
+            near = difflib.get_close_matches(name, ["label_key", *Options.__annotations__], n=1)
             raise TypeError(
                 f"There is no argument {name!r}." + (f" Did you mean {near[0]!r}?" if near else "")
             )

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from tfx_balance import labels
-from tfx_balance.artifact import features, layout
+from tfx_balance.artifact import features
 from tfx_balance.artifact.features import NUMPY_TYPES, Feature
-from tfx_balance.artifact.pool_files import StoredPools
 from tfx_balance.errors import BalanceError
 from tfx_balance.reading.sources import Sources
 
@@ -77,10 +76,9 @@ def _given(sources: Sources, name: str, entry: Any) -> Feature | None:
 def _in_first_record(sources: Sources, name: str) -> bool:
     """Records can have a feature that the schema left out, and so the manifest lacks."""
     span = next(span for span in sources.spans if span.split.pools)
-    path, split = layout.pool_path(span.root, span.name, 0), span.split
-    pools = StoredPools([path], split.pools[:1], np.array(split.kept), np.array(split.block_rows))
-    key = str(name).encode()
+    record, key = (
+        span.split.open_pools(span.root, span.name).read(np.zeros(1, np.int64))[0],
+        str(name).encode(),
+    )
     # On the wire, a feature's name follows its length.
-    return (bytes([len(key)]) + key if len(key) < 128 else key) in pools.read(np.zeros(1, np.int64))[
-        0
-    ].as_py()
+    return (bytes([len(key)]) + key if len(key) < 128 else key) in record.as_py()

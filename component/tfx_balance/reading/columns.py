@@ -46,10 +46,16 @@ class Columns:
         """`bits` says, by feature, how many the widest of its integers needs."""
         self.targets, self._whole_record = targets, whole_record
         self._stored = {name: feature.value_key or name for name, feature in features.items()}
-        types = {self._stored[name]: feature.type for name, feature in features.items()}
+        types: dict[str, ValueType] = {}
+        for stored, feature in zip(self._stored.values(), features.values(), strict=True):
+            if types.setdefault(stored, feature.type) != feature.type:
+                raise BalanceError(
+                    f"feature_spec reads {stored!r} as both {types[stored]} and {feature.type}. Give it one type."
+                )
         held: dict[Key, Feature] = dict(features.items())
         if targets:
             types[targets.key], held[targets.key] = targets.stored_type, targets.held
+            bits = {**bits, targets.key: math.prod(targets.shape).bit_length()}
         if whole_record:
             held[RECORD] = Feature("dense", "string")
         self._decoder = Decoder(types)

@@ -6,6 +6,7 @@ If all records fit the budget, the pieces share one table that keeps them. Other
 """
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import math
 import threading
@@ -229,11 +230,13 @@ class Reader:
         def fetch(lot: Lot) -> list[blocks.Frame]:
             return self._frames.fetch(lot, early) if self._frames else self._pools.fetch(lot.locations)
 
-        ahead = self._budget.fetchers
-        fetched = files.in_threads(fetch, lots, ahead) if ahead and len(lots) > 1 else map(fetch, lots)
-        for lot, frames in zip(lots, fetched, strict=True):
-            taken = len(lot.places) / lot.block_rows.sum()
-            at_once = min(self._budget.decoding / (1 + self._growth * taken), self._cached_bytes / taken)
-            for records in blocks.inflate(frames, lot.block_of, lot.places, math.ceil(at_once)):
-                table.fill(slots[: len(records)], records)
-                slots = slots[len(records) :]
+        ahead = self._budget.fetchers if len(lots) > 1 else 0
+        fetched = files.in_threads(fetch, lots, ahead) if ahead else (fetch(lot) for lot in lots)
+        # After an error, no fetch may still be under way when the piece is loaded again.
+        with contextlib.closing(fetched):
+            for lot, frames in zip(lots, fetched, strict=True):
+                taken = len(lot.places) / lot.block_rows.sum()
+                at_once = min(self._budget.decoding / (1 + self._growth * taken), self._cached_bytes / taken)
+                for records in blocks.inflate(frames, lot.block_of, lot.places, math.ceil(at_once)):
+                    table.fill(slots[: len(records)], records)
+                    slots = slots[len(records) :]

@@ -11,7 +11,7 @@ from typing import Any
 from tensorflow_metadata.proto.v0 import schema_pb2
 from typing_extensions import Never, Unpack
 
-from tfx_balance import engine
+from tfx_balance import engine, labels
 from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import source_parts
@@ -130,7 +130,12 @@ def balance(
             transform=transform,
             artifacts=sources.artifacts(),
         )
-    return Balanced(output, report, tuple(sources.notes))
+    notes = list(sources.notes)
+    ignored_none = not any(split["unlabelled"] for split in report["splits"].values())
+    if settings.ignore_labels and ignored_none and not settings.multi_label:
+        notes.append(f"ignore_labels names {labels.listed(settings.ignore_labels)}, which no record has.")
+        _LOG.warning("%s", notes[-1])
+    return Balanced(output, report, tuple(notes))
 
 
 def _settings(label_key: str, options: dict[str, Any], needs_cut: bool) -> Settings:

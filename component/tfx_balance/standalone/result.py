@@ -18,7 +18,7 @@ class Balanced:
     Attributes:
         output: The folder that holds the four outputs.
         report: The content of `report.json`.
-        notes: What was skipped or pooled when the data was read. A loaded result has none.
+        notes: What was skipped, pooled or not found when the data was read. A loaded result has none.
     """
 
     output: str
@@ -65,12 +65,17 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 def examples_in(folder: str) -> str:
     """The `balanced_examples` artifact, given either it or the output folder of a run."""
-    return inner if files.is_folder(inner := f"{folder}/balanced_examples") else folder
+    for root in (f"{folder}/balanced_examples", folder):
+        if files.is_folder(layout.own_folder(root)):
+            return root
+    fault = "holds no output of ClassBalancer" if files.exists(folder) else "does not exist"
+    raise BalanceError(f"{folder} {fault}. Give the output folder of a run, or the balanced_examples in it.")
 
 
 def read_report(folder: str) -> dict[str, Any]:
     """`folder` is the output of a run, or a `balanced_examples` or `class_report` artifact."""
-    for place in (folder, f"{folder}/class_report", layout.own_folder(examples_in(folder))):
+    artifacts = (f"{folder}/balanced_examples", folder)
+    for place in (folder, f"{folder}/class_report", *map(layout.own_folder, artifacts)):
         if files.size(path := f"{place}/{layout.REPORT_JSON}") is not None:
             try:
                 report: dict[str, Any] = json.loads(files.read(path))

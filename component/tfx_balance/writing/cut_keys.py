@@ -31,7 +31,7 @@ def _single_values(batch: pa.RecordBatch, name: str) -> tuple[Mask, pa.Array]:
 def groups_of(batch: pa.RecordBatch, group_key: str) -> tuple[Mask, Keys]:
     """Which records have a group, and a hash of each such. A collision only joins two groups.
 
-    7, 7.0 and "7" are one group, since the type of a CSV column can change from one day to the next.
+    7, 7.0, "7" and "007" are one group, since the type of a CSV column can change from one day to the next.
     """
     has_one, values = _single_values(batch, group_key)
     encoded = values.dictionary_encode()
@@ -41,7 +41,7 @@ def groups_of(batch: pa.RecordBatch, group_key: str) -> tuple[Mask, Keys]:
 
 def _as_text(value: bytes | float | int) -> bytes:
     if isinstance(value, bytes):
-        return value
+        return (value.lstrip(b"0") or b"0") if value.isdigit() else value
     return str(int(value) if value == int(value) else value).encode()
 
 

@@ -51,20 +51,19 @@ def decode_values(records: pa.LargeBinaryArray, source: str) -> pa.RecordBatch:
     if len(records) <= _SHOWING_RECORDS:
         return first
     if is_dense and first.num_columns and SEQUENCES not in first.schema.names:
-        types = {name: TYPES[unpack(column)[1].type] for name, column, _ in columns_of(first)}
+        types = {
+            name: None if pa.types.is_null(column.type) else TYPES[column.type.value_type]
+            for name, column, _ in columns_of(first)
+        }
         with contextlib.suppress(wire.IrregularError):
             parsed = _parser(tuple(sorted(types.items()))).parse(Slices.padded(records))
-            untyped = {name for name, column, _ in columns_of(first) if pa.types.is_null(column.type)}
-            if not any(len(parsed[name].values) for name in untyped):
-                columns = [
-                    pa.nulls(len(records)) if name in untyped else _column(parsed[name]) for name in parsed
-                ]
-                return pa.RecordBatch.from_arrays(columns, list(parsed))
+            columns = [_column(parsed[name]) if types[name] else pa.nulls(len(records)) for name in types]
+            return pa.RecordBatch.from_arrays(columns, list(types))
     return decode(records.to_numpy(zero_copy_only=False).tolist(), source)
 
 
 @functools.lru_cache(maxsize=1)
-def _parser(types: tuple[tuple[str, ValueType], ...]) -> wire.Parser:
+def _parser(types: tuple[tuple[str, ValueType | None], ...]) -> wire.Parser:
     """A parser gets faster as it comes to know the records."""
     return wire.Parser(dict(types), whole=True, copy_strings=Slices.to_arrow)
 

@@ -6,6 +6,7 @@ store fingerprints for `previous`, so these values must never change.
 """
 
 import dataclasses
+from collections.abc import Container
 
 import numpy as np
 import pyarrow as pa
@@ -38,12 +39,16 @@ class Contents:
     size: Counts
 
 
-def contents_of(batch: pa.RecordBatch, label_key: str, labels_are_a_set: bool = False) -> Contents:
+def contents_of(
+    batch: pa.RecordBatch, label_key: str, labels_are_a_set: bool = False, leaving_out: Container[str] = ()
+) -> Contents:
     contents = Contents(
         *(np.zeros(batch.num_rows, kind) for kind in (np.uint64, np.uint64, np.uint64, np.int64))
     )
     is_file = _is_file(batch, label_key)
     for name, column, in_sequence in decoding.columns_of(batch):
+        if name in leaving_out:
+            continue
         key = randomness.derive(xxhash.xxh3_64_intdigest(name.encode()), int(in_sequence))
         high, low, size = _hash_lists(column, key, labels_are_a_set and name == label_key)
         size = size + (size > 0) * (_FEATURE_BYTES + len(name))

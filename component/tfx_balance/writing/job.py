@@ -27,7 +27,8 @@ from tfx_balance.writing.heads import Heads
 from tfx_balance.writing.outcome import Outcome
 from tfx_balance.writing.parts import Part
 from tfx_balance.writing.pool_layout import PoolLayout
-from tfx_balance.writing.previous import Previous, types_of
+from tfx_balance.writing.previous import Previous
+from tfx_balance.writing.respelling import Artifact
 from tfx_balance.writing.runners import Runner
 from tfx_balance.writing.scratch import Scratch
 
@@ -129,13 +130,6 @@ def _write(
     placed = placing.place(
         notes, len(splits), earlier, census.time_span, root, runner.for_small_jobs() if is_small else runner
     )
-    if not settings.group_key:
-        earlier.check_found(
-            types_of(described, settings.label_key, label.type),
-            request.transform,
-            placed.present,
-            placed.held,
-        )
     natural, natural_bytes = (cells.by_stratum(each) for each in (placed.natural, placed.natural_bytes))
     plan = make_plan(
         settings, cells.strata, splits, natural, natural_bytes, cells.label_totals(placed.natural)
@@ -168,6 +162,8 @@ def _write(
         stored_splits,
         {name: each.bits for name, each in sorted(seen.items()) if each.type == "int64" and each.bits < 64},
     )
+    if not settings.group_key:
+        earlier.check_found(Artifact(root, whole), placed.present, placed.held, runner)
     return _outcome(plan, counted, placed, heads, settings), whole
 
 

@@ -1,7 +1,7 @@
 """Earlier artifacts whose placements hold."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,14 @@ import numpy as np
 from tfx_balance import labels, structs
 from tfx_balance.arrays import Indices, Mask
 from tfx_balance.artifact import layout, manifest
-from tfx_balance.artifact.features import Features
 from tfx_balance.artifact.manifest import UNIT, StoredFile, Units
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.settings import Settings
 from tfx_balance.planning.splits import NOT_PLACED
 from tfx_balance.structs import Entries
+from tfx_balance.writing import respelling
+from tfx_balance.writing.respelling import Artifact
+from tfx_balance.writing.runners import Runner
 
 _START_ANEW = "Pass the same arguments as then, or leave out previous to cut anew and retrain from the start."
 
@@ -38,23 +40,23 @@ class UnitsFile(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Previous:
-    """The files that say where units went, the digests of all earlier cuts, and the latest cuts' manifests."""
+    """The files that say where units went, the digests of all earlier cuts, and the latest cuts."""
 
     files: list[UnitsFile]
     ancestors: list[str]
-    latest: list[manifest.Manifest]
+    latest: list[Artifact]
 
     @classmethod
     def open(cls, roots: Sequence[str], settings: Settings) -> "Previous":
         if roots:
             settings.require_new_splits("previous")
         cuts: dict[str, tuple[str, Units]] = {}
-        manifests = {}
+        artifacts = {}
         for root in sorted(root.rstrip("/") for root in roots):
             stored = manifest.load(root, splits=())
             units = _checked_units(root, stored, settings)
             cuts[units.digest] = root, units
-            manifests[units.digest] = stored
+            artifacts[units.digest] = Artifact(root, stored)
         # A cut holds all placements of its ancestors.
         ancestors = {digest for _, units in cuts.values() for digest in units.ancestors}
         latest = sorted(cuts.keys() - ancestors)
@@ -63,36 +65,17 @@ class Previous:
             for root, units in map(cuts.__getitem__, latest)
             for number, file in enumerate(units.files)
         ]
-        return cls(found, sorted(ancestors | cuts.keys()), [manifests[digest] for digest in latest])
+        return cls(found, sorted(ancestors | cuts.keys()), [artifacts[digest] for digest in latest])
 
     def edges(self, label_key: str) -> list[float]:
         """Those of the earlier bins of this label."""
-        return next((each.strata.edges for each in self.latest if each.strata.label_key == label_key), [])
+        earlier = (each.manifest.strata for each in self.latest)
+        return next((strata.edges for strata in earlier if strata.label_key == label_key), [])
 
-    def check_found(
-        self, today: Mapping[str, str | None], transform: str | None, units: int, held: int
-    ) -> None:
-        """Refuses a run that may be cutting the old records anew, because their content looks different now.
-
-        `today` has the type of each feature and of the label. New records alone are no cause for doubt.
-        """
-        if 2 * held >= (expected := min(units, sum(file.units for file in self.files))):
-            return
-        for stored in self.latest:
-            then = types_of(stored.features, stored.strata.label_key, stored.target.type)
-            changed = sorted({name for name, _ in then.items() ^ today.items()})
-            if changed or stored.origin.transform != transform:
-                cause = f"The features {labels.listed(changed)}" if changed else "The Transform graph"
-                raise BalanceError(
-                    f"{cause} changed since previous, and only {held:,} of its {expected:,} units are found again. "
-                    "A record is known by its content, so old records would change split. Write the features as "
-                    "before, or leave out previous and score no earlier model on this run. To allow for such "
-                    "changes from then on, pass the records' id as group_key."
-                )
-
-
-def types_of(features: Features, label_key: str, label_type: str | None) -> dict[str, str | None]:
-    return {**{name: feature.type for name, feature in features.items()}, label_key: label_type}
+    def check_found(self, today: Artifact, units: int, held: int, runner: Runner) -> None:
+        """Refuses a run that may be cutting the old records anew, because their content looks different now."""
+        for each in self.latest:
+            respelling.check(each, today, held, min(units, sum(file.units for file in self.files)), runner)
 
 
 def _checked_units(root: str, stored: manifest.Manifest, settings: Settings) -> Units:

@@ -17,7 +17,7 @@ from tfx_balance.reading.wire.fields import FIRST, SECOND, IrregularError, body_
 from tfx_balance.reading.wire.heads import Heads
 
 _STRINGS, _FLOATS, _INTEGERS = 0x0A, 0x12, 0x1A
-_TAGS: dict[ValueType, int] = {"string": _STRINGS, "float32": _FLOATS, "int64": _INTEGERS}
+_TAGS: dict[ValueType | None, int] = {"string": _STRINGS, "float32": _FLOATS, "int64": _INTEGERS, None: -1}
 
 # The arrays for this many features stay in the processor's cache.
 _FEATURES_AT_ONCE = 1 << 14
@@ -26,16 +26,17 @@ _FEATURES_AT_ONCE = 1 << 14
 class Parser:
     """Reads the features with these names and types. Several threads may use it at once.
 
-    With `whole`, a record is irregular if it holds anything else, or is not well formed throughout.
+    With `whole`, a record is irregular if it holds anything else, or is not well formed throughout. A feature
+    whose type is None must then hold no list at all, not even an empty one.
     """
 
     def __init__(
         self,
-        types: Mapping[str, ValueType],
+        types: Mapping[str, ValueType | None],
         whole: bool = False,
         copy_strings: Callable[[Slices], Any] = Slices.to_objects,
     ) -> None:
-        self._whole, self._names = whole, sorted(types, key=types.__getitem__)
+        self._whole, self._names = whole, sorted(types, key=lambda name: _TAGS[types[name]])
         self._keys = pa.array([name.encode() for name in self._names], pa.large_binary())
         # One more row of every table takes the features that nobody asked for.
         self._tags = np.array([*(_TAGS[types[name]] for name in self._names), 0])
@@ -44,6 +45,7 @@ class Parser:
             _STRINGS: functools.partial(values.strings, copy=copy_strings),
             _FLOATS: values.floats,
             _INTEGERS: values.integers,
+            _TAGS[None]: values.floats,
         }
 
     def parse(self, records: Slices) -> dict[str, Lists]:
