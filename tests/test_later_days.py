@@ -287,6 +287,16 @@ def test_a_day_of_only_new_records_is_not_taken_for_changed_ones(tmp_path, today
     assert without_beam(tmp_path / "2", today, previous=[first], **RATIOS).report["held_units"] == 0
 
 
+def test_new_free_text_under_the_same_row_numbers_is_new(tmp_path):
+    rng = np.random.default_rng(0)
+
+    def comments():
+        return [record(row=i, label=i % 2, text="".join(rng.choice([*"ab A.1"], 40))) for i in range(300)]
+
+    first = without_beam(tmp_path / "1", comments(), **RATIOS)
+    assert without_beam(tmp_path / "2", comments(), previous=[first], **RATIOS).report["held_units"] == 0
+
+
 def test_a_changed_type_is_refused_where_nothing_else_tells_the_records_apart(tmp_path):
     first = without_beam(tmp_path / "1", [record(id=i, label=i % 2) for i in range(100)], **RATIOS)
     with pytest.raises(BalanceError, match="'id' changed since previous"):

@@ -26,8 +26,9 @@ _READ_AT_ONCE = 1000
 _LEAST_AGREEING = 3
 _LEAST_EXPECTED = 20
 
-# Text that has more patterns than this is free text, and not a date or a code.
-_MOST_PATTERNS = 3
+# Text is free text, and not a date, a code or a category, if its patterns are many and seldom recur.
+_FEW_PATTERNS = 3
+_VALUES_A_PATTERN = 20
 _PATTERN_BYTES = 64
 _TO_PATTERN = bytes.maketrans(
     bytes([*range(48, 58), *range(65, 91), *range(97, 123)]), b"9" * 10 + b"A" * 26 + b"a" * 26
@@ -141,7 +142,8 @@ def _forms(batch: pa.RecordBatch) -> dict[str, set[object]]:
             if pa.types.is_large_binary(values.type):
                 texts = (text[:_PATTERN_BYTES] for text in values.unique().to_pylist())
                 patterns = {_RUN.sub(rb"\1", text.translate(_TO_PATTERN)) for text in texts}
-                forms[name] = {*patterns} if len(patterns) <= _MOST_PATTERNS else forms[name]
+                is_free = len(patterns) > max(_FEW_PATTERNS, len(values) // _VALUES_A_PATTERN)
+                forms[name] = {*patterns, *["free text"] * is_free}
     return forms
 
 
