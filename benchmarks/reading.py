@@ -88,7 +88,7 @@ WORKLOADS: dict[str, tuple[Callable[[], list[bytes]], list[Case]]] = {
 
 def check_batches(datasets: Iterable[tf.data.Dataset], each: int) -> None:
     """The timed datasets must give the same batches, with `each` examples of every class in them."""
-    for first, *others in zip(*(dataset.take(10).as_numpy_iterator() for dataset in datasets), strict=True):
+    for first, *others in zip(*(dataset.take(10) for dataset in datasets), strict=True):
         exact = set(np.unique(first[1], return_counts=True)[1]) == {each}
         flat = [tf.nest.flatten(batch, expand_composites=True) for batch in (first, *others)]
         same = all(np.array_equal(column[0], other) for column in zip(*flat, strict=True) for other in column)
