@@ -3,7 +3,7 @@ BIN := .venv/bin
 PEERS := .tools/uv/bin/uv pip install --quiet --python .venv --no-deps --target
 
 .PHONY: setup demo daily long-tail lint test test-tfx-1.21 test-torch test-object-stores test-cluster test-prism
-.PHONY: bench bench-sampler bench-loaders bench-multi-label bench-object-stores bench-scale constraints
+.PHONY: bench bench-tables bench-sampler bench-loaders bench-multi-label bench-object-stores bench-scale constraints
 
 setup:
 	@$(PYTHON) scripts/environment.py
@@ -35,7 +35,10 @@ test-object-stores: setup
 	$(BIN)/pytest -m object_store
 
 bench: setup
-	$(BIN)/python -m benchmarks.run $(or $(ARGS),reading memory writing tables)
+	$(BIN)/python -m benchmarks.run $(or $(ARGS),reading memory writing)
+
+bench-tables: setup
+	$(BIN)/python -m benchmarks.run tables
 
 bench-sampler: setup
 	$(PEERS) .tools/peer tfx-addons==0.6.0

@@ -127,3 +127,17 @@ def test_an_empty_list_of_another_type_is_refused_wherever_it_lies(tmp_path, fil
     odd.features.feature["id"].bytes_list.SetInParent()
     with pytest.raises(BalanceError, match="disagree on a type"):
         without_beam(tmp_path, [*sorted_records({0: 50, 1: 50}), odd.SerializeToString()], files)
+
+
+def test_small_files_share_chunks_and_a_fault_still_names_its_file(tmp_path):
+    written = [[record(id=10 * i + j) for j in range(i % 3)] for i in range(20)]
+    paths = [str(tmp_path / f"{i:02}.gz") for i in range(20)]
+    for path, records in zip(paths, written, strict=True):
+        write_tfrecords(path, records)
+    (part,) = tfrecord_files.parts(paths)
+    (chunk,) = part.chunks()
+    assert chunk.records().to_pylist() == [each for records in written for each in records]
+
+    write_tfrecords(paths[7], [b"\xff no example"])
+    with pytest.raises(BalanceError, match=r"07\.gz holds records that are not tf\.Example"):
+        list(next(part.chunks()).columns())

@@ -176,7 +176,11 @@ def test_a_damaged_input_file_fails_the_run_and_is_named(examples, tmp_path, dam
         lambda records: [],
     ],
 )
-def test_a_file_that_changes_between_the_passes_is_named(tmp_path, monkeypatch, change):
+@pytest.mark.parametrize(
+    ("least_bundle", "named"), [(1, r"data-001\.gz"), (2**20, r"One of the 3 files from .*data-002\.gz")]
+)
+def test_a_file_that_changes_between_the_passes_is_named(tmp_path, monkeypatch, change, least_bundle, named):
+    monkeypatch.setattr("tfx_balance.writing.count.least_bundle_bytes", lambda: least_bundle)
     records, place = sorted_records({"a": 9, "b": 9}), placing.place
 
     def change_and_place(*arguments):
@@ -184,6 +188,6 @@ def test_a_file_that_changes_between_the_passes_is_named(tmp_path, monkeypatch, 
         return place(*arguments)
 
     monkeypatch.setattr(placing, "place", change_and_place)
-    with pytest.raises(BalanceError, match=r"data-001\.gz changed while ClassBalancer read it"):
+    with pytest.raises(BalanceError, match=f"{named} changed while ClassBalancer read it"):
         without_beam(tmp_path, records, files=3)
     assert not files.entries(str(tmp_path / "balanced_examples"))

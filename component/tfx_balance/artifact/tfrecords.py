@@ -11,7 +11,7 @@ import itertools
 import re
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import google_crc32c
@@ -167,11 +167,17 @@ def read(path: str, stretch: Stretch | None = None) -> Iterator[pa.LargeBinaryAr
         ) from None
 
 
-def _chunks(file: Any, path: str, length: int) -> Iterator[pa.LargeBinaryArray]:
-    """Another thread reads and inflates the next chunk meanwhile."""
+def _pieces(file: Any, length: int) -> Generator[bytes, None, None]:
+    """Another thread reads and inflates the next piece meanwhile, unless the file is too small to be worth one."""
     sizes = (min(CHUNK_BYTES, length - done) for done in range(0, length, CHUNK_BYTES))
+    yield (first := file.read(next(sizes, 0)))
+    if len(first) == CHUNK_BYTES:
+        yield from files.in_threads(file.read, sizes, 1)
+
+
+def _chunks(file: Any, path: str, length: int) -> Iterator[pa.LargeBinaryArray]:
     waiting, missing = [], 0
-    with contextlib.closing(files.in_threads(file.read, sizes, 1)) as pieces:
+    with contextlib.closing(_pieces(file, length)) as pieces:
         for piece in itertools.takewhile(len, pieces):
             waiting.append(piece)
             if (missing := missing - len(piece)) <= 0:

@@ -8,10 +8,11 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from tfx_balance.arrays import pack
 from tfx_balance.artifact import files, tfrecords
-from tfx_balance.artifact.slices import bytes_of, offsets_of
+from tfx_balance.artifact.slices import bytes_of, concatenate, offsets_of
 from tfx_balance.errors import BalanceError
-from tfx_balance.writing import decoding
+from tfx_balance.writing import count, decoding
 from tfx_balance.writing.parts import Part
 
 # A file that is not compressed is read by one worker for each stretch of this many bytes.
@@ -48,9 +49,59 @@ class TFRecordPart:
         return (RecordChunk(records, self.name) for records in tfrecords.read(self.name, self.stretch))
 
 
+@dataclasses.dataclass(frozen=True)
+class _JoinedChunk(RecordChunk):
+    pieces: list[RecordChunk]
+
+    @classmethod
+    def of(cls, pieces: list[RecordChunk], source: str) -> "_JoinedChunk":
+        return cls(concatenate([piece.serialised for piece in pieces]), source, pieces)
+
+    def columns(self) -> Iterator[pa.RecordBatch]:
+        try:
+            yield from super().columns()
+        except BalanceError:
+            # One at a time, so that the error names the file.
+            for piece in self.pieces:
+                yield from piece.columns()
+
+
+@dataclasses.dataclass(frozen=True)
+class _SmallFiles:
+    """Their records share chunks, since a chunk costs as much as some hundred records do."""
+
+    members: list[TFRecordPart]
+
+    @property
+    def name(self) -> str:
+        return (
+            f"One of the {len(self.members):,} files from {self.members[0].name} to {self.members[-1].name}"
+        )
+
+    @property
+    def size(self) -> int:
+        return sum(member.size for member in self.members)
+
+    def chunks(self) -> Iterator[RecordChunk]:
+        waiting, size = [], 0
+        for chunk in itertools.chain.from_iterable(member.chunks() for member in self.members):
+            waiting.append(chunk)
+            if (size := size + chunk.serialised.nbytes) >= tfrecords.CHUNK_BYTES:
+                yield _JoinedChunk.of(waiting, self.name)
+                waiting, size = [], 0
+        if waiting:
+            yield _JoinedChunk.of(waiting, self.name)
+
+
 def parts(paths: Sequence[str]) -> list[Part]:
     """The files may be plain, GZIP or ZLIB, and hold tf.Example or SequenceExample records."""
-    return list(itertools.chain.from_iterable(files.in_threads(_parts_of, paths)))
+    found = list(itertools.chain.from_iterable(files.in_threads(_parts_of, paths)))
+    most, joined = count.least_bundle_bytes(), list[Part]()
+    for is_small, run in itertools.groupby(found, lambda part: not part.stretch and part.size < most // 2):
+        members = list(run)
+        lots = (members[some] for some in pack([part.size + 1 for part in members], most if is_small else 1))
+        joined += [_SmallFiles(lot) if len(lot) > 1 else lot[0] for lot in lots]
+    return joined
 
 
 def _parts_of(path: str) -> list[TFRecordPart]:

@@ -100,14 +100,16 @@ class Counted:
         return starts(np.array([sum(bundle.records) for bundle in self.bundles], np.int64))
 
 
+def least_bundle_bytes() -> int:
+    return exchange.TASK_BYTES // _SMALLEST_BUNDLE_SHARE
+
+
 def count_input(
     splits: dict[str, list[Part]], settings: Settings, scratch: Scratch, runner: Runner
 ) -> Counted:
     all_sources = [Source(part, split) for split, parts in enumerate(splits.values()) for part in parts]
     sizes = [source.part.size + 1 for source in all_sources]
-    most = np.clip(
-        sum(sizes) // _FEW_BUNDLES, exchange.TASK_BYTES // _SMALLEST_BUNDLE_SHARE, exchange.TASK_BYTES
-    )
+    most = np.clip(sum(sizes) // _FEW_BUNDLES, least_bundle_bytes(), exchange.TASK_BYTES)
     sources = [all_sources[some] for some in pack(sizes, most)]
 
     tallies = Combination(scratch, "Counts", functools.partial(_add_up, settings))
