@@ -59,7 +59,7 @@ class Budget:
 
         return cls(
             whole=int(max(min(memory_budget * 0.6, memory_budget - _WORKING_BYTES), memory_budget * 0.25)),
-            piece=share(0.27 if is_local else 0.12, LEAST_PIECE_MEGABYTES, math.inf),
+            piece=share(0.24 if is_local else 0.12, LEAST_PIECE_MEGABYTES, math.inf),
             frames=0 if is_local else int(memory_budget * 0.25),
             early=0 if is_local else int(memory_budget * 0.08),
             lot=share(0.04, 2, 8) if is_local else share(0.02, 0.25, 8),
