@@ -74,10 +74,10 @@ def test_the_contract_holds_in_memory_streamed_and_resumed(ten, recipe, seed, st
 @pytest.mark.parametrize("memory_budget", [10**7, 10**6], ids=["in memory", "streamed"])
 def test_equal_batches_of_640_past_many_pieces(ten, monkeypatch, memory_budget):
     stream = Stream(Sources.open(ten).contents, Equal(640))
-    rows, places, batches = stream.batches(0, 250).rows, [], Stream.batches
+    rows, places, batches = stream.batches(0, 600).rows, [], Stream.batches
     monkeypatch.setattr(Stream, "batches", lambda *given: places.append(given[1]) or batches(*given))
-    ids, y = take(balanced_input_fn(ten, Equal(640), memory_budget=memory_budget), 250)
-    assert len([place for place in places if place < 250]) > 7
+    ids, y = take(balanced_input_fn(ten, Equal(640), memory_budget=memory_budget), 600)
+    assert len([place for place in places if place < 600]) > 15
     assert (counts_by_step(y, 10) == 64).all()
     check_cycles(SIZES, y, ids)
     # The stream, computed in one go, has the same record wherever the pieces have.

@@ -76,9 +76,7 @@ def _given(sources: Sources, name: str, entry: Any) -> Feature | None:
 def _in_first_record(sources: Sources, name: str) -> bool:
     """Records can have a feature that the schema left out, and so the manifest lacks."""
     span = next(span for span in sources.spans if span.split.pools)
-    record, key = (
-        span.split.open_pools(span.root, span.name).read(np.zeros(1, np.int64))[0],
-        str(name).encode(),
-    )
+    record = span.split.open_pools(span.root, span.name).read(np.zeros(1, np.int64))[0]
+    key = str(name).encode()
     # On the wire, a feature's name follows its length.
     return (bytes([len(key)]) + key if len(key) < 128 else key) in record.as_py()

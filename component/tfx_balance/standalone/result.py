@@ -63,9 +63,13 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(text)) if files.is_local(text) else text.rstrip("/")
 
 
+def _possible_roots(folder: str) -> tuple[str, str]:
+    return f"{folder}/balanced_examples", folder
+
+
 def examples_in(folder: str) -> str:
     """The `balanced_examples` artifact, given either it or the output folder of a run."""
-    for root in (f"{folder}/balanced_examples", folder):
+    for root in _possible_roots(folder):
         if files.is_folder(layout.own_folder(root)):
             return root
     fault = "holds no output of ClassBalancer" if files.exists(folder) else "does not exist"
@@ -74,8 +78,7 @@ def examples_in(folder: str) -> str:
 
 def read_report(folder: str) -> dict[str, Any]:
     """`folder` is the output of a run, or a `balanced_examples` or `class_report` artifact."""
-    artifacts = (f"{folder}/balanced_examples", folder)
-    for place in (folder, f"{folder}/class_report", *map(layout.own_folder, artifacts)):
+    for place in (folder, f"{folder}/class_report", *map(layout.own_folder, _possible_roots(folder))):
         if files.size(path := f"{place}/{layout.REPORT_JSON}") is not None:
             try:
                 report: dict[str, Any] = json.loads(files.read(path))

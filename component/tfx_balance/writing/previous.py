@@ -50,22 +50,20 @@ class Previous:
     def open(cls, roots: Sequence[str], settings: Settings) -> "Previous":
         if roots:
             settings.require_new_splits("previous")
-        cuts: dict[str, tuple[str, Units]] = {}
-        artifacts = {}
+        cuts: dict[str, tuple[Artifact, Units]] = {}
         for root in sorted(root.rstrip("/") for root in roots):
             stored = manifest.load(root, splits=())
             units = _checked_units(root, stored, settings)
-            cuts[units.digest] = root, units
-            artifacts[units.digest] = Artifact(root, stored)
+            cuts[units.digest] = Artifact(root, stored), units
         # A cut holds all placements of its ancestors.
         ancestors = {digest for _, units in cuts.values() for digest in units.ancestors}
-        latest = sorted(cuts.keys() - ancestors)
+        latest = [cuts[digest] for digest in sorted(cuts.keys() - ancestors)]
         found = [
-            UnitsFile(layout.units_path(root, number), file, _numbers(units, settings))
-            for root, units in map(cuts.__getitem__, latest)
+            UnitsFile(layout.units_path(artifact.root, number), file, _numbers(units, settings))
+            for artifact, units in latest
             for number, file in enumerate(units.files)
         ]
-        return cls(found, sorted(ancestors | cuts.keys()), [artifacts[digest] for digest in latest])
+        return cls(found, sorted(ancestors | cuts.keys()), [artifact for artifact, _ in latest])
 
     def edges(self, label_key: str) -> list[float]:
         """Those of the earlier bins of this label."""
@@ -74,8 +72,9 @@ class Previous:
 
     def check_found(self, today: Artifact, units: int, held: int, runner: Runner) -> None:
         """Refuses a run that may be cutting the old records anew, because their content looks different now."""
+        expected = min(units, sum(file.units for file in self.files))
         for each in self.latest:
-            respelling.check(each, today, held, min(units, sum(file.units for file in self.files)), runner)
+            respelling.check(each, today, held, expected, runner)
 
 
 def _checked_units(root: str, stored: manifest.Manifest, settings: Settings) -> Units:

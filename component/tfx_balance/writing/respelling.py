@@ -43,28 +43,31 @@ class Artifact(NamedTuple):
 
 def check(earlier: Artifact, today: Artifact, held: int, units: int, runner: Runner) -> None:
     """Refuses a run that may be cutting old records anew. `held` of at most `units` were found again."""
-    then, now, few = earlier.manifest, today.manifest, 2 * held < units
-    gone, new = _classes_only_in(then, now), _classes_only_in(now, then)
-    if few and then.origin.transform != now.origin.transform:
-        cause = "The Transform graph"
-    elif few or gone.any():
-        comparison = _Comparison(
-            _Side(earlier, gone | few), _Side(today, new | (few or not new.any())), bool(gone.any())
+    if cause := _cause(earlier, today, 2 * held < units, runner):
+        raise BalanceError(
+            f"{cause} changed since previous, and only {held:,} of {units:,} units are found again. A record is "
+            "known by its content, so old records would change split. Write the features and the labels as before, "
+            "or leave out previous and score no earlier model on this run. To allow for such changes from then on, "
+            "pass the records' id as group_key."
         )
-        (changed,) = runner.map("CompareWithPrevious", _Comparison.changed, [comparison])
-        if changed is None and few:
-            changed = sorted({name for name, _ in _types(then).items() ^ _types(now).items()})
-        if not changed:
-            return
-        cause = f"The writing of {labels.listed(changed)}"
-    else:
-        return
-    raise BalanceError(
-        f"{cause} changed since previous, and only {held:,} of {units:,} units are found again. A record is known "
-        "by its content, so old records would change split. Write the features and the labels as before, or leave "
-        "out previous and score no earlier model on this run. To allow for such changes from then on, pass the "
-        "records' id as group_key."
+
+
+def _cause(earlier: Artifact, today: Artifact, few: bool, runner: Runner) -> str | None:
+    """What hides the old records, if anything does. `few` says that under half of the units were found."""
+    then, now = earlier.manifest, today.manifest
+    if few and then.origin.transform != now.origin.transform:
+        return "The Transform graph"
+    gone = _classes_only_in(then, now)
+    if not (few or gone.any()):
+        return None
+    new = _classes_only_in(now, then)
+    comparison = _Comparison(
+        _Side(earlier, gone | few), _Side(today, new | (few or not new.any())), bool(gone.any())
     )
+    (changed,) = runner.map("CompareWithPrevious", _Comparison.changed, [comparison])
+    if changed is None and few:
+        changed = sorted({name for name, _ in _types(then).items() ^ _types(now).items()})
+    return f"The writing of {labels.listed(changed)}" if changed else None
 
 
 def _types(stored: Manifest) -> dict[str, str]:
