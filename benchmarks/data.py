@@ -15,8 +15,8 @@ from tfx.types import standard_artifacts
 from pipelines.local import BEAM_ARGS
 from pipelines.shuttle.pipeline import DATA
 from tfx_balance import ClassBalancer
-from tfx_balance.artifact import tfrecords
 from tfx_balance.components.executor import Executor
+from tfx_balance.records import tfrecords
 
 
 def shuttle() -> list[bytes]:

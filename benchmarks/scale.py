@@ -30,9 +30,10 @@ from scripts import object_stores
 from scripts.dask_cluster import DaskCluster, Worker
 from scripts.hosts import Host
 from tfx_balance import engine
-from tfx_balance.artifact import files, layout, tfrecords
+from tfx_balance.artifact import files, layout
 from tfx_balance.inputs import tfrecord_files
 from tfx_balance.planning.settings import Settings
+from tfx_balance.records import tfrecords
 from tfx_balance.writing import exchange
 from tfx_balance.writing.beam_runner import BeamRunner
 from tfx_balance.writing.pool_layout import RECORD_OVERHEAD

@@ -7,4 +7,4 @@ cd "$(dirname "$0")/.."
 # The test's own network cannot reach conda-forge.
 .venv/bin/python -c 'from scripts.object_stores import install_seaweedfs; install_seaweedfs()'
 
-exec bash scripts/isolated.sh .venv/bin/python -m pytest -m cluster tests/test_cluster.py "$@"
+exec bash scripts/isolated.sh .venv/bin/python -m pytest -m cluster tests/writing/test_cluster.py "$@"

@@ -8,4 +8,4 @@ folder=$PWD/.tools/prism-$beam
 [ -e "$folder/prism" ] || GOBIN=$folder go install "github.com/apache/beam/sdks/v2/go/cmd/prism@v$beam"
 
 # Prism listens on every address that it finds.
-PRISM=$folder/prism exec bash scripts/isolated.sh .venv/bin/python -m pytest -m portable tests/test_runners.py "$@"
+PRISM=$folder/prism exec bash scripts/isolated.sh .venv/bin/python -m pytest -m portable tests/writing/test_runners.py "$@"

@@ -28,10 +28,10 @@ if TYPE_CHECKING:
     from tfx_balance.components.class_folders import ClassFolderExampleGen
     from tfx_balance.components.class_report import ClassReport
     from tfx_balance.errors import ArtifactError, BalanceError
-    from tfx_balance.reading.array_dataset import balanced_dataset
-    from tfx_balance.reading.input_fn import balanced_input_fn, eval_input_fn
-    from tfx_balance.reading.numpy_batches import balanced_batches, eval_batches
+    from tfx_balance.reading.numpy.numpy_batches import balanced_batches, eval_batches
     from tfx_balance.reading.summary import ClassSummary
+    from tfx_balance.reading.tensorflow.array_dataset import balanced_dataset
+    from tfx_balance.reading.tensorflow.input_fn import balanced_input_fn, eval_input_fn
     from tfx_balance.standalone.api import balance
     from tfx_balance.standalone.result import Balanced
 
@@ -81,9 +81,9 @@ _NAMES_BY_MODULE = {
     "components.class_folders": "ClassFolderExampleGen",
     "components.class_report": "ClassReport",
     "errors": "ArtifactError BalanceError",
-    "reading.array_dataset": "balanced_dataset",
-    "reading.input_fn": "balanced_input_fn eval_input_fn",
-    "reading.numpy_batches": "balanced_batches eval_batches",
+    "reading.tensorflow.array_dataset": "balanced_dataset",
+    "reading.tensorflow.input_fn": "balanced_input_fn eval_input_fn",
+    "reading.numpy.numpy_batches": "balanced_batches eval_batches",
     "reading.summary": "ClassSummary",
     "standalone.api": "balance",
     "standalone.result": "Balanced",

@@ -1,14 +1,15 @@
 """The one engine under `ClassBalancer`, `balance` and the command."""
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfx_balance.inputs import examples
 from tfx_balance.planning.settings import Settings
+from tfx_balance.records.parts import Part
 from tfx_balance.reporting import outputs as reports
-from tfx_balance.reporting import samples
+from tfx_balance.reporting.statistics import tasks as statistics_tasks
 from tfx_balance.writing import job
-from tfx_balance.writing.parts import Part
 from tfx_balance.writing.runners import Runner
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ def run(
     root, statistics, anomalies, report = (folder.rstrip("/") for folder in outputs)
     ordered = {name: splits[name] for name in examples.in_order(splits)}
     cut_by = None if settings.new_splits else examples.cut_by_groups(artifacts)
-    request = job.Request(root, settings, ordered, schema, previous, transform, cut_by, samples.wanted)
-    with job.writing(request, runner) as (outcome, runner):
-        return reports.write(outcome, settings, schema, runner, statistics, anomalies, report, root)
+    sampled = functools.partial(statistics_tasks, settings=settings, schema=schema)
+    request = job.Request(root, settings, ordered, schema, previous, transform, cut_by, sampled)
+    with job.writing(request, runner) as (outcome, _):
+        return reports.write(outcome, settings, statistics, anomalies, report, root)

@@ -2,11 +2,50 @@
 
 import contextlib
 import operator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+# No path can hold this character, and `repr` and `labels.display` escape it in all other text of a user's.
+_MARK = "\0"
+
+
+class Argument(NamedTuple):
+    """An argument that a message names. `value` is Python's spelling of its value, if the message gives one."""
+
+    name: str
+    value: str | None
+
+    def __str__(self) -> str:
+        return self.name if self.value is None else f"{self.name}={self.value}"
+
+
+def arg(name: str, *value: Any) -> str:
+    """Names an argument, perhaps with a value, inside a message, so that the command can print it as a flag.
+
+    `f"Pass {arg('one_hot', True)}."` reads "Pass one_hot=True." in Python, and "Pass --one-hot." in a shell.
+    """
+    given = "".join(f"={each!r}" if each is not ... else "=..." for each in value)
+    return f"{_MARK}{name}{given}{_MARK}"
+
+
+def spelt(message: str, spell: Callable[[Argument], str] = str) -> str:
+    """The message as text, with each of its `arg`s as `spell` writes it."""
+    pieces = message.split(_MARK)
+    named = (piece.partition("=") for piece in pieces[1::2])
+    pieces[1::2] = [spell(Argument(name, value or None)) for name, _, value in named]
+    return "".join(pieces)
 
 
 class BalanceError(ValueError):
     """An argument or the data cannot be used. The message names the cause and the way out."""
+
+    @property
+    def message(self) -> str:
+        """With its `arg`s, for `spelt` or for use in another message."""
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return spelt(self.message)
 
 
 class ArtifactError(BalanceError):

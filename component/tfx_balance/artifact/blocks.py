@@ -11,7 +11,7 @@ import pyarrow as pa
 import zstandard
 
 from tfx_balance.arrays import Counts, Indices, ceil_div, owners, pack, ranges, starts
-from tfx_balance.artifact.slices import PADDING_BYTES, Slices, at_every_byte, offsets_of
+from tfx_balance.records.slices import PADDING_BYTES, Slices, at_every_byte, offsets_of
 
 OFFSET_BYTES = 4
 

@@ -8,11 +8,12 @@ import google_crc32c
 import numpy as np
 
 from tfx_balance.arrays import pack
-from tfx_balance.artifact import files, layout, manifest, tfrecords
+from tfx_balance.artifact import files, layout, manifest
 from tfx_balance.artifact.damage import DamageError, check_size
 from tfx_balance.artifact.manifest import Manifest, StoredFile, StoredSplit
 from tfx_balance.artifact.pool_files import PoolFile, StoredPools
 from tfx_balance.errors import BalanceError
+from tfx_balance.records import tfrecords
 
 _READ_BYTES = 4 << 20
 

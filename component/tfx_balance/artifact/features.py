@@ -9,19 +9,10 @@ import numpy as np
 
 from tfx_balance import labels
 from tfx_balance.arrays import Array
+from tfx_balance.records.values import NUMPY_TYPES, Seen, ValueType
 
 if TYPE_CHECKING:
     from tensorflow_metadata.proto.v0 import schema_pb2
-
-ValueType = Literal["int64", "float32", "string"]
-
-NUMPY_TYPES: dict[str, Any] = {"int64": np.int64, "float32": np.float32, "string": object}
-
-# The struct column in which tfx_bsl puts the feature lists of SequenceExamples.
-SEQUENCES = "##SEQUENCE##"
-
-# The features of a file from a class folder, beside its label.
-CONTENT_KEY, PATH_KEY = "content", "path"
 
 # How a ragged feature's values are divided, and by the values of which feature or by which fixed length.
 Partition = tuple[str, str | int]
@@ -35,26 +26,6 @@ PARTITIONS = {
     "ValueRowIds": "value_row_ids",
     "UniformRowLength": "uniform_row_length",
 }
-
-
-@dataclasses.dataclass(frozen=True)
-class Seen:
-    """What the labelled records hold under one name.
-
-    Attributes:
-        type: None if no record has a value.
-        present: The records with at least one value.
-        least, most: The number of values, over those records.
-        in_sequence: It is a feature list of SequenceExamples.
-        bits: For integers, how many bits the widest needs. A negative one needs 64.
-    """
-
-    type: ValueType | None
-    present: int
-    least: int
-    most: int
-    in_sequence: bool = False
-    bits: int = 64
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,9 +12,10 @@ import numpy as np
 from tfx_balance.arrays import Array
 from tfx_balance.artifact import files, format_1, layout
 from tfx_balance.artifact.damage import DamageError
-from tfx_balance.artifact.features import Feature, Features, ValueType
+from tfx_balance.artifact.features import Feature, Features
 from tfx_balance.artifact.pool_files import PoolFile, StoredPools
 from tfx_balance.errors import ArtifactError
+from tfx_balance.records.values import ValueType
 from tfx_balance.strata import Strata
 
 RecordKind = Literal["example", "sequence_example"]

@@ -20,8 +20,8 @@ from tfx.proto import example_gen_pb2, range_config_pb2
 
 from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs import folder_layout, folders
-from tfx_balance.inputs.folder_layout import ClassFolders, FolderOptions, Tree
+from tfx_balance.inputs.folders import folder_files, folder_layout
+from tfx_balance.inputs.folders.folder_layout import ClassFolders, FolderOptions, Tree
 from tfx_balance.planning.settings import check_feature_name
 
 _MOST_PATHS_IN_PROPERTY = 100
@@ -46,7 +46,7 @@ def _options(exec_properties: dict[str, Any]) -> FolderOptions:
     return FolderOptions(**json.loads(text.value))
 
 
-def _list_class(folder: str, input_base: str, options: FolderOptions) -> list[folders.ClassFile]:
+def _list_class(folder: str, input_base: str, options: FolderOptions) -> list[folder_files.ClassFile]:
     path = f"{input_base}/{folder}"
     entries = [
         dataclasses.replace(entry, name=f"{folder}/{entry.name}")
@@ -54,7 +54,7 @@ def _list_class(folder: str, input_base: str, options: FolderOptions) -> list[fo
         if not entry.is_folder
     ]
     examples = folder_layout.examples_among(entries, path, options)
-    return folders.class_files(input_base, posixpath.basename(folder), examples)
+    return folder_files.class_files(input_base, posixpath.basename(folder), examples)
 
 
 @beam.ptransform_fn
@@ -73,7 +73,7 @@ def ReadClassFolders(
         | "ListClasses" >> beam.Create(classes)
         | "ListFiles" >> beam.FlatMap(_list_class, input_base, options)
         | "SpreadFiles" >> beam.Reshuffle()
-        | "ReadFiles" >> beam.FlatMap(folders.read_file, input_base, options.label_key)
+        | "ReadFiles" >> beam.FlatMap(folder_files.read_file, input_base, options.label_key)
     )
     output = json_format.Parse(exec_properties["output_config"], example_gen_pb2.Output())
     if output.split_config.HasField("partition_feature_name"):

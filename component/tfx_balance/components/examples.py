@@ -12,7 +12,7 @@ from tfx.types import artifact_utils
 from tfx_balance.artifact import files, manifest
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import examples as folders
-from tfx_balance.writing.parts import Part
+from tfx_balance.records.parts import Part
 
 _FILE_FORMAT = "tfrecords_gzip"
 _SEQUENCES = "FORMAT_TF_SEQUENCE_EXAMPLE"

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from tfx_balance import labels
 from tfx_balance.artifact import files, layout, manifest, pooling
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs import parquet_files, tfrecord_files, transform_graphs
-from tfx_balance.writing.parts import Part
+from tfx_balance.inputs import tfrecord_files, transform_graphs
+from tfx_balance.inputs.tables import parquet_files
+from tfx_balance.records.parts import Part
 
 _PARQUET_MAGIC = b"PAR1"
 _BEAM_ATTEMPT = "beam-temp-"

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs import folders, parquet_files, tfrecord_files
-from tfx_balance.inputs.csv_files import CsvReader
-from tfx_balance.inputs.parquet_files import ParquetTable
+from tfx_balance.inputs import tfrecord_files
+from tfx_balance.inputs.folders import folder_files
 from tfx_balance.inputs.sources import Sources
-from tfx_balance.inputs.table_options import TableOptions
-from tfx_balance.inputs.typed_tables import Conversion
-from tfx_balance.writing.parts import Part
+from tfx_balance.inputs.tables import parquet_files
+from tfx_balance.inputs.tables.csv_files import CsvReader
+from tfx_balance.inputs.tables.parquet_files import ParquetTable
+from tfx_balance.inputs.tables.table_options import TableOptions
+from tfx_balance.inputs.tables.typed_tables import Conversion
+from tfx_balance.records.parts import Part
 
 _CSV_ONLY = ("column_names", "encoding", "quoting")
 _TABLES_ONLY = ("text_columns", "list_columns", "list_separator", "rename_labels")
@@ -39,7 +41,7 @@ def parts_of(
         for number, table in enumerate(split.tables):
             found += table.parts(conversion, f"{folder}/table-{len(parts)}-{number}")
         for path, classes in split.class_folders.items():
-            found += folders.parts(path, classes, sources.options.label_key)
+            found += folder_files.parts(path, classes, sources.options.label_key)
     return parts
 
 

@@ -10,9 +10,11 @@ from typing import Any
 from tfx_balance import labels
 from tfx_balance.artifact import files, layout
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs import examples, folder_layout, folders, memory_tables
-from tfx_balance.inputs.folder_layout import ClassFolders, FolderOptions, Tree
-from tfx_balance.inputs.memory_tables import MemoryTable
+from tfx_balance.inputs import examples
+from tfx_balance.inputs.folders import folder_files, folder_layout
+from tfx_balance.inputs.folders.folder_layout import ClassFolders, FolderOptions, Tree
+from tfx_balance.inputs.tables import memory_tables
+from tfx_balance.inputs.tables.memory_tables import MemoryTable
 from tfx_balance.planning.settings import split_name
 
 # The name of the one split of data that has none of its own.
@@ -238,6 +240,6 @@ def _add_files(split: Split, paths: list[str]) -> None:
 
 
 def _kind_of(path: str) -> str | None:
-    if (of_records := folders.holds_records(path)) is not False:
+    if (of_records := folder_files.holds_records(path)) is not False:
         return "TFRecord" if of_records else None
     return "Parquet" if examples.is_parquet(path) else "CSV"

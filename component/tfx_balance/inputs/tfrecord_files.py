@@ -9,11 +9,12 @@ import pyarrow as pa
 import xxhash
 
 from tfx_balance.arrays import pack
-from tfx_balance.artifact import files, tfrecords
-from tfx_balance.artifact.slices import bytes_of, concatenate, offsets_of
+from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
-from tfx_balance.writing import count, decoding
-from tfx_balance.writing.parts import Part
+from tfx_balance.records import decoding, tfrecords
+from tfx_balance.records.parts import Part
+from tfx_balance.records.slices import bytes_of, concatenate, offsets_of
+from tfx_balance.writing import count
 
 # A file that is not compressed is read by one worker for each stretch of this many bytes.
 STRETCH_BYTES = 64 << 20
@@ -32,6 +33,9 @@ class RecordChunk:
 
     def columns(self) -> Iterator[pa.RecordBatch]:
         yield decoding.decode_values(self.serialised, self.source)
+
+    def exact(self) -> dict[str, pa.Array]:
+        return {}
 
     def records(self) -> pa.LargeBinaryArray:
         return self.serialised

@@ -74,10 +74,6 @@ class Census:
         return np.array(keys, np.uint64), [self.cells[key] for key in keys], counts
 
 
-def mixed_types(detail: str) -> BalanceError:
-    return BalanceError(f"The records disagree on a type: {detail}. Write each feature with one type.")
-
-
 def missing_feature(argument: str, name: str, found: Iterable[str]) -> BalanceError:
     names = sorted(found)
     nearest = difflib.get_close_matches(name, names, n=3)

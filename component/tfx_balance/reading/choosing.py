@@ -9,9 +9,10 @@ import numpy as np
 
 from tfx_balance import labels
 from tfx_balance.artifact import features
-from tfx_balance.artifact.features import NUMPY_TYPES, Feature
+from tfx_balance.artifact.features import Feature
 from tfx_balance.errors import BalanceError
 from tfx_balance.reading.sources import Sources
+from tfx_balance.records.values import NUMPY_TYPES
 
 Choice = Mapping[str, Any] | Iterable[str] | None
 

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from tfx_balance.arrays import Array, Counts
-from tfx_balance.artifact.features import NUMPY_TYPES, Feature, ValueType
-from tfx_balance.artifact.slices import Slices
+from tfx_balance.artifact.features import Feature
 from tfx_balance.errors import BalanceError
-from tfx_balance.reading.decoding import Decoder
-from tfx_balance.reading.lists import Lists
 from tfx_balance.reading.targets import Targets
+from tfx_balance.records.decoder import Decoder
+from tfx_balance.records.lists import Lists
+from tfx_balance.records.slices import Slices
+from tfx_balance.records.values import NUMPY_TYPES, ValueType
 
 # A column is known by its feature's name. This one holds the serialised record itself.
 RECORD = None

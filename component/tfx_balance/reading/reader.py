@@ -18,11 +18,11 @@ from tfx_balance.artifact import blocks, files
 from tfx_balance.batching.order import Batches
 from tfx_balance.reading.budget import Budget
 from tfx_balance.reading.columns import Columns, Key
-from tfx_balance.reading.lists import Lists
 from tfx_balance.reading.orders import Order
 from tfx_balance.reading.pools import KeptFrames, Lot, Pools
 from tfx_balance.reading.sources import Sources
 from tfx_balance.reading.tables import Table
+from tfx_balance.records.lists import Lists
 
 _GROWTH = 8
 

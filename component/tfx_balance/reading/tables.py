@@ -6,10 +6,10 @@ import threading
 import numpy as np
 
 from tfx_balance.arrays import Array, Counts, Indices, ranges, starts
-from tfx_balance.artifact.features import NUMPY_TYPES, ValueType
-from tfx_balance.artifact.slices import Slices
 from tfx_balance.reading.columns import Columns, Key
-from tfx_balance.reading.lists import Lists
+from tfx_balance.records.lists import Lists
+from tfx_balance.records.slices import Slices
+from tfx_balance.records.values import NUMPY_TYPES, ValueType
 
 
 class Table:

@@ -10,7 +10,7 @@ from tfx_balance.artifact.features import Feature
 from tfx_balance.artifact.manifest import Target
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_OUTPUTS
-from tfx_balance.reading.lists import Lists
+from tfx_balance.records.lists import Lists
 from tfx_balance.strata import Strata
 
 

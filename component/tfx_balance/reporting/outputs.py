@@ -5,16 +5,13 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
-from tensorflow_metadata.proto.v0 import schema_pb2
-
 from tfx_balance.artifact import files, layout
 from tfx_balance.planning.settings import Settings
-from tfx_balance.reporting import class_statistics, page, statistics
+from tfx_balance.reporting import class_statistics, page
 from tfx_balance.reporting.findings import Finder, to_anomalies
 from tfx_balance.reporting.names import Names
 from tfx_balance.reporting.report import ListedFindings, build_report
 from tfx_balance.writing.outcome import Outcome
-from tfx_balance.writing.runners import Runner
 
 _LOG = logging.getLogger(__name__)
 
@@ -26,8 +23,6 @@ _ANOMALIES_FILE = "SchemaDiff.pb"
 def write(
     outcome: Outcome,
     settings: Settings,
-    schema: schema_pb2.Schema | None,
-    runner: Runner,
     statistics_folder: str,
     anomalies_folder: str,
     report_folder: str,
@@ -35,7 +30,7 @@ def write(
 ) -> dict[str, Any]:
     """Also logs the findings, and leaves a copy of report.json in the artifact. Returns the report."""
     plan, names = outcome.plan, Names.of(outcome.plan.strata)
-    described = statistics.compute(outcome, settings, schema, runner)
+    described = {each.sample.split: each for each in outcome.sampled}
     finder, findings = Finder(outcome, names, described), ListedFindings()
 
     def contents() -> Iterator[tuple[str, bytes]]:

@@ -57,8 +57,8 @@ def build_report(
         "strata": [to_json(name) for name in strata.names] if has_own_strata(strata) else None,
         "input_records": outcome.input_records,
         "duplicates": int(outcome.duplicates),
-        "units": None if outcome.units is None else int(outcome.units),
-        "held_units": int(outcome.held_units),
+        "units": None if outcome.units is None else outcome.units.held + outcome.units.new,
+        "held_units": outcome.units.held if outcome.units else 0,
         "time_cuts": outcome.time_cuts,
         "splits": {
             name: _split(outcome, split)

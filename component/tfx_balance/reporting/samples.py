@@ -9,9 +9,9 @@ import dataclasses
 import numpy as np
 
 from tfx_balance.arrays import Counts, Indices, ceil_div
-from tfx_balance.artifact.features import Seen
 from tfx_balance.planning.plan import LABELLED, Plan
 from tfx_balance.planning.settings import Settings
+from tfx_balance.records.values import Seen
 
 MOST_FEATURES = 5_000
 

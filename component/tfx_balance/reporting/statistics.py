@@ -1,6 +1,7 @@
 """Feature statistics of the natural data: computed on samples, scaled to the exact counts, and compared."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -10,14 +11,14 @@ from google.protobuf.message import Message
 from tensorflow_metadata.proto.v0 import schema_pb2, statistics_pb2
 
 from tfx_balance.arrays import Counts
+from tfx_balance.planning.plan import Plan
 from tfx_balance.planning.settings import Settings
+from tfx_balance.records import decoding
+from tfx_balance.records.values import Seen
 from tfx_balance.reporting import samples
 from tfx_balance.reporting.distances import Distance, Distribution, Path, distances
 from tfx_balance.reporting.samples import Sample
-from tfx_balance.writing import decoding
-from tfx_balance.writing.heads import Heads
-from tfx_balance.writing.outcome import Outcome
-from tfx_balance.writing.runners import Runner
+from tfx_balance.writing.outcome import ReadSample, SampleTask
 
 Dataset: TypeAlias = statistics_pb2.DatasetFeatureStatistics
 
@@ -48,17 +49,13 @@ class SplitStatistics:
     drift: dict[int, Distance] = dataclasses.field(default_factory=dict)
 
 
-def compute(
-    outcome: Outcome, settings: Settings, schema: schema_pb2.Schema | None, runner: Runner
-) -> dict[int, SplitStatistics]:
-    """By split, for those that have a sample."""
-    plan = outcome.plan
-    if not (chosen := samples.choose(plan, outcome.features, settings)):
-        return {}
+def tasks(
+    plan: Plan, features: dict[str, Seen], settings: Settings, schema: schema_pb2.Schema | None
+) -> list[SampleTask]:
+    """One for each split that has a sample."""
     keys = [plan.strata.label_key, *plan.strata.attributes]
-    by_presence = sorted(outcome.features, key=lambda name: (-outcome.features[name].present, name))
+    by_presence = sorted(features, key=lambda name: (-features[name].present, name))
     task = _DescribeSplit(
-        outcome.heads,
         plan.splits,
         plan.natural.sum(axis=1),
         samples.main_split(plan),
@@ -66,7 +63,11 @@ def compute(
         list(dict.fromkeys([*keys, *by_presence]))[: samples.MOST_FEATURES],
         schema.SerializeToString() if schema else None,
     )
-    return {each.sample.split: each for each in runner.map("Statistics", task, chosen)}
+    wanted = samples.wanted(plan, features, settings)
+    return [
+        SampleTask(sample.split, wanted[sample.split], functools.partial(task, sample))
+        for sample in samples.choose(plan, features, settings)
+    ]
 
 
 @dataclasses.dataclass
@@ -79,7 +80,6 @@ class _DescribeSplit:
         preferred: Where not all features fit, these come first, so that all datasets describe the same ones.
     """
 
-    heads: Heads
     splits: list[str]
     records: Counts
     main: int
@@ -87,7 +87,7 @@ class _DescribeSplit:
     preferred: list[str]
     schema: bytes | None
 
-    def __call__(self, sample: Sample) -> SplitStatistics:
+    def __call__(self, sample: Sample, read: ReadSample) -> SplitStatistics:
         # Importing TFDV takes seconds, which a run without feature statistics must not spend.
         from tfx_balance.reporting import descriptions
 
@@ -98,7 +98,7 @@ class _DescribeSplit:
             paths = sorted(descriptions.paths(batch), key=lambda path: (rank.get(path[-1], len(rank)), path))
             return descriptions.select(batch, paths[:most])
 
-        batch = self._read(sample.split, sample.in_all)
+        batch = self._read(read, sample.split, sample.in_all)
         width = len(descriptions.paths(batch))
         whole = descriptions.Describer(schema, _RANKED_IN_ALL).describe(
             narrowed(batch, samples.MOST_FEATURES)
@@ -111,7 +111,7 @@ class _DescribeSplit:
         for each in sample.slices:
             counts = np.zeros_like(sample.in_all)
             counts[each.stratum] = each.records
-            batch = narrowed(self._read(sample.split, counts), sample.slice_features)
+            batch = narrowed(self._read(read, sample.split, counts), sample.slice_features)
             part = describer.describe(batch)
             result.slices[each.stratum] = _scaled(part.dataset, each.natural)
             if sample.split == self.main:
@@ -123,8 +123,8 @@ class _DescribeSplit:
                     result.drift[each.stratum] = found[0]
         return result
 
-    def _read(self, split: int, counts: Counts) -> pa.RecordBatch:
-        return decoding.decode(self.heads.read(split, counts).to_pylist(), f"split '{self.splits[split]}'")
+    def _read(self, read: ReadSample, split: int, counts: Counts) -> pa.RecordBatch:
+        return decoding.decode(read(counts).to_pylist(), f"split '{self.splits[split]}'")
 
     def _distances(
         self, part: Mapping[Path, Distribution], whole: Mapping[Path, Distribution]

@@ -15,9 +15,9 @@ from tfx_balance import engine, labels
 from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import source_parts
-from tfx_balance.inputs.folder_layout import FolderOptions
+from tfx_balance.inputs.folders.folder_layout import FolderOptions
 from tfx_balance.inputs.sources import Sources
-from tfx_balance.inputs.table_options import TableOptions
+from tfx_balance.inputs.tables.table_options import TableOptions
 from tfx_balance.planning import settings as planning
 from tfx_balance.planning.settings import Options, Settings
 from tfx_balance.standalone import output_folder

@@ -17,15 +17,16 @@ import xxhash
 
 from tfx_balance import labels, structs
 from tfx_balance.arrays import Indices, pack, starts
-from tfx_balance.artifact.features import Seen
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.census import NO_LABELS, Census, Span, missing_feature, spanning
 from tfx_balance.planning.settings import Settings
+from tfx_balance.records import decoding, fingerprints
+from tfx_balance.records.parts import Chunk, Part
+from tfx_balance.records.values import Seen
 from tfx_balance.structs import Entries
-from tfx_balance.writing import cut_keys, decoding, exchange, fingerprints
+from tfx_balance.writing import cut_keys, exchange
 from tfx_balance.writing.combination import Combination
 from tfx_balance.writing.labelling import Labeller
-from tfx_balance.writing.parts import Chunk, Part
 from tfx_balance.writing.runners import Output, Progress, Result, Runner, Step, expect
 from tfx_balance.writing.scratch import Scratch
 
@@ -208,9 +209,10 @@ class _Counter:
         keys, values = labeller.count(batch)
         for name, seen in decoding.see_features(batch, (keys != NO_LABELS) | settings.multi_label):
             decoding.add_seen(tally.features, name, seen)
-        contents = vars(
-            fingerprints.contents_of(batch, settings.label_key, settings.multi_label and not settings.one_hot)
+        terms = fingerprints.terms_of(
+            batch, settings.label_key, settings.multi_label and not settings.one_hot, ()
         )
+        contents = {"high": terms.rest[0], "low": terms.rest[1], "tie": terms.path, "size": terms.size}
         notes = structs.make(
             note_dtype(settings), len(keys), key=keys, value=values, portion=split, **contents
         )

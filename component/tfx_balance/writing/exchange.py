@@ -16,7 +16,8 @@ import pyarrow as pa
 
 from tfx_balance import structs
 from tfx_balance.arrays import Indices, Keys, ceil_div, pack
-from tfx_balance.artifact import files, slices
+from tfx_balance.artifact import files
+from tfx_balance.records import slices
 from tfx_balance.structs import Entries
 from tfx_balance.writing.runners import Output, Progress, Send, Step
 from tfx_balance.writing.scratch import Scratch

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import tempfile
 import uuid
@@ -13,7 +14,6 @@ import numpy as np
 from tfx_balance import structs
 from tfx_balance.arrays import Counts, ceil_div
 from tfx_balance.artifact import features, files, layout, manifest
-from tfx_balance.artifact.features import Seen
 from tfx_balance.artifact.manifest import StoredFile
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.cells import Cells, number_cells
@@ -21,11 +21,12 @@ from tfx_balance.planning.census import NO_LABELS
 from tfx_balance.planning.plan import LABELLED, UNLABELLED, Plan, make_plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.planning.splits import Portions
+from tfx_balance.records.parts import Part
+from tfx_balance.records.values import Seen
 from tfx_balance.writing import count, cut_keys, exchange, placing, pools, shards
 from tfx_balance.writing.copies import Notes
 from tfx_balance.writing.heads import Heads
-from tfx_balance.writing.outcome import Outcome
-from tfx_balance.writing.parts import Part
+from tfx_balance.writing.outcome import Outcome, SampleTask, Turnover
 from tfx_balance.writing.pool_layout import PoolLayout
 from tfx_balance.writing.previous import Previous
 from tfx_balance.writing.respelling import Artifact
@@ -56,7 +57,7 @@ class Request:
     previous: Sequence[str]
     transform: str | None
     cut_by: str | None
-    sampled: Callable[[Plan, dict[str, Seen], Settings], Counts]
+    sampled: Callable[[Plan, dict[str, Seen]], list[SampleTask]]
 
 
 @contextlib.contextmanager
@@ -136,7 +137,10 @@ def _write(
     )
 
     _LOG.info(f"Writing {plan.written.sum():,} records of {len(plan.strata.labels):,} classes.")
-    pool_layout = PoolLayout.of(plan, request.sampled(plan, seen, settings))
+    tasks, wanted = request.sampled(plan, seen), np.zeros_like(plan.natural)
+    for task in tasks:
+        wanted[task.split] = np.maximum(wanted[task.split], task.counts)
+    pool_layout = PoolLayout.of(plan, wanted)
     heads, record_bytes = pools.write_pools(counted, placed.files, pool_layout, root, scratch, runner)
     shard_files = shards.write_shards(plan, heads, root, runner)
 
@@ -164,7 +168,12 @@ def _write(
     )
     if not settings.group_key:
         earlier.check_found(Artifact(root, whole), placed.present, placed.held, runner)
-    return _outcome(plan, counted, placed, heads, settings), whole
+    sampled = runner.map("Statistics", functools.partial(_run_sample, heads), tasks)
+    return _outcome(plan, counted, placed, sampled, settings), whole
+
+
+def _run_sample(heads: Heads, task: SampleTask) -> object:
+    return task.function(functools.partial(heads.read, task.split))
 
 
 def _stored_split(
@@ -225,7 +234,7 @@ def _copy_units(source: str | None, root: str) -> manifest.Units | None:
 
 
 def _outcome(
-    plan: Plan, counted: count.Counted, placed: placing.Placed, heads: Heads, settings: Settings
+    plan: Plan, counted: count.Counted, placed: placing.Placed, sampled: list[object], settings: Settings
 ) -> Outcome:
     time_cuts = None
     if placed.time_cuts is not None:
@@ -238,9 +247,10 @@ def _outcome(
         features=dict(sorted(counted.features.items())),
         duplicates=placed.duplicates,
         shared_records=placed.shared_records,
-        units=placed.present if settings.new_splits else None,
-        held_units=placed.held,
+        units=Turnover("records", placed.held, placed.present - placed.held, 0)
+        if settings.new_splits
+        else None,
         time_cuts=time_cuts,
         past_cut=placed.past_cut,
-        heads=heads,
+        sampled=sampled,
     )

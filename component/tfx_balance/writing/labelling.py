@@ -16,7 +16,7 @@ from tfx_balance.labels import Label
 from tfx_balance.planning.census import ANY_BIN, NO_LABELS, Cell, Census, Span, spanning
 from tfx_balance.planning.classes import not_a_class_label
 from tfx_balance.planning.settings import Settings
-from tfx_balance.writing import decoding
+from tfx_balance.records import decoding
 
 # Beyond this, float32 cannot tell neighbouring whole numbers apart.
 _LARGEST_FLOAT_LABEL = 2**24

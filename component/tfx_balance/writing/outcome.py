@@ -1,11 +1,46 @@
-"""What the writer hands to the report."""
+"""What the writer and the report hand to each other."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from tfx_balance.arrays import Counts
-from tfx_balance.artifact.features import Seen
+from tfx_balance.artifact.manifest import Manifest
 from tfx_balance.planning.plan import Plan
-from tfx_balance.writing.heads import Heads
+from tfx_balance.records.values import Seen
+
+Time = int | float | str
+# Takes a count for each stratum of a split, with the unlabelled last. Gives that many of its first records.
+ReadSample = Callable[[Counts], pa.LargeBinaryArray]
+
+
+class SampleTask(NamedTuple):
+    """Work on a sample of one split, which the writer runs in its last job. It is pickled, and so is its result.
+
+    Attributes:
+        counts: By stratum, with the unlabelled last, the most records that `function` will ask for.
+    """
+
+    split: int
+    counts: Counts
+    function: Callable[[ReadSample], Any]
+
+
+class Turnover(NamedTuple):
+    """How today's units compare with those of `previous`. `kind` is "records", "ids" or "groups".
+
+    Attributes:
+        held: Today's units that an earlier run placed.
+        new: Today's other units.
+        gone: The units of the last run that today's input lacks.
+    """
+
+    kind: str
+    held: int
+    new: int
+    gone: int
 
 
 @dataclasses.dataclass
@@ -15,23 +50,36 @@ class Outcome:
     Attributes:
         input_records: The records in each split of the input.
         label_type: "int64", "float32" or "string".
+        sampled: The result of each `SampleTask`.
         duplicates: The records that have the same content as an earlier one.
-        shared_records: Where the input's splits stayed, by pair of splits (a, b): the records of a that have
-            the same content as one of b.
-        units: How many units were cut into new splits.
-        held_units: How many of them `previous` had placed.
-        time_cuts: With `time_key`, the time from which each split after the first begins.
-        past_cut: With `time_key`, by split: the records whose own time belongs to a later split.
+        label_conflicts: The records whose content is also that of a record with another label.
+        shared_records: By pair of splits (a, b), the records of a that have the same content as one of b.
+        replaced: The records that were left out because another record has their id.
+        out_of_range: With `split_times`, the records that were left out because their time is in no range.
+        tied_elsewhere: With `split_times`, those that were left out because their time is in the range of one
+            split, and their group or `previous` ties them to another.
+        units: Where new splits were cut, today's units. Without `previous`, all are new.
+        previous: The manifest of the last run, if there is one.
+        time_cuts: Where `time_key` cut by ratios, the time from which each split after the first begins.
+        past_cut: In that case, by split, the records whose own time belongs to a later split.
+        time_ranges: With `time_key`, the first and the last time of each split.
+        overlapping_times: Where given splits stayed, the pairs (a, b) with a < b whose ranges of time overlap.
     """
 
     plan: Plan
     input_records: dict[str, int]
     label_type: str
     features: dict[str, Seen]
-    duplicates: int
-    shared_records: dict[tuple[int, int], int]
-    units: int | None
-    held_units: int
-    time_cuts: list[int | float | str] | None
-    past_cut: Counts | None
-    heads: Heads
+    sampled: list[Any]
+    duplicates: int = 0
+    label_conflicts: int = 0
+    shared_records: dict[tuple[int, int], int] = dataclasses.field(default_factory=dict)
+    replaced: int = 0
+    out_of_range: int = 0
+    tied_elsewhere: int = 0
+    units: Turnover | None = None
+    previous: Manifest | None = None
+    time_cuts: list[Time] | None = None
+    past_cut: Counts | None = None
+    time_ranges: list[tuple[Time, Time]] | None = None
+    overlapping_times: list[tuple[int, int]] = dataclasses.field(default_factory=list)

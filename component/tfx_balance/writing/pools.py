@@ -13,8 +13,8 @@ from tfx_balance import structs
 from tfx_balance.arrays import Counts, Indices, starts
 from tfx_balance.artifact import files, layout, pool_files
 from tfx_balance.artifact.pool_files import PoolFile
-from tfx_balance.artifact.slices import offsets_of
 from tfx_balance.errors import BalanceError
+from tfx_balance.records.slices import offsets_of
 from tfx_balance.structs import Entries
 from tfx_balance.writing import count
 from tfx_balance.writing.count import SLOT, Counted, PartChecksum

@@ -15,7 +15,7 @@ from tfx_balance import labels
 from tfx_balance.arrays import Keys, Mask, ceil_div, ranges, starts
 from tfx_balance.artifact.manifest import Manifest
 from tfx_balance.errors import BalanceError
-from tfx_balance.writing import decoding, fingerprints
+from tfx_balance.records import decoding, fingerprints
 from tfx_balance.writing.runners import Runner
 
 _SAMPLE_RECORDS = 10_000
@@ -152,8 +152,8 @@ def _forms(batch: pa.RecordBatch) -> dict[str, set[object]]:
 
 def _hashes(batch: pa.RecordBatch, label_key: str, changed: set[str]) -> tuple[Keys, Keys]:
     """For each different record, a hash of its content, and one of its features that have not changed."""
-    whole, first = np.unique(fingerprints.contents_of(batch, label_key).high, return_index=True)
-    return whole, fingerprints.contents_of(batch, label_key, leaving_out=changed).high[first]
+    whole, first = np.unique(fingerprints.terms_of(batch, label_key, False, ()).rest[0], return_index=True)
+    return whole, fingerprints.terms_of(batch, label_key, False, changed).rest[0, first]
 
 
 def _pairs(count: int) -> int:

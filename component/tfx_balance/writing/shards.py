@@ -12,10 +12,11 @@ import numpy as np
 
 from tfx_balance import randomness
 from tfx_balance.arrays import Counts, ceil_div, owners, ranges, starts
-from tfx_balance.artifact import files, layout, tfrecords
+from tfx_balance.artifact import files, layout
 from tfx_balance.artifact.manifest import StoredFile
 from tfx_balance.planning.plan import Plan
 from tfx_balance.planning.purposes import Purpose
+from tfx_balance.records import tfrecords
 from tfx_balance.writing import exchange
 from tfx_balance.writing.heads import Heads
 from tfx_balance.writing.pool_layout import RECORD_OVERHEAD

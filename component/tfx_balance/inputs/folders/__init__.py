@@ -1,0 +1,1 @@
+"""Data that is kept as one folder for each class."""

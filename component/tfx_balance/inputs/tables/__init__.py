@@ -1,0 +1,1 @@
+"""CSV files, Parquet files and tables in memory."""

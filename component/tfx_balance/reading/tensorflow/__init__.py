@@ -1,0 +1,1 @@
+"""The end of the reader that gives a `tf.data.Dataset`."""

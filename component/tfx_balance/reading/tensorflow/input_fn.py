@@ -1,0 +1,125 @@
+"""The two input functions."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import tensorflow as tf
+
+from tfx_balance.batching.recipes import Recipe
+from tfx_balance.errors import BalanceError
+from tfx_balance.reading import choosing, specs
+from tfx_balance.reading.budget import DEFAULT_EVAL_MEMORY_BUDGET, DEFAULT_MEMORY_BUDGET
+from tfx_balance.reading.choosing import Choice
+from tfx_balance.reading.opening import Request
+from tfx_balance.reading.sources import FilePattern, Sources
+from tfx_balance.reading.start import Start
+from tfx_balance.reading.tensorflow import datasets, resumable, strategies
+
+_ENTRIES = (
+    tf.io.FixedLenFeature,
+    tf.io.FixedLenSequenceFeature,
+    tf.io.VarLenFeature,
+    tf.io.SparseFeature,
+    tf.io.RaggedFeature,
+)
+
+
+def balanced_input_fn(
+    file_pattern: FilePattern,
+    batches: Recipe,
+    *,
+    feature_spec: Choice = None,
+    seed: int = 0,
+    start_step: Any = 0,
+    input_context: tf.distribute.InputContext | None = None,
+    memory_budget: float = DEFAULT_MEMORY_BUDGET,
+    weights: Literal["natural"] | None = None,
+) -> tf.data.Dataset:
+    """Returns an endless dataset of (features, y) in which every batch follows the recipe exactly.
+
+    Each pool is read as a reshuffled cycle. No record comes again before all others of its pool have come,
+    and none is twice in a batch unless its pool is too small. A new iterator goes on where the last one stopped.
+
+    Args:
+        file_pattern: `fn_args.train_files`: one or more patterns `<artifact>/Split-<name>/*` of
+            ClassBalancer's `balanced_examples`. Several are pooled.
+        batches: A recipe, such as `Equal(640)`.
+        feature_spec: As for `tf.io.parse_example`, or a list of names. The default is
+            `ClassSummary.feature_spec`. The label is never among the features.
+        seed: With the artifacts and the recipe, it determines the stream.
+        start_step: The number of batches that this worker skips, without reading them. Or a variable or a
+            function that gives the training steps done, such as `model.optimizer.iterations`, which every
+            new iterator reads.
+        input_context: From `distribute_datasets_from_function`. The workers share out the one stream, and the
+            recipe's batch size is per replica.
+        memory_budget: Bytes by which reading may grow the process. It never changes a batch.
+        weights: With "natural", a batch is (features, y, weight), and the weights restore the natural mix.
+
+    Raises:
+        BalanceError: The recipe does not fit the classes, or an argument is out of range.
+        ArtifactError: The pattern is not a whole ClassBalancer artifact.
+    """
+    worker, workers, replicas = strategies.share_of(input_context)
+    sources = Sources.open(file_pattern)
+    spec, parse, request = _request(sources, feature_spec, memory_budget, worker, workers)
+    reader, addresses = request.stream(sources, batches, seed, weights), sources.addresses
+    start, batch_size = Start(start_step, reader.order, replicas), reader.order.batch_size
+    stages = datasets.Tensors(reader, spec, request.features, parse, batch_size, bool(weights)).stages(
+        reader,
+        lambda: request.stream(Sources.at(addresses), batches, seed, weights),
+        request.digest(sources, batches, seed, weights, start.first),
+    )
+    dataset = resumable.endless(stages, start)
+    dataset.reader = reader
+    reader.prepare(start.first)
+    return strategies.whole_runs(dataset, batches, batch_size)
+
+
+def eval_input_fn(
+    file_pattern: FilePattern,
+    batch_size: int,
+    *,
+    feature_spec: Choice = None,
+    input_context: tf.distribute.InputContext | None = None,
+    memory_budget: float = DEFAULT_EVAL_MEMORY_BUDGET,
+) -> tf.data.Dataset:
+    """Returns one pass over the pools as (features, y): every kept, labelled record once, with no repeats.
+
+    The order is fixed, and spreads each class and span evenly over the pass. The last batch may be short. With
+    an `input_context`, each record goes to one worker. The other arguments are those of `balanced_input_fn`.
+    """
+    worker, workers, _ = strategies.share_of(input_context)
+    sources = Sources.open(file_pattern)
+    spec, parse, request = _request(sources, feature_spec, memory_budget, worker, workers)
+    reader, addresses = request.one_pass(sources, batch_size), sources.addresses
+    stages = datasets.Tensors(reader, spec, request.features, parse, None, False).stages(
+        reader,
+        lambda: request.one_pass(Sources.at(addresses), batch_size),
+        request.digest(sources, batch_size),
+    )
+    dataset = resumable.finite(stages, reader.end or 0)
+    dataset.reader = reader
+    return dataset
+
+
+def _request(
+    sources: Sources, feature_spec: Choice, memory_budget: float, worker: int, workers: int
+) -> tuple[dict[str, Any], datasets.Parse | None, Request]:
+    """The feature spec, a parser of the features that the reader's tables cannot hold, and the request."""
+    chosen = choosing.choose(sources, feature_spec)
+    if isinstance(feature_spec, Mapping):
+        spec = {name: feature_spec[name] for name in chosen}
+    else:
+        spec = {name: specs.to_tensorflow(feature) for name, feature in chosen.items() if feature}
+    for name, entry in spec.items():
+        if not isinstance(entry, _ENTRIES):
+            raise BalanceError(
+                f"feature_spec has {name!r} as {entry!r}. Use a feature such as tf.io.FixedLenFeature."
+            )
+    plain = {name: feature for name, feature in chosen.items() if feature and choosing.is_plain(feature)}
+    others = {name: entry for name, entry in spec.items() if name not in plain}
+    in_sequence = None
+    if sources.spans[0].manifest.record_kind == "sequence_example":
+        in_sequence = {name for name, feature in chosen.items() if feature is None or feature.in_sequence}
+    parse = datasets.parser(others, in_sequence) if others else None
+    return spec, parse, Request(plain, bool(others), memory_budget, worker, workers)

@@ -1,0 +1,1 @@
+"""tf.Example and TFRecord, to and from columns. No other layer knows their bytes."""

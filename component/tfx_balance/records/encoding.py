@@ -1,0 +1,162 @@
+"""Serialises columns of lists as tf.Example records, with no Python work for each row.
+
+On the wire, a feature is a head followed by its values, and the head depends only on the feature's name and on
+how many bytes the values take. So heads are made once for each length that occurs, and Arrow joins the pieces.
+The column `n` = [[5], [300], None] has these:
+
+    values     head                                    bytes of the values
+    [5]        0a 0a  0a 01 'n'  12 05  1a 03  0a 01   05
+    [300]      0a 0b  0a 01 'n'  12 06  1a 04  0a 02   ac 02
+    None       0a 05  0a 01 'n'  12 00
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfx_balance.arrays import Array, Counts
+from tfx_balance.records.slices import offsets_of
+
+# The field of tf.train.Feature that holds each type.
+_FIELDS = {pa.large_binary(): 1, pa.float32(): 2, pa.int64(): 3}
+
+# In place of a length.
+_MISSING = -1
+
+
+class _Even(NamedTuple):
+    """A piece of the same length in every record: one head, and the bytes of the values as (rows, length)."""
+
+    head: bytes
+    values: Array
+
+
+def encode(batch: pa.RecordBatch) -> pa.LargeBinaryArray:
+    """One record for each row, with its features in order of name.
+
+    A column holds large lists of int64, float32 or large_binary, or has the type null. A null becomes a feature
+    of no kind, as in CsvExampleGen, for which a parser gives its default.
+    """
+    columns = sorted(zip(batch.schema.names, batch.columns, strict=True), key=lambda column: column[0])
+    pieces = [piece for name, column in columns for piece in _feature(name.encode(), column)]
+    sizes = np.zeros(batch.num_rows, np.int64)
+    sizes += sum(len(piece.head) + piece.values.shape[1] for piece in pieces if isinstance(piece, _Even))
+    for piece in pieces:
+        if not isinstance(piece, _Even):
+            sizes += np.diff(offsets_of(piece))
+    return _join([*_headed(sizes, functools.partial(_opening, 1), None), *pieces])
+
+
+def _feature(name: bytes, column: pa.Array) -> list[_Even | pa.Array]:
+    if pa.types.is_null(column.type):
+        return [_Even(_head(name, 0, _MISSING), np.empty((len(column), 0), np.uint8))]
+    offsets = offsets_of(column)
+    values = column.values[offsets[0] : offsets[-1]]
+    ends, data = _wire_values(values, offsets - offsets[0])
+    lengths = np.diff(ends)
+    if column.null_count:
+        lengths[column.is_null().to_numpy(zero_copy_only=False)] = _MISSING
+    return _headed(lengths, functools.partial(_head, name, _FIELDS[values.type]), _binaries(ends, data))
+
+
+def _wire_values(values: pa.Array, offsets: Counts) -> tuple[Counts, Array]:
+    """The values as they are on the wire, and `offsets` counted in those bytes."""
+    if values.type == pa.float32() or not len(values):
+        return 4 * offsets, values.to_numpy(zero_copy_only=False).astype("<f4", copy=False).view(np.uint8)
+    if values.type == pa.int64():
+        each = _varints(values.to_numpy())
+    else:
+        each = _join(_headed(np.diff(offsets_of(values)), functools.partial(_opening, 1), values))
+    return offsets_of(each)[offsets], np.frombuffer(each.buffers()[2], np.uint8)
+
+
+def _varints(numbers: Array) -> pa.Array:
+    """Seven bits to a byte, lowest first. The top bit of a byte says that another follows."""
+    low, high = int(numbers.min()), int(numbers.max())
+    if low >= 0 and high < 0x80:
+        return _binaries(np.arange(len(numbers) + 1), numbers.astype(np.uint8))
+    if high - low < len(numbers) // 2:
+        return _varints(low + np.arange(high - low + 1)).take(numbers - low)
+    rest = numbers.view(np.uint64)
+    width = len(_varint(int(rest.max())))
+    padded = np.empty((len(rest), width), np.uint8)
+    lengths = np.ones(len(rest), np.uint8)
+    for place in range(width):
+        byte, rest = rest.astype(np.uint8), rest >> np.uint64(7)
+        more = (rest != 0).view(np.uint8)
+        padded[:, place] = byte | more << 7
+        lengths += more
+    # Each row is cut into a number and its padding, and only the numbers are taken.
+    cuts = np.repeat(np.arange(len(rest) + 1) * width, 2)[:-1]
+    cuts[1::2] += lengths
+    return _binaries(cuts, padded).take(np.arange(0, 2 * len(rest), 2))
+
+
+def _headed(lengths: Counts, head: Callable[[int], bytes], values: pa.Array | None) -> list[_Even | pa.Array]:
+    """The pieces that put `head(lengths[i])` before each value."""
+    if (length := int(lengths[0])) == lengths.min() == lengths.max():
+        data = np.empty(0, np.uint8)
+        if values is not None and length > 0:
+            data = np.frombuffer(values.buffers()[2], np.uint8, len(values) * length, offsets_of(values)[0])
+        return [_Even(head(length), data.reshape(len(lengths), -1))]
+    distinct = pa.array(lengths).dictionary_encode()
+    heads = pa.array(map(head, distinct.dictionary.to_numpy().tolist()), pa.large_binary())
+    return [heads.take(distinct.indices), *([] if values is None else [values])]
+
+
+def _join(pieces: list[_Even | pa.Array]) -> pa.Array:
+    arrays = list(_merge_even(pieces))
+    if len(arrays) == 1:
+        return arrays[0]
+    return pc.binary_join_element_wise(*arrays, pa.scalar(b"", pa.large_binary()))
+
+
+def _merge_even(pieces: list[_Even | pa.Array]) -> Iterator[pa.Array]:
+    """Neighbours of even length are filled into one matrix, which costs far less than joining them."""
+    for even, neighbours in itertools.groupby(pieces, lambda piece: isinstance(piece, _Even)):
+        run = list(neighbours)
+        if not even:
+            yield from run
+            continue
+        template = b"".join(head + bytes(values.shape[1]) for head, values in run)
+        matrix = np.tile(np.frombuffer(template, np.uint8), (len(run[0].values), 1))
+        end = 0
+        for head, values in run:
+            width = values.shape[1]
+            end += len(head) + width
+            if width:
+                whole = f"u{width}" if width in (1, 2, 4, 8) else f"V{width}"
+                matrix[:, end - width : end].view(whole)[:] = values.view(whole)
+        yield _binaries(np.arange(len(matrix) + 1) * len(template), matrix)
+
+
+def _binaries(offsets: Counts, data: Array) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data.reshape(-1))]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def _head(name: bytes, field: int, length: int) -> bytes:
+    """All of an entry of `Features.feature` but its last `length` bytes, which are the values."""
+    head = b""
+    if length != _MISSING:
+        # Numbers are packed into one field, whereas each string has brought its own.
+        head = _opening(1, length) if length and field != _FIELDS[pa.large_binary()] else b""
+        head = _opening(field, len(head) + length) + head
+    length = max(length, 0)
+    head = _opening(1, len(name)) + name + _opening(2, len(head) + length) + head
+    return _opening(1, len(head) + length) + head
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _opening(field: int, length: int) -> bytes:
+    """What comes before the `length` bytes of a field."""
+    return bytes([field << 3 | 2]) + _varint(length)
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 0x80 else bytes([number & 0x7F | 0x80]) + _varint(number >> 7)

@@ -1,0 +1,205 @@
+"""`BalancedSampler`, with labels in each form. torch_training.py runs it under PyTorch."""
+
+import itertools
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.recipe_cases import (
+    SIZES,
+    check_cycles,
+    check_shares,
+    check_steps,
+    counts_by_step,
+    recipes_for,
+)
+from tfx_balance import BalancedSampler, BalanceError, ClassSummary, Equal, Ratios, RepeatFactors
+
+Y = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [40, 12, 8]))
+SEX = np.arange(60) % 2
+
+
+def take(sampler, steps):
+    passes = itertools.chain.from_iterable(itertools.repeat(sampler))
+    return np.array(list(itertools.islice(passes, steps)))
+
+
+@settings(max_examples=40)
+@given(st.lists(SIZES, min_size=2, max_size=6).flatmap(lambda s: st.tuples(st.just(s), recipes_for(s))))
+def test_every_recipe_keeps_its_promises(case):
+    sizes, recipe = case
+    labels = np.repeat(np.arange(len(sizes)), sizes)
+    nth = np.concatenate([np.arange(size) for size in sizes])
+    rows = take(BalancedSampler(labels, recipe), 40)
+    check_shares(recipe, sizes, labels[rows])
+    check_cycles(sizes, labels[rows], nth[rows])
+    rows = np.stack(
+        [take(BalancedSampler(labels, recipe, worker=w, workers=3), 15) for w in range(3)], axis=1
+    )
+    check_steps(sizes, labels[rows], nth[rows])
+
+
+def test_a_pass_is_an_epoch_and_the_next_goes_on():
+    sampler, whole = BalancedSampler(Y, Equal(12)), take(BalancedSampler(Y, Equal(12)), 40).tolist()
+    assert len(sampler) == 10 == ClassSummary.from_labels(Y).steps_per_epoch(Equal(12))
+    assert len(BalancedSampler(Y, Equal(12), workers=4)) == 3
+    iter(sampler)
+    assert list(sampler) == whole[:10]
+    assert set(itertools.chain(*whole[:10])) == set(range(60))
+    assert list(itertools.islice(sampler, 3)) == whole[10:13]
+    assert sampler.step == 13
+    assert list(pickle.loads(pickle.dumps(sampler))) == list(sampler) == whole[13:23] != whole[:10]
+    sampler.step = 5
+    assert list(sampler) == list(BalancedSampler(Y, Equal(12), start_step=5)) == whole[5:15]
+    assert {type(row) for row in whole[0]} == {int}
+
+
+def test_a_long_epoch_has_no_seams():
+    labels = np.repeat([0, 1], [100_000, 300])
+    rows = np.array(list(BalancedSampler(labels, Equal(100))))
+    assert np.array_equal(np.sort(rows[labels[rows] == 0]), np.arange(100_000))
+
+
+def test_sorted_rows_are_mixed_and_seeds_differ():
+    labels = np.repeat([0, 1], 10_000)
+    first, other = (next(iter(BalancedSampler(labels, Ratios(1000, {0: 1}), seed=seed))) for seed in (0, 1))
+    assert np.bincount(np.array(first) // 1000, minlength=10).min() > 65
+    assert len(set(first) & set(other)) < 150
+
+
+NAMES = np.array(["ant", "bee", "cat"])[Y]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        Y.tolist(),
+        tuple(Y.tolist()),
+        list(Y),
+        Y.astype(np.uint8),
+        Y.astype(np.float32),
+        Y - 1,
+        Y * 10**12,
+        Y[:, None],
+        Y[:, None].tolist(),
+        [np.array(each) for each in Y],
+        np.eye(3)[Y],
+        np.eye(3, dtype=int)[Y].tolist(),
+        NAMES,
+        NAMES.tolist(),
+        NAMES.astype(bytes),
+        NAMES.astype(object),
+        np.array(["2", "10", "11"])[Y],
+        pd.Series(Y, index=np.arange(60)[::-1]),
+        pd.Series(Y, dtype="Int64"),
+        pd.Series(NAMES, dtype="category"),
+        pd.DataFrame({"label": NAMES}),
+        pa.array(NAMES),
+        pa.table({"label": Y}),
+    ],
+    ids=lambda labels: type(labels).__name__,
+)
+def test_each_form_of_labels_gives_the_same_batches(labels):
+    assert list(BalancedSampler(labels, Equal(7))) == list(BalancedSampler(Y, Equal(7)))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [0, None, 1, None],
+        np.array([0, np.nan, 1, np.nan]),
+        ["a", float("nan"), "b", None],
+        pd.Series([0, None, 1, None], dtype="Int64"),
+        [(0, "F"), (None, "F"), (1, None), (None, None)],
+    ],
+)
+def test_rows_without_a_label_are_counted_and_never_drawn(labels):
+    sampler = BalancedSampler(labels, Equal(2))
+    assert (list(sampler), sampler.unlabelled) == ([[0, 2]], 2)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        list(zip(Y, SEX, strict=True)),
+        (Y, SEX),
+        {"y": Y.tolist(), "sex": SEX},
+        pd.DataFrame({"y": Y, "sex": SEX}),
+        pd.Series(zip(Y, SEX, strict=True)),
+    ],
+)
+def test_tuples_and_columns_are_a_label_with_attributes(labels):
+    rows = take(BalancedSampler(labels, Equal(12)), 20)
+    assert (counts_by_step(2 * Y[rows] + SEX[rows], 6) == 2).all()
+    rows = take(BalancedSampler(labels, Ratios(4, {(1, 0): 1})), 20)
+    assert (Y[rows] == 1).all() and not SEX[rows].any()
+
+
+SETS = [[0]] * 60 + [[1]] * 20 + [[0, 2]] * 5 + [[1, 2, 2]] * 5 + [[]] * 10
+HOT = np.array([[label in each for label in range(3)] for each in SETS])
+
+
+@pytest.mark.parametrize(
+    ("labels", "multi_label"),
+    [
+        (HOT, False),
+        (HOT.astype(int).tolist(), False),
+        (list(HOT.astype(np.float32)), False),
+        (scipy.sparse.csr_matrix(HOT), False),
+        (pd.DataFrame(HOT), True),
+        (SETS, True),
+        ([tuple(each) for each in SETS], True),
+        (pd.Series([{"abc"[label] for label in each} for each in SETS]), True),
+    ],
+)
+def test_a_multi_label_row_goes_by_its_rarest_label(labels, multi_label):
+    rows = take(BalancedSampler(labels, RepeatFactors(120, 0.9), multi_label=multi_label), 10)
+    stratum = np.repeat([0, 1, 2, 3], [60, 20, 10, 10])
+    weights = np.array([60 * (0.9 / 0.65) ** 0.5, 20 * (0.9 / 0.25) ** 0.5, 10 * 3, 10])
+    assert np.abs(counts_by_step(stratum[rows], 4) - 120 * weights / weights.sum()).max() < 1
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ([], "labels is empty"),
+        ("label", "a list or an array .* not str"),
+        (iter([0, 1]), "not list_iterator"),
+        (np.array(3), "single value 3"),
+        ([None, None], "No row has a label"),
+        ([0.5, 1.0], r"holds 0.5, .* numpy.digitize"),
+        ([0, float("inf")], "holds inf"),
+        ([0, "a"], "mixes numbers and strings"),
+        ([0, {}], "a whole number or a string"),
+        (range(100), "100 different values in 100 rows"),
+        (np.column_stack([Y, SEX]), "pass a dict of columns"),
+        (np.zeros((4, 2, 2)), "several values for each row"),
+        (SETS, "pass multi_label=True"),
+        ([(0, 1), (0,)], "tuples of different lengths"),
+        (pd.DataFrame(HOT), "3 columns of labels hold only 0 and 1"),
+        ({"y": Y, "sex": SEX[:9]}, "60 in y, 9 in sex"),
+        ({"a.png": 0, "b.png": 1}, "must hold columns"),
+        ({"y": Y, "age": SEX + 0.5}, "age holds 0.5"),
+    ],
+)
+def test_bad_labels_are_refused_with_the_way_out(labels, message):
+    with pytest.raises(BalanceError, match=message):
+        BalancedSampler(labels, Equal(4))
+
+
+def test_the_sampler_imports_numpy_alone():
+    code = (
+        "import sys, numpy; before = set(sys.modules); from tfx_balance import BalancedSampler, Equal;"
+        "list(BalancedSampler([0, 1, 1], Equal(2)));"
+        "loaded = {name.partition('.')[0] for name in set(sys.modules) - before};"
+        "assert loaded - sys.stdlib_module_names - {'numpy'} == {'tfx_balance'}, loaded"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -1,0 +1,105 @@
+"""What `balance` takes a folder for: splits, classes, examples or annotations."""
+
+import pytest
+
+from tfx_balance import BalanceError
+from tfx_balance.artifact.stores.local import LocalStore
+from tfx_balance.inputs import source_parts
+from tfx_balance.inputs.folders.folder_layout import FolderOptions
+from tfx_balance.inputs.sources import Sources
+from tfx_balance.inputs.tables.table_options import TableOptions
+
+
+def find(folder, paths, **options):
+    for path in paths.split():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text("x,label" if "=" in path else path)
+    return Sources.find(folder, FolderOptions("label", **options))
+
+
+def examples(sources):
+    """By split, the names of its files of examples."""
+    return {
+        name: " ".join(
+            entry.name
+            for found in split.class_folders.values()
+            for each in found.examples.values()
+            for entry in each
+        )
+        for name, split in sources.splits.items()
+    }
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "bus/1.png car/1.png train/1.png",
+        "bus/1.png train/1.png train/more/2.png",
+        "invalid/a/1.png invalid/b/1.png valid/a/1.png valid/b/1.png",
+        "bullet_train/1.png cat/1.png dog/1.png eel/1.png test_tube/1.png",
+        "ham/1.eml ham/2.txt spam/1.txt",
+        "run/1.csv walk/1.csv",
+        "a/part.1 a/part.2 a/scan.1 a/scan.2 b/1.jpg b/1.png b/2.jpg b/3.jpg",
+    ],
+)
+def test_every_file_is_an_example_of_its_folder(tmp_path, paths):
+    sources = find(tmp_path, paths)
+    assert (examples(sources), sources.notes) == ({"all": paths}, [])
+
+
+@pytest.mark.parametrize(
+    ("train", "test"), [("train", "test"), ("seg_train", "seg_test"), ("TrainSet", "test2017")]
+)
+def test_splits_with_class_folders(tmp_path, train, test):
+    sources = find(tmp_path, f"{train}/ok/1.png {train}/bad/2.png {test}/ok/3.png")
+    assert examples(sources) == {"train": "bad/2.png ok/1.png", "test": "ok/3.png"}
+
+
+def test_splits_with_tables(tmp_path):
+    splits = find(tmp_path, "train/1.csv train/2.csv eval/1.csv").splits
+    assert {name: len(split.csv) for name, split in splits.items()} == {"train": 2, "eval": 1}
+
+
+def test_annotations_are_skipped_and_noted(tmp_path):
+    sources = find(
+        tmp_path, "a/1.jpg a/1.xml a/1.jpg.cat a/labels/1.txt b/1.wav b/1.json c/1.txt.gz c/README.md"
+    )
+    assert examples(sources) == {"all": "a/1.jpg b/1.wav c/1.txt.gz"}
+    assert all(name in sources.notes[0] for name in ("a/1.xml", "b/1.json", "c/README.md"))
+
+
+@pytest.mark.parametrize(
+    ("paths", "message", "way_out"),
+    [
+        ("train/ok/1.png train/bad/1.png test/1.png", "look like splits", {"folders_are_classes": True}),
+        ("train/ok/1.png train/bad/1.png models/m.h5", "look like splits", {"folders_are_classes": True}),
+        ("train/1.png test/1.png a/1.png b/1.png c/1.png", "look like splits", {"folders_are_classes": True}),
+        (
+            "seg_train/x/a/1.png seg_test/x/a/1.png seg_pred/x/1.png",
+            "look like splits",
+            {"folders_are_classes": True},
+        ),
+        ("train/1.png test/1.png", "has no class folders", {"folders_are_classes": True}),
+        ("images/1.png labels/1.txt", "seems to hold annotations", {"include": ["*"]}),
+        ("a/1.txt a/1.ann a/2.txt a/2.ann", "come in pairs", {"include": ["*.txt"]}),
+        ("a/1.png a/1_mask.png a/2.png a/2_mask.png", "come in pairs", {"include": ["?.png"]}),
+        ("a/logo.png " + " ".join(f"a/{i}.txt" for i in range(7)), "two kinds", {"include": ["*.txt"]}),
+        ("year=1/x.csv year=2/x.csv", r"has the column 'label'.*/\*/\*\.csv", {"include": ["*.csv"]}),
+        ("year=1/x.parquet year=2/x.parquet", "holds Parquet files", {"include": ["*.parquet"]}),
+    ],
+)
+def test_what_is_doubtful_is_refused_and_has_a_way_out(tmp_path, paths, message, way_out):
+    with pytest.raises(BalanceError, match=message):
+        find(tmp_path, paths)
+    assert examples(find(tmp_path, paths, **way_out))["all"]
+
+
+def test_a_pass_costs_about_one_request_for_each_file(tmp_path, monkeypatch):
+    requests = []
+    for name in ("read", "read_ranges", "open_read", "size", "is_folder", "entries"):
+        method = getattr(LocalStore, name)
+        monkeypatch.setattr(LocalStore, name, lambda *given, call=method: requests.append(1) or call(*given))
+    sources = find(tmp_path, " ".join(f"{label}/{i}.png" for label in "ab" for i in range(100)))
+    parts = source_parts.parts_of(sources, TableOptions("label"), "unused", None)["all"]
+    assert sum(len(chunk.records()) for part in parts for chunk in part.chunks()) == 200
+    assert len(requests) < 220

@@ -1,0 +1,146 @@
+"""The kinds of TFRecord file and of record that the writer reads."""
+
+import gzip
+import zlib
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.components import balance, examples_at, execute
+from tests.support.records import record, sorted_records, write_tfrecords
+from tests.support.runs import without_beam
+from tfx_balance import BalanceError
+from tfx_balance.artifact import manifest
+from tfx_balance.inputs import tfrecord_files
+from tfx_balance.records import tfrecords
+
+
+def plain(records):
+    return b"".join(tfrecords.frame(records).to_pylist())
+
+
+def read(path):
+    parts = tfrecord_files.parts([str(path)])
+    return [each for part in parts for chunk in part.chunks() for each in chunk.records().to_pylist()]
+
+
+def test_plain_gzip_and_zlib_files_give_the_same(tmp_path):
+    records = sorted_records({"a": 30, "b": 6})
+    for i, compression in enumerate(["", "GZIP", "ZLIB"]):
+        write_tfrecords(tmp_path / f"in/Split-train/data-{i}", records[i::3], compression)
+    mixed = execute(examples_at(tmp_path / "in", ["train"]), tmp_path / "mixed")
+    assert mixed.records() == without_beam(tmp_path / "gzip", records).records()
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
+def test_no_cut_of_a_compressed_file_goes_unnoticed(tmp_path, monkeypatch, compress):
+    monkeypatch.setattr(tfrecords, "CHUNK_BYTES", 100)
+    records, path = sorted_records({"a": 40}), tmp_path / "data.gz"
+    data = compress(plain(records))
+    path.write_bytes(data)
+    assert read(path) == records
+    for damaged in [*(data[:length] for length in range(len(data))), data + b"more"]:
+        path.write_bytes(damaged)
+        with pytest.raises(BalanceError, match="truncated"):
+            read(path)
+
+
+def test_joined_gzip_files_are_one(tmp_path):
+    records = sorted_records({"a": 40})
+    (tmp_path / "data.gz").write_bytes(gzip.compress(plain(records[:1])) + gzip.compress(plain(records[1:])))
+    assert read(tmp_path / "data.gz") == records
+
+
+def test_text_that_opens_like_zlib_is_no_record_file(tmp_path):
+    (tmp_path / "formula").write_text("x^2 + y^2 = 1, and so on")
+    assert tfrecords.starts_like_tfrecords(str(tmp_path / "formula")) is False
+
+
+PAYLOADS = (
+    st.binary(max_size=60)
+    | st.integers(0, 900).map(bytes)
+    | st.just(b"file:" + plain([b"inner", b"records"]))
+)
+
+
+@given(st.lists(PAYLOADS, min_size=1, max_size=30), st.integers(20, 400))
+def test_the_stretches_of_a_plain_file_hold_each_record_once(tmp_path_factory, records, stretch_bytes):
+    path = tmp_path_factory.mktemp("stretches") / "data"
+    write_tfrecords(path, records, "")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tfrecord_files, "STRETCH_BYTES", stretch_bytes)
+        patch.setattr(tfrecords, "_PROOF_BYTES", 100)
+        assert len(tfrecord_files.parts([str(path)])) == max(path.stat().st_size // stretch_bytes, 1)
+        assert read(path) == records
+
+
+def test_a_long_file_within_a_record_is_refused_with_the_way_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(tfrecord_files, "STRETCH_BYTES", 1000)
+    monkeypatch.setattr(tfrecords, "_PROOF_BYTES", 100)
+    write_tfrecords(tmp_path / "data", [plain([b"inner"] * 200)], "")
+    with pytest.raises(BalanceError, match="hold TFRecord files of their own, compress it"):
+        read(tmp_path / "data")
+
+
+def test_damage_near_the_edge_of_a_stretch_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(tfrecord_files, "STRETCH_BYTES", 150)
+    data = plain(sorted_records({"a": 10}))
+    for position in range(len(data)):
+        (tmp_path / "data").write_bytes(data[:position] + bytes([data[position] ^ 1]) + data[position + 1 :])
+        with pytest.raises(BalanceError, match="truncated, corrupt"):
+            read(tmp_path / "data")
+
+
+def sequence(steps, **context):
+    example = tf.train.SequenceExample.FromString(record(**context))
+    feature_list = example.feature_lists.feature_list["tokens"]
+    for step in steps:
+        feature_list.feature.add().int64_list.value.extend(step)
+    return example.SerializeToString()
+
+
+def test_sequence_examples_are_known_by_their_steps(tmp_path):
+    shapes = [[], [[]], [[1, 2]], [[1], [2]], [[2], [1]], [[1], [2], []], [[], [1], [2]], [[3]]]
+    records = [sequence(steps, label=label) for steps in shapes for label in (0, 1)]
+    result = balance(tmp_path, records + records[-1:], split_ratios={"train": 3, "eval": 1}, per_class=None)
+    assert sorted(result.records() + result.records("eval")) == sorted(records + records[-1:])
+    assert (result.report["duplicates"], result.report["units"]) == (1, 16)
+    assert manifest.load(result.root).record_kind == "sequence_example"
+
+
+def test_a_label_among_the_feature_lists_is_refused(tmp_path):
+    with pytest.raises(
+        BalanceError, match=r"label_key names the feature list 'tokens'. Put it into .* context"
+    ):
+        without_beam(tmp_path, [sequence([[i]], id=i) for i in np.arange(4).tolist()], label_key="tokens")
+
+
+@pytest.mark.parametrize("features", [{"a\0b": 1}, {"a\0b": 1, "a\0c": "x"}, {"\0": 1}])
+def test_a_nul_in_the_name_of_a_feature_is_refused(tmp_path, features):
+    with pytest.raises(BalanceError, match=r"data-000\.gz has a feature whose name holds a NUL.* Rename it"):
+        without_beam(tmp_path, [record(label=1), record(label=1, **features), record(label=2)])
+
+
+@pytest.mark.parametrize("files", [1, 101])
+def test_an_empty_list_of_another_type_is_refused_wherever_it_lies(tmp_path, files):
+    odd = tf.train.Example.FromString(record(label=0))
+    odd.features.feature["id"].bytes_list.SetInParent()
+    with pytest.raises(BalanceError, match="disagree on a type"):
+        without_beam(tmp_path, [*sorted_records({0: 50, 1: 50}), odd.SerializeToString()], files)
+
+
+def test_small_files_share_chunks_and_a_fault_still_names_its_file(tmp_path):
+    written = [[record(id=10 * i + j) for j in range(i % 3)] for i in range(20)]
+    paths = [str(tmp_path / f"{i:02}.gz") for i in range(20)]
+    for path, records in zip(paths, written, strict=True):
+        write_tfrecords(path, records)
+    (part,) = tfrecord_files.parts(paths)
+    (chunk,) = part.chunks()
+    assert chunk.records().to_pylist() == [each for records in written for each in records]
+
+    write_tfrecords(paths[7], [b"\xff no example"])
+    with pytest.raises(BalanceError, match=r"07\.gz holds records that are not tf\.Example"):
+        list(next(part.chunks()).columns())

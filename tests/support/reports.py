@@ -1,0 +1,87 @@
+"""Runs the engine on records, and opens the three small outputs."""
+
+import dataclasses
+import json
+from pathlib import Path
+
+import numpy as np
+from tensorflow_metadata.proto.v0 import anomalies_pb2, statistics_pb2
+
+from tests.support.records import record, write_tfrecords
+from tfx_balance import engine
+from tfx_balance.inputs import tfrecord_files
+from tfx_balance.planning.settings import Settings
+from tfx_balance.writing.runners import LocalRunner
+
+
+@dataclasses.dataclass
+class Reports:
+    folder: Path
+
+    @property
+    def json(self):
+        return json.loads((self.folder / "class_report/report.json").read_bytes())
+
+    @property
+    def html(self):
+        return (self.folder / "class_report/report.html").read_text(encoding="utf-8")
+
+    @property
+    def findings(self):
+        return {(finding["split"], finding["kind"]): finding for finding in self.json["findings"]}
+
+    def statistics(self, split="train"):
+        data = (self.folder / f"class_statistics/Split-{split}/FeatureStats.pb").read_bytes()
+        return statistics_pb2.DatasetFeatureStatisticsList.FromString(data)
+
+    def anomalies(self, split="train"):
+        data = (self.folder / f"anomalies/Split-{split}/SchemaDiff.pb").read_bytes()
+        return anomalies_pb2.Anomalies.FromString(data)
+
+
+def report_on(folder, splits, label_key="label", schema=None, previous=(), **arguments):
+    """`splits` is a dict of lists of records, or one list for the split "train"."""
+    parts = {}
+    for name, records in (splits if isinstance(splits, dict) else {"train": splits}).items():
+        write_tfrecords(folder / f"input/{name}.gz", records)
+        parts[name] = tfrecord_files.parts([f"{folder}/input/{name}.gz"])
+    settings = Settings(label_key, **{"feature_statistics": False, **arguments})
+    outputs = engine.Outputs(*(str(folder / name) for name in engine.Outputs._fields))
+    earlier = [str(each.folder / "balanced_examples") for each in previous]
+    engine.run(settings, parts, outputs, LocalRunner(), schema=schema, previous=earlier)
+    return Reports(folder)
+
+
+def measured(counts, seed=0):
+    """`signal` is the class's number, `noise` has wild outliers, and `colour` follows the class."""
+    rng = np.random.default_rng(seed)
+    return [
+        record(
+            label=label,
+            signal=rng.normal(c, 0.1),
+            noise=float(rng.standard_cauchy()),
+            colour="red" if c else "blue",
+        )
+        for c, (label, count) in enumerate(counts.items())
+        for _ in range(count)
+    ]
+
+
+def by_region():
+    """No record is 'ill' in the south, and only three in the region that is missing."""
+    counts = {("well", "north"): 300, ("well", "south"): 100, ("well", None): 27}
+    counts |= {("ill", "north"): 100, ("ill", None): 3}
+    pairs = [pair for pair, count in counts.items() for _ in range(count)]
+    return [record(label=label, region=region, id=i) for i, (label, region) in enumerate(pairs)]
+
+
+def with_label_sets():
+    sets = [["A"]] * 60 + [["B"]] * 30 + [["A", "B"]] * 10 + [[]] * 5
+    return [record(label=labels, id=i) for i, labels in enumerate(sets)]
+
+
+def with_numbers():
+    """With the edges 0, 2.5, 5 and 10, the middle bin is empty and the last is the largest."""
+    return [
+        record(label=number, id=i) for i, number in enumerate([1.0] * 20 + [7.5] * 59 + [10.0, float("nan")])
+    ]
