@@ -13,8 +13,8 @@ import pytest
 from scripts import object_stores
 from scripts.hosts import Host
 from scripts.processes import wait_until
-from tests.artifact import test_files
-from tests.artifact.test_files import NOISE, SMALL, fill, listed
+from tests.support.store_contract import NOISE, SMALL, Contract
+from tests.support.stores import fill, listed
 from tfx_balance.artifact import files, pool_files
 from tfx_balance.artifact.stores import buckets
 from tfx_balance.errors import BalanceError
@@ -46,7 +46,7 @@ def few_retries(monkeypatch):
     monkeypatch.setattr(buckets, "RETRIES", 2)
 
 
-class TestObjectStore(test_files.Contract):
+class TestObjectStore(Contract):
     pass
 
 

@@ -18,11 +18,11 @@ import pytest
 from scripts import hosts, object_stores
 from scripts.dask_cluster import DaskCluster, Worker
 from scripts.processes import wait_until
-from tests.artifact.test_files import contents_of, copy_tree
 from tests.modules import jobs, small_tasks
 from tests.support.components import examples_at, execute, write_examples
 from tests.support.records import record, value
 from tests.support.runs import Balanced
+from tests.support.stores import contents_of, copy_tree
 from tfx_balance import ArtifactError, ClassSummary
 from tfx_balance.artifact.stores import buckets
 from tfx_balance.writing import exchange

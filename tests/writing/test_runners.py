@@ -13,7 +13,6 @@ from scripts import object_stores
 from scripts.dask_cluster import DaskCluster, Worker
 from scripts.hosts import Host
 from scripts.processes import LOOPBACK, free_ports, wait_for_port
-from tests.artifact.test_files import contents_of, copy_tree
 from tests.modules import jobs
 from tests.support.components import (
     TWO_PROCESSES,
@@ -25,6 +24,7 @@ from tests.support.components import (
 )
 from tests.support.records import record, sorted_records, write_tfrecords
 from tests.support.runs import examples_in, take
+from tests.support.stores import contents_of, copy_tree
 from tfx_balance import BalanceError, ClassBalancer, Equal, balanced_input_fn, eval_input_fn
 from tfx_balance.artifact import files
 from tfx_balance.artifact.stores import buckets
