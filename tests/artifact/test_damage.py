@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests.artifact.test_format_1 import FIXTURE
+from tests.support.fixtures import FORMAT_1
 from tests.support.records import contents, record, sorted_records
 from tests.support.runs import take, without_beam
 from tfx_balance import ArtifactError, Equal, balanced_batches, balanced_input_fn, eval_input_fn
@@ -37,7 +37,7 @@ def copy(written, tmp_path):
 
 @pytest.fixture(params=[1, 2], ids=["format 1", "format 2"])
 def either(request, written, tmp_path):
-    return Path(shutil.copytree(FIXTURE if request.param == 1 else written, tmp_path / "either"))
+    return Path(shutil.copytree(FORMAT_1 if request.param == 1 else written, tmp_path / "either"))
 
 
 def batches(root, **arguments):
@@ -158,7 +158,7 @@ def test_nothing_in_an_artifact_leads_outside_it(written, copy):
 
 
 def test_a_format_1_index_names_no_other_file(tmp_path):
-    copy = Path(shutil.copytree(FIXTURE, tmp_path / "copy"))
+    copy = Path(shutil.copytree(FORMAT_1, tmp_path / "copy"))
     path = copy / "balance" / "pools-train" / "index.bin"
     index = np.frombuffer(path.read_bytes(), INDEX_ENTRY).copy()
     index["file"] = 7

@@ -1,63 +1,48 @@
-"""A stored format-1 artifact and its batches. Neither may change, on any TFX line or NumPy release.
+"""A stored format-1 artifact, which every release must open and read in full.
 
-tests/fixtures/format-1 was written by release 0.1.0 on TFX 1.16, from `INPUT` with `ARGUMENTS`.
+Release 0.1.0 wrote tests/fixtures/format-1 on TFX 1.16, and recorded in format-1.json what it read there.
 """
 
+import collections
+import itertools
 import json
-from pathlib import Path
 
 import pytest
 
-from tests.support.records import record, sorted_records
-from tests.support.runs import examples_in, take
-from tfx_balance import (
-    ClassBlocks,
-    ClassRuns,
-    ClassSummary,
-    Episodes,
-    Equal,
-    Ratios,
-    SingleClass,
-    Tempered,
-    balanced_input_fn,
-    eval_input_fn,
-)
+from tests.support.fixtures import FORMAT_1, RECIPES
+from tests.support.runs import examples_in
+from tfx_balance import ClassSummary, Equal, balanced_batches, eval_batches
 
-FIXTURE = Path(__file__).parent.parent / "fixtures" / "format-1"
-COUNTS = {"common": 400, "medium": 60, "small": 14, "räre": 6, None: 4}
-INPUT = [record(padding=bytes(200)) + each for each in sorted_records(COUNTS)]
-ARGUMENTS = {"split_ratios": {"train": 3, "eval": 1}, "per_class": 200, "seed": 1}
-RECIPES = [
-    Equal(3),
-    Equal(18),
-    Ratios(10, {"common": 0.55, "small": 0.3, "räre": 0.15}),
-    Tempered(16, 0.5),
-    ClassBlocks(3, 4),
-    SingleClass(8),
-    ClassRuns(14, 3),
-    Episodes(2, 1, 2),
-]
+STORED = json.loads(FORMAT_1.with_suffix(".json").read_text())
+TRAIN, EVAL = (f"{FORMAT_1}/Split-{name}/*" for name in ("train", "eval"))
 
 
-def observe(root, **arguments):
-    train, held_out = (f"{root}/Split-{name}/*" for name in ("train", "eval"))
-    summary = ClassSummary.load(train)
-    seen = {
-        "summary": [summary.y, summary.counts, sorted(summary.feature_spec)],
-        "splits": [examples_in(root).values("id", name) for name in ("train", "eval")],
-        "eval": next(iter(eval_input_fn(held_out, 1000)))[0]["id"].numpy().ravel().tolist(),
-    }
-    for recipe in RECIPES:
-        for start in (0, 10**9):
-            dataset = balanced_input_fn(train, recipe, seed=7, start_step=start, **arguments)
-            seen[f"{recipe} from {start}"] = [part.tolist() for part in take(dataset, 12)]
-    return seen
+def pairs(batches, steps=None):
+    """The id and y of each record."""
+    taken = itertools.islice(batches, steps)
+    return [pair for features, y in taken for pair in zip(features["id"].ravel(), y, strict=True)]
 
 
-def expected():
-    return json.loads(FIXTURE.with_suffix(".json").read_text())
+def test_the_summary_and_the_splits_are_those_that_were_stored():
+    summary, (features, _) = ClassSummary.load(TRAIN), next(iter(eval_batches(TRAIN, 1)))
+    assert [summary.y, summary.counts, sorted(features)] == STORED["summary"]
+    assert [examples_in(FORMAT_1).values("id", name) for name in ("train", "eval")] == STORED["splits"]
 
 
 @pytest.mark.parametrize("memory_budget", [10**9, 20_000])
-def test_the_stored_artifact_gives_the_stored_batches(memory_budget):
-    assert observe(FIXTURE, memory_budget=memory_budget) == expected()
+def test_every_record_is_read_with_its_class(memory_budget):
+    held_out = pairs(eval_batches(EVAL, 50, memory_budget=memory_budget))
+    assert sorted(id for id, _ in held_out) == sorted(STORED["eval"])
+    summary, written = ClassSummary.load(TRAIN), examples_in(FORMAT_1)
+    expected = set(zip(written.values("id"), map(summary.y.get, written.values("label")), strict=True))
+    batches = balanced_batches(TRAIN, Equal(18), memory_budget=memory_budget)
+    assert set(pairs(batches, summary.steps_per_epoch(Equal(18)))) == expected
+
+
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: type(recipe).__name__)
+def test_one_worker_and_several_read_one_stream(recipe):
+    alone = pairs(balanced_batches(TRAIN, recipe), 12)
+    resumed = pairs(balanced_batches(TRAIN, recipe), 6)
+    for worker in range(3):
+        resumed += pairs(balanced_batches(TRAIN, recipe, start_step=2, worker=worker, workers=3), 2)
+    assert collections.Counter(resumed) == collections.Counter(alone)

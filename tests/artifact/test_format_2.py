@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.artifact.test_format_1 import RECIPES
+from tests.support.fixtures import RECIPES
 from tests.support.records import record
 from tests.support.runs import examples_in, without_beam
 from tfx_balance import (

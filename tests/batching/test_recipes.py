@@ -35,9 +35,10 @@ from tfx_balance import (
     SingleClass,
     Tempered,
 )
-from tfx_balance.batching import order, recipes
+from tfx_balance.batching import recipes
 from tfx_balance.batching.schedules import Draws, Runs, Schedule
 from tfx_balance.batching.shares import Shares
+from tfx_balance.batching.stream import Stream, stream_key
 from tfx_balance.strata import NO_CLASS, Strata
 
 
@@ -45,37 +46,36 @@ def resolve(recipe, sizes):
     return recipes.resolve(recipe, contents(sizes))
 
 
-def batches(recipe, sizes, steps, start=0, block_rows=4, seed=0, version=2):
+def batches(recipe, sizes, steps, start=0, block_rows=4, seed=0):
     """The class and the pool row of every example, as arrays of shape (steps, batch size)."""
-    return classes_and_rows(contents(sizes, block_rows, version), recipe, start, steps, seed=seed)
+    return classes_and_rows(contents(sizes, block_rows), recipe, start, steps, seed=seed)
 
 
-VERSIONS = st.sampled_from([1, 2])
 CASES = st.lists(SIZES, min_size=2, max_size=12).flatmap(lambda s: st.tuples(st.just(s), recipes_for(s)))
 
 
 @settings(max_examples=250)
-@given(CASES, st.integers(1, 9), st.integers(0, 3), VERSIONS)
-def test_shares_cycles_and_seams(case, block_rows, seed, version):
+@given(CASES, st.integers(1, 9), st.integers(0, 3))
+def test_shares_cycles_and_seams(case, block_rows, seed):
     sizes, recipe = case
-    classes, rows = batches(recipe, sizes, 120, block_rows=block_rows, seed=seed, version=version)
+    classes, rows = batches(recipe, sizes, 120, block_rows=block_rows, seed=seed)
     check_shares(recipe, sizes, classes)
     check_cycles(sizes, classes, rows)
 
 
-@given(CASES, st.sampled_from([0, 40, 10**9, 10**12 - 20]), VERSIONS)
-def test_resuming_at_any_step_continues_exactly(case, first, version):
+@given(CASES, st.sampled_from([0, 40, 10**9, 10**12 - 20]))
+def test_resuming_at_any_step_continues_exactly(case, first):
     sizes, recipe = case
-    whole = np.array(batches(recipe, sizes, 12, start=first, version=version))
+    whole = np.array(batches(recipe, sizes, 12, start=first))
     for step in range(1, 12):
-        resumed = batches(recipe, sizes, 12 - step, start=first + step, version=version)
+        resumed = batches(recipe, sizes, 12 - step, start=first + step)
         assert (np.array(resumed) == whole[:, step:]).all()
 
 
 @given(CASES, st.integers(0, 3))
 def test_an_epoch_is_the_fewest_steps_that_show_every_record(case, seed):
     sizes, recipe = case
-    stream = order.Stream(contents(sizes), recipe, seed=seed)
+    stream = Stream(contents(sizes), recipe, seed=seed)
     steps = stream.steps_per_epoch()
     classes, rows = batches(recipe, sizes, steps + 100, seed=seed)
     records = classes * 1000 + rows
@@ -86,7 +86,7 @@ def test_an_epoch_is_the_fewest_steps_that_show_every_record(case, seed):
 def test_totals_do_not_drift_in_a_billion_steps():
     sizes = (1 + 5000 / np.arange(1, 3001)).astype(int)
     _, schedule = resolve(Tempered(128, 1), sizes)
-    draws = schedule.draws(order.stream_key(0), 10**9, 1)
+    draws = schedule.draws(stream_key(0), 10**9, 1)
     for c in np.unique(draws.classes):
         earlier = draws.positions[draws.classes == c].min()
         assert abs(earlier - 10**9 * 128 * int(sizes[c]) / sizes.sum()) < 3
@@ -119,9 +119,9 @@ def test_few_classes_still_meet_in_most_combinations(num_classes, picks):
     assert len({frozenset(batch) for batch in classes}) > 0.95 * possible
 
 
-@pytest.mark.parametrize(("size", "version"), [(64, 1), (64, 2), (200, 2)])
-def test_records_of_other_blocks_meet(size, version):
-    _, rows = batches(Ratios(4, {0: 1}), [size, 1], 50_000 if size > 64 else 20_000, version=version)
+@pytest.mark.parametrize("size", [64, 200])
+def test_records_of_other_blocks_meet(size):
+    _, rows = batches(Ratios(4, {0: 1}), [size, 1], 50_000 if size > 64 else 20_000)
     met = np.zeros((size, size), bool)
     met[rows[:, :, None], rows[:, None, :]] = True
     assert met.all() if size == 64 else met.mean() > 0.85
@@ -158,7 +158,7 @@ def test_thousands_of_small_pools_keep_their_cycles(recipe):
 @given(CASES, st.integers(0, 100), st.data())
 def test_the_short_cuts_of_a_schedule_agree_with_its_draws(case, start, data):
     sizes, recipe = case
-    (drawn, schedule), key = resolve(recipe, sizes), order.stream_key(0)
+    (drawn, schedule), key = resolve(recipe, sizes), stream_key(0)
     whole = schedule.draws(key, 0, start + 20)
     counts = counts_by_step(whole.classes, len(drawn))
     steps = start + np.array(sorted(data.draw(st.sets(st.integers(0, 19), min_size=1))))
@@ -190,14 +190,14 @@ def test_progressive_gives_the_places_left_to_the_classes_that_are_owed_most():
 
 def test_one_stream_gives_the_steps_of_a_long_ramp_in_any_order():
     sizes = 1 + np.arange(300) % 40
-    whole = order.Stream(contents(sizes), Progressive(32, 2000)).rows(0, 2100)
-    stream = order.Stream(contents(sizes), Progressive(32, 2000))
+    whole = Stream(contents(sizes), Progressive(32, 2000)).rows(0, 2100)
+    stream = Stream(contents(sizes), Progressive(32, 2000))
     for start in (1500, 3, 1990, 218, 1500, 2050, 0):
         assert (stream.rows(start, 50) == whole[start : start + 50]).all()
 
 
 def test_a_phase_of_episodes_has_a_y_of_its_own():
-    found = order.Stream(contents([9] * 5), Phases({0: Equal(4), 2: Episodes(2, 1, 1)})).batches(0, 3)
+    found = Stream(contents([9] * 5), Phases({0: Equal(4), 2: Episodes(2, 1, 1)})).batches(0, 3)
     assert found.y.tolist() == [*found.strata[:2].tolist(), [0, 1, 0, 1]]
 
 
@@ -214,7 +214,7 @@ BY_SEX = Strata("income", "classes", [0, 1], [0, 1], [0, 0, 1, 1], ["sex"], [("F
     ],
 )
 def test_recipes_draw_from_strata(recipe, counts):
-    found = order.Stream(contents([300, 100, 10, 40], strata=BY_SEX), recipe).batches(0, 20)
+    found = Stream(contents([300, 100, 10, 40], strata=BY_SEX), recipe).batches(0, 20)
     assert (counts_by_step(found.strata, 4) == counts).all()
     assert (found.y == found.strata // 2).all()
 
@@ -223,17 +223,17 @@ def test_repeat_factors_go_by_all_records_with_the_label():
     strata = Strata("tags", "multi_label", ["A", "B"], [0, 1], [0, 1, NO_CLASS])
     pools = contents([60, 10, 30], strata=strata, label_totals=[64, 10])
     weights = np.array([60 * 0.9**0.5 / 0.8, 10 * 3, 30])
-    assert order.Stream(pools, RepeatFactors(8, 0.9)).shares == pytest.approx(weights / weights.sum())
-    assert (order.Stream(pools, Ratios(8, {None: 1})).batches(0, 3).strata == 2).all()
+    assert Stream(pools, RepeatFactors(8, 0.9)).shares == pytest.approx(weights / weights.sum())
+    assert (Stream(pools, Ratios(8, {None: 1})).batches(0, 3).strata == 2).all()
 
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_weights_restore_the_natural_mix_at_every_step(workers):
     sizes = np.array([700, 200, 100])
     recipe = Phases({0: Progressive(600, 30), 60: Ratios(600, {0: 1, 2: 3}), 90: Tempered(600, 0.5)})
-    found = order.Stream(
-        contents(sizes), recipe, worker=workers - 1, workers=workers, weights="natural"
-    ).batches(0, 120 // workers)
+    found = Stream(contents(sizes), recipe, worker=workers - 1, workers=workers, weights="natural").batches(
+        0, 120 // workers
+    )
     for step, (classes, weights) in enumerate(zip(found.strata, found.weights, strict=True)):
         natural = sizes * [1, 0, 1] if 60 <= step * workers < 90 else sizes
         assert np.bincount(classes, weights) / 600 == pytest.approx(natural / natural.sum(), rel=0.02)
@@ -273,7 +273,7 @@ def test_a_new_recipe_may_choose_its_classes_and_have_a_schedule_of_its_own():
     classes, rows = batches(Phases({0: Common(), 4: Ratios(2, {2: 1})}), [9, 4, 7], 30)
     assert classes[3:5].tolist() == [[2, 0], [2, 2]]
     check_rounds(rows[classes == 2], 7)
-    assert order.Stream(contents([9, 4, 7]), Common()).steps_per_epoch() == 9
+    assert Stream(contents([9, 4, 7]), Common()).steps_per_epoch() == 9
     assert Shares(8, np.array([1.5, 0.5])).least.tolist() == [6, 2]
 
 

@@ -27,8 +27,8 @@ from tfx_balance import (
     SingleClass,
     Tempered,
 )
-from tfx_balance.batching.order import Stream
 from tfx_balance.batching.passes import Pass
+from tfx_balance.batching.stream import Stream
 
 
 def together(pools, recipe, place, steps, workers, seed=0):
@@ -94,9 +94,8 @@ def test_the_check_of_steps_rejects_workers_with_streams_of_their_own():
         check_steps(pools.sizes, *np.array(each).transpose(1, 2, 0, 3))
 
 
-@pytest.mark.parametrize("version", [1, 2])
-def test_the_sum_of_the_workers_follows_the_recipe(version):
-    pools = contents([13, 40, 100, 1000, 25] * 2, version=version)
+def test_the_sum_of_the_workers_follows_the_recipe():
+    pools = contents([13, 40, 100, 1000, 25] * 2)
     classes, rows = together(pools, Equal(15), 0, 50, 8)
     assert (counts_by_step(classes.reshape(50, -1), 10) == 12).all()
     check_steps(pools.sizes, classes, rows)
@@ -192,7 +191,7 @@ def test_pooled_spans_are_read_by_whole_blocks():
 
 def pass_rows(pools, pieces, **options):
     share = Pass(pools, **options)
-    found = [share.piece(number, pieces) for number in range(pieces)]
+    found = [share.chunk(number, pieces) for number in range(pieces)]
     assert all((np.diff(piece.rows) > 0).all() for piece in found)
     rows = np.concatenate([piece.rows[piece.order] for piece in found])
     assert len(rows) == len(share)
@@ -222,7 +221,7 @@ def test_the_start_of_an_eval_pass_is_a_fair_sample_of_spans_and_classes():
 def test_an_eval_pass_fetches_each_block_about_once(num_classes, block_rows, workers):
     pools = contents([512_000 // num_classes] * num_classes, block_rows)
     shares = [Pass(pools, worker=worker, workers=workers) for worker in range(workers)]
-    pieces = [share.piece(number, 32 // workers) for share in shares for number in range(32 // workers)]
+    pieces = [share.chunk(number, 32 // workers) for share in shares for number in range(32 // workers)]
     assert sum(len(np.unique(piece.rows // block_rows)) for piece in pieces) * block_rows < 1.02 * 512_000
 
 
@@ -236,6 +235,6 @@ def test_the_order_is_the_same_on_every_machine_and_numpy_release():
             for recipe in (Equal(3), Tempered(50, 0.5), ClassBlocks(2, 4), SingleClass(4), phases):
                 stream = Stream(pools, recipe, seed=7, worker=workers - 1, workers=workers)
                 digest.update(np.vstack([stream.rows(0, 100), stream.rows(10**9, 9)]).astype("<i8").tobytes())
-            piece = Pass(pools, worker=workers - 1, workers=workers).piece(1, 3)
+            piece = Pass(pools, worker=workers - 1, workers=workers).chunk(1, 3)
             digest.update(piece.rows[piece.order].astype("<i8").tobytes())
     assert digest.hexdigest()[:16] == "b0886a488714048f"

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 from tensorflow_metadata.proto.v0 import schema_pb2
 
-from tests.artifact.test_format_1 import FIXTURE
+from tests.support.fixtures import FORMAT_1
 from tests.support.records import record
 from tests.support.reports import report_on
 from tfx_balance import BalanceError, eval_batches, eval_input_fn
@@ -26,7 +26,7 @@ def test_a_misspelt_name_is_refused_with_the_right_ones(pattern, read, name):
     with pytest.raises(BalanceError, match=rf"needs '{name}' .* features are 'age'\. Correct the name"):
         read(pattern, 6, feature_spec=spec)
     with pytest.raises(BalanceError, match="Correct the name"):
-        read(f"{FIXTURE}/Split-train/*", 6, feature_spec=spec)
+        read(f"{FORMAT_1}/Split-train/*", 6, feature_spec=spec)
 
 
 def test_what_the_schema_left_out_or_has_a_default_is_read(pattern):

@@ -32,9 +32,9 @@ from tfx_balance import (
     eval_input_fn,
 )
 from tfx_balance.artifact.pool_files import StoredPools
-from tfx_balance.batching.order import Stream
+from tfx_balance.batching.stream import Stream
 from tfx_balance.reading import orders
-from tfx_balance.reading.sources import Sources
+from tfx_balance.reading.pooled_splits import PooledSplits
 from tfx_balance.writing import exchange
 
 SIZES = [700, 256, 129, 100, 64, 33, 20, 13, 7, 5]
@@ -75,7 +75,7 @@ def test_the_contract_holds_in_memory_streamed_and_resumed(ten, recipe, seed, st
 
 @pytest.mark.parametrize("memory_budget", [10**7, 10**6], ids=["in memory", "streamed"])
 def test_equal_batches_of_640_past_many_pieces(ten, monkeypatch, memory_budget):
-    stream = Stream(Sources.open(ten).contents, Equal(640))
+    stream = Stream(PooledSplits.open(ten).population, Equal(640))
     rows, places, batches = stream.batches(0, 600).rows, [], Stream.batches
     monkeypatch.setattr(Stream, "batches", lambda *given: places.append(given[1]) or batches(*given))
     ids, y = take(balanced_input_fn(ten, Equal(640), memory_budget=memory_budget), 600)
@@ -185,7 +185,7 @@ def test_natural_weights_restore_the_natural_mix(ten):
 
 @pytest.fixture
 def fetched(monkeypatch):
-    """The bytes of each request for blocks."""
+    """The bytes of each options for blocks."""
     sizes, fetch = [], StoredPools.fetch
     monkeypatch.setattr(
         StoredPools, "fetch", lambda pools, at: sizes.append(at["size"].sum()) or fetch(pools, at)
@@ -194,7 +194,7 @@ def fetched(monkeypatch):
 
 
 def pool_bytes(pattern):
-    return sum(file.size for file in Sources.open(pattern).spans[0].split.pools)
+    return sum(file.size for file in PooledSplits.open(pattern).spans[0].split.pools)
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ from google.protobuf import text_format
 from tensorflow_metadata.proto.v0 import schema_pb2
 from tfx.types import standard_artifacts
 
-from tests.artifact.test_format_1 import FIXTURE
 from tests.support.components import balance
+from tests.support.fixtures import FORMAT_1
 from tests.support.records import record
 from tests.support.runs import without_beam
 from tfx_balance import (
@@ -221,7 +221,7 @@ def test_every_kind_of_feature_that_format_1_stored_is_read():
     ]
     with pytest.raises(BalanceError, match="format 1 does not store"):
         specs.filled("x", found[1])
-    assert ClassSummary.load(FIXTURE / "Split-train").spec(["id"], fill_missing=True) == {
+    assert ClassSummary.load(FORMAT_1 / "Split-train").spec(["id"], fill_missing=True) == {
         "id": Fixed([1], tf.int64)
     }
 

@@ -17,21 +17,21 @@ from tfx_balance import (
     SingleClass,
     Tempered,
 )
-from tfx_balance.batching.contents import Contents
-from tfx_balance.batching.order import Stream
+from tfx_balance.batching.population import Population
+from tfx_balance.batching.stream import Stream
 from tfx_balance.strata import Strata
 
 SIZES = st.integers(1, 14) | st.sampled_from([15, 16, 17, 31, 32, 33, 63, 64, 65, 200])
 
 
-def contents(kept, block_rows=4, version=2, strata=None, label_totals=None):
+def contents(kept, block_rows=4, strata=None, label_totals=None):
     """Pools of these sizes, by stratum or by span and stratum. By default the labels are 0, 1, 2 and so on."""
     kept = np.atleast_2d(kept)
     natural, numbers = kept.sum(axis=0), list(range(kept.shape[1]))
     strata = strata or Strata("label", "classes", numbers, numbers, numbers)
     if label_totals is None:
         label_totals = np.bincount(strata.class_of, natural).astype(int)
-    return Contents(strata, natural, kept, np.full_like(kept, block_rows), np.array(label_totals), version)
+    return Population(strata, natural, kept, np.full_like(kept, block_rows), np.array(label_totals))
 
 
 def classes_and_rows(pools, recipe, place, steps, **options):

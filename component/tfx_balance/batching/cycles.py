@@ -18,6 +18,7 @@ from tfx_balance.arrays import Counts, Indices, Keys, Mask, ceil_div, owners, pa
 SPARED_WORKERS = 8
 
 _WALKED_AT_ONCE = 1 << 16
+_NEIGHBOURS = 4
 
 
 def gap_for_batch(sizes: Counts, least: Counts | int, most: Counts | int) -> Counts:
@@ -124,3 +125,44 @@ class Cycles:
         cut = np.clip(stay, low, high)
         first = np.column_stack([starts(stay) + low, len(staying) + starts(moved) + cut - stay])
         return shuffled[both[ranges(first.ravel(), np.column_stack([cut - low, high - cut]).ravel())]]
+
+
+class ShuffledCycle(Cycles):
+    """The cycle of a single pool, whose rounds are independent shuffles unless it is too small for its gap."""
+
+    def __init__(self, size: Counts, gap: Counts, key: Keys) -> None:
+        super().__init__(size, gap, size < 3 * (gap - 1), key)
+
+    def _large(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
+        return np.concatenate(list(map(self._round, rounds, low, high)))
+
+    def _round(self, number: int, low: int, high: int) -> Indices:
+        """A shuffle, except that the `reach` rows which ended the round before are moved off its start.
+
+        They go last among the first `2 * reach` rows. A round's end is never touched, so no round depends on
+        more than the one before.
+        """
+        size, reach = self._sizes[0], self._gaps[0] - 1
+        rows = self._shuffled(number, low, high)
+        if low < 2 * reach:
+            start = self._shuffled(number, 0, 2 * reach)
+            recent = np.isin(start, self._shuffled(number - 1, size - reach, size))
+            moved = start[np.argsort(recent, kind="stable")][low:high]
+            rows[: len(moved)] = moved
+        return rows
+
+    def _shuffled(self, number: int, low: int, high: int) -> Indices:
+        """Positions `low` to `high` of a round's shuffle.
+
+        The last row gets a random position, the others are permuted around it, and then each few neighbours
+        are shuffled. One permutation would do as well, but resumed runs depend on this very order.
+        """
+        size, key = self._sizes[0], randomness.derive(self._keys, number)
+        firsts = np.arange(low - low % _NEIGHBOURS, high, _NEIGHBOURS)
+        lengths = np.minimum(_NEIGHBOURS, size - firsts)
+        positions, of_last = ranges(firsts, lengths), randomness.below(key, size)
+        others = np.minimum(positions - (positions > of_last), size - 2)
+        rows = randomness.permute(others, np.full_like(others, size - 1), key.repeat(len(others)))
+        rows[positions == of_last] = size - 1
+        rows = rows[randomness.shuffle_runs(lengths, randomness.derive(key, -1, firsts))]
+        return rows[low - firsts[0] : high - firsts[0]]

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfx_balance import labels as label_names
 from tfx_balance.arrays import Array, Counts, Indices, owners
-from tfx_balance.batching.contents import Contents, LabelPairs
+from tfx_balance.batching.population import LabelPairs, Population
 from tfx_balance.errors import BalanceError
 from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_CLASSES
@@ -24,7 +24,7 @@ MISSING = -1
 class Labelled:
     """The strata of some rows, and the stratum of each row, or `MISSING`."""
 
-    contents: Contents
+    population: Population
     stratum: Indices
     pairs: LabelPairs | None = None
 
@@ -262,4 +262,6 @@ def _by_rarest(values: list[Label], row: Indices, position: Indices, rows: int) 
 def _counted(strata: Strata, stratum: Indices, label_totals: Counts) -> Labelled:
     counts = np.bincount(stratum + 1, minlength=len(strata) + 1)[1:]
     # Rows in memory are fetched one by one, so each is a block.
-    return Labelled(Contents(strata, counts, counts[None], np.ones_like(counts)[None], label_totals), stratum)
+    return Labelled(
+        Population(strata, counts, counts[None], np.ones_like(counts)[None], label_totals), stratum
+    )

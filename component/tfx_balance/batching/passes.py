@@ -6,12 +6,12 @@ import numpy as np
 
 from tfx_balance import randomness
 from tfx_balance.arrays import Counts, Floats, Indices, owners, ranges, starts
-from tfx_balance.batching.contents import Contents
+from tfx_balance.batching.population import Population
 from tfx_balance.errors import whole_number
 
 
 @dataclasses.dataclass(frozen=True)
-class Piece:
+class PassChunk:
     """Ascending `rows` to read, and the `order` to give them in: `records[order]`.
 
     `strata` and `y` are in that order already.
@@ -27,22 +27,18 @@ class Pass:
     """One worker's share of a pass. Together the workers give every row once, and their shares differ by 1 at most.
 
     Rows count over the pools of all strata, laid end to end. Each stratum of each span is spread evenly over
-    the pass, so its start is a fair sample. Shares and pieces end on the edges of blocks, so a block is read
+    the pass, so its start is a fair sample. Shares and chunks end on the edges of blocks, so a block is read
     about once.
     """
 
-    def __init__(self, contents: Contents, *, worker: int = 0, workers: int = 1) -> None:
+    def __init__(self, population: Population, *, worker: int = 0, workers: int = 1) -> None:
         workers = whole_number("workers", workers, 1)
         worker = whole_number("worker", worker, 0, workers - 1)
-        self._strata, spans = np.nonzero(contents.kept.T)
-        sizes = contents.kept[spans, self._strata]
-        self._y, self._first_row = contents.y[self._strata], starts(sizes)
-        self._block_rows = np.minimum(contents.block_rows[spans, self._strata], sizes)
-        if contents.keeps_format_1_order(workers):
-            self._block_rows = np.ones_like(sizes)
-            keys = randomness.seed_key(0, self._y)
-        else:
-            keys = randomness.seed_key(0, self._strata, spans)
+        self._strata, spans = np.nonzero(population.kept.T)
+        sizes = population.kept[spans, self._strata]
+        self._y, self._first_row = population.y[self._strata], starts(sizes)
+        self._block_rows = np.minimum(population.block_rows[spans, self._strata], sizes)
+        keys = randomness.seed_key(0, self._strata, spans)
         self._offset = randomness.fractions(keys)
         self._low = self._high = np.zeros_like(sizes)
         for number in range(worker + 1):
@@ -54,24 +50,24 @@ class Pass:
         """The rows in this worker's share."""
         return int((self._high - self._low).sum())
 
-    def piece(self, number: int, pieces: int) -> Piece:
-        """One of the `pieces` that the share is read in. They are of about one size, and some may be empty."""
-        first, end = self._edge(number, pieces), self._edge(number + 1, pieces)
+    def chunk(self, number: int, chunks: int) -> PassChunk:
+        """One of the `chunks` that the share is read in. They are of about one size, and some may be empty."""
+        first, end = self._edge(number, chunks), self._edge(number + 1, chunks)
         counts = end - first
         owner, nth = owners(counts), ranges(0, counts)
         if (self._block_rows == 1).all():
-            # This order is the same for any number of pieces, as format 1 needs.
+            # With blocks of one row, the order can be the same for any number of chunks.
             place = (nth + (first - self._low)[owner] + self._offset[owner]) / (self._high - self._low)[owner]
         else:
             place = (nth + self._offset[owner]) / counts[owner]
         order = np.argsort(place, kind="stable")
         pool = owner[order]
-        return Piece((self._first_row + first)[owner] + nth, order, self._strata[pool], self._y[pool])
+        return PassChunk((self._first_row + first)[owner] + nth, order, self._strata[pool], self._y[pool])
 
-    def _edge(self, number: int, pieces: int) -> Indices:
-        if number in (0, pieces):
+    def _edge(self, number: int, chunks: int) -> Indices:
+        if number in (0, chunks):
             return self._high if number else self._low
-        ideal = self._low + (self._high - self._low) * (number / pieces)
+        ideal = self._low + (self._high - self._low) * (number / chunks)
         blocks = np.ceil(ideal / self._block_rows - self._offset).astype(np.int64)
         return np.clip(blocks * self._block_rows, self._low, self._high)
 

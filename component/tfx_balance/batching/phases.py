@@ -52,10 +52,6 @@ class Phased(Schedule):
     def peak_shares(self) -> Floats:
         return self._peak_shares
 
-    def for_workers(self) -> "Phased":
-        phases = [dataclasses.replace(phase, schedule=phase.schedule.for_workers()) for phase in self._phases]
-        return Phased(len(self.shares), phases)
-
     def _number(self, steps: Indices | int) -> Indices:
         return np.searchsorted(self._starts, steps, side="right") - 1
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from tfx_balance import strata
 from tfx_balance.arrays import Counts, Floats, Indices
-from tfx_balance.batching.contents import Contents
 from tfx_balance.batching.phases import Phase, Phased, Ramp
+from tfx_balance.batching.population import Population
 from tfx_balance.batching.schedules import Runs, Schedule, Tasks, Turns
 from tfx_balance.batching.shares import Shares
 from tfx_balance.errors import BalanceError, whole_number
@@ -30,7 +30,7 @@ MAX_PROGRESSIVE_STEPS = 10_000_000
 class Classes:
     """All that a recipe knows of the data: some of its strata, in order of y. Without attributes they are classes."""
 
-    _contents: Contents
+    _population: Population
     _strata: Indices
 
     def __len__(self) -> int:
@@ -39,33 +39,33 @@ class Classes:
     @property
     def labels(self) -> Sequence[StratumName]:
         """The label of each or, with attributes, its tuple."""
-        names = self._contents.strata.names
+        names = self._population.strata.names
         return [names[stratum] for stratum in self._strata.tolist()]
 
     @property
     def natural(self) -> Counts:
         """The records of each before balancing."""
-        return self._contents.natural[self._strata]
+        return self._population.natural[self._strata]
 
     @property
     def pool_sizes(self) -> Counts:
-        return self._contents.sizes[self._strata]
+        return self._population.sizes[self._strata]
 
     @property
     def frequencies(self) -> Floats:
         """For each, the share of all natural records that have its label. It is 1 for those without a label."""
-        shares = self._contents.label_totals / self._contents.natural.sum()
-        return np.append(shares, 1)[self._contents.strata.class_of][self._strata]
+        shares = self._population.label_totals / self._population.natural.sum()
+        return np.append(shares, 1)[self._population.strata.class_of][self._strata]
 
     def named(self, argument: str, names: Sequence[StratumName]) -> list[Indices]:
         """For each tuple, the position of its stratum here, and for each label, those of its class."""
-        position = np.full(len(self._contents.strata), -1)
+        position = np.full(len(self._population.strata), -1)
         position[self._strata] = np.arange(len(self))
-        found = (position[members] for members in self._contents.strata.named(argument, names))
+        found = (position[members] for members in self._population.strata.named(argument, names))
         return [positions[positions >= 0] for positions in found]
 
     def select(self, positions: Indices) -> "Classes":
-        return Classes(self._contents, self._strata[positions])
+        return Classes(self._population, self._strata[positions])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -335,12 +335,11 @@ class Episodes(Recipe):
         return batch[: self.ways * self.shots], batch[self.ways * self.shots :]
 
 
-def resolve(recipe: Recipe, contents: Contents, workers: int = 1) -> tuple[Indices, Schedule]:
+def resolve(recipe: Recipe, population: Population) -> tuple[Indices, Schedule]:
     """Returns the ascending strata that the recipe draws from, and its schedule over those."""
     if not isinstance(recipe, Recipe):
         raise BalanceError(f"batches must be a recipe, such as Equal(batch_size=64), not {recipe!r}.")
-    drawn, schedule = _resolve(recipe, Classes(contents, np.arange(len(contents.strata))))
-    return drawn, schedule if contents.keeps_format_1_order(workers) else schedule.for_workers()
+    return _resolve(recipe, Classes(population, np.arange(len(population.strata))))
 
 
 def _resolve(recipe: Recipe, classes: Classes) -> tuple[Indices, Schedule]:

@@ -7,9 +7,10 @@ import numpy as np
 
 from tfx_balance import randomness
 from tfx_balance.arrays import Indices
-from tfx_balance.batching import label_columns, order
+from tfx_balance.batching import label_columns
 from tfx_balance.batching.label_columns import Labelled
 from tfx_balance.batching.recipes import Recipe
+from tfx_balance.batching.stream import Stream, stream_key
 
 # Rows computed at a time: few at first, so that the first batch comes quickly.
 _FIRST_ROWS = 1 << 12
@@ -53,14 +54,14 @@ class BalancedSampler:
         multi_label: bool = False,
     ) -> None:
         labelled = label_columns.read(labels, multi_label)
-        self._stream = order.Stream(labelled.contents, batches, seed=seed, worker=worker, workers=workers)
+        self._stream = Stream(labelled.population, batches, seed=seed, worker=worker, workers=workers)
         self._place = self._stream.place(start_step)
         self._rows = pooled_rows(labelled, self._stream.drawn, seed)
         self._steps_per_epoch: int | None = None
         # The batches that were computed last. They may reach into the next pass.
         self._computed = range(-1, -1), np.empty((0, 0), np.int64)
         self.batch_size = self._stream.batch_size
-        self.unlabelled = len(labelled.stratum) - int(labelled.contents.natural.sum())
+        self.unlabelled = len(labelled.stratum) - int(labelled.population.natural.sum())
 
     @property
     def step(self) -> float:
@@ -93,13 +94,13 @@ class BalancedSampler:
 
 def pooled_rows(labelled: Labelled, drawn: Indices, seed: int) -> Indices:
     """The row numbers of these strata, as pools laid end to end. Each is in random order, like a stored one."""
-    contents = labelled.contents
-    is_drawn = np.zeros(len(contents.strata) + 1, bool)
+    population = labelled.population
+    is_drawn = np.zeros(len(population.strata) + 1, bool)
     is_drawn[drawn] = True
     rows = np.flatnonzero(is_drawn[labelled.stratum])
     # NumPy sorts narrow integers by radix, in linear time.
-    narrow = labelled.stratum[rows].astype(np.min_scalar_type(len(contents.strata)))
+    narrow = labelled.stratum[rows].astype(np.min_scalar_type(len(population.strata)))
     rows = rows[np.argsort(narrow, kind="stable")]
     return rows[
-        randomness.shuffle_runs(contents.sizes[drawn], randomness.derive(order.stream_key(seed), 1, drawn))
+        randomness.shuffle_runs(population.sizes[drawn], randomness.derive(stream_key(seed), 1, drawn))
     ]

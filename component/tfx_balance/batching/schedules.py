@@ -5,7 +5,6 @@ To a schedule, a class is a number from 0 that stands for one of the strata that
 
 import abc
 import bisect
-import copy
 import math
 from typing import NamedTuple
 
@@ -13,8 +12,7 @@ import numpy as np
 
 from tfx_balance import randomness
 from tfx_balance.arrays import Counts, Floats, Indices, Keys
-from tfx_balance.batching.cycles import SPARED_WORKERS, Cycles, gap_for_step
-from tfx_balance.batching.windows import WindowCycles
+from tfx_balance.batching.cycles import SPARED_WORKERS, Cycles, ShuffledCycle, gap_for_batch, gap_for_step
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_START_STEP
 
@@ -115,10 +113,6 @@ class Schedule(abc.ABC):
         """An upper bound on the draws of a class in this many consecutive batches."""
         return batches * self.most
 
-    def for_workers(self) -> "Schedule":
-        """This schedule as any number of workers share it. Only one worker on format 1 goes without."""
-        return self
-
     def rotations(self, first: Indices, workers: int) -> Indices:
         """For the steps that begin at these batches, which of its batches goes to worker 0.
 
@@ -181,35 +175,30 @@ class Turns(Schedule):
         self, num_classes: int, picks: int, run_length: int, never_twice_running: bool = False
     ) -> None:
         self._num_classes, self._picks, self._run_length = num_classes, picks, run_length
-        self._never_twice_running, self._is_shared = never_twice_running, False
-        self._gap = max(picks, 2) if never_twice_running else picks
         self.batch_size = picks * run_length
         self.shares = np.full(num_classes, 1 / num_classes)
         self.least = self.most = run_length
-
-    def for_workers(self) -> "Turns":
-        shared, classes = copy.copy(self), self._num_classes
-        if self._never_twice_running:
+        # The gap is the number of consecutive turns that go to different classes.
+        if never_twice_running:
             # A worker's batch and its next lie within two steps. Few classes must keep one order for that.
-            shared._gap = min(
-                classes, max(2 * SPARED_WORKERS * self._picks, min(classes, _MOST_WALKED_CLASSES) // 3)
-            )
-            shared.period = classes // math.gcd(classes, self._picks) if shared._gap == classes else None
-        elif self._run_length == 1:
+            walked = min(num_classes, _MOST_WALKED_CLASSES)
+            gap = min(num_classes, max(2 * SPARED_WORKERS * picks, walked // 3))
+            self.period = num_classes // math.gcd(num_classes, picks) if gap == num_classes else None
+        elif run_length == 1:
             # Single records are a matter of shares, which the sum of the workers' batches must keep.
-            shared._gap = int(gap_for_step(np.array(classes), self._picks, self._picks))
+            gap = int(gap_for_step(np.array(num_classes), picks, picks))
         else:
             # Runs are there to meet other classes, so the rounds stay free to change.
-            shared._gap = min(SPARED_WORKERS * self._picks, classes // 2)
-        shared._gap, shared._is_shared = max(shared._gap, self._gap), True
-        return shared
+            gap = min(SPARED_WORKERS * picks, num_classes // 2)
+        self._gap = max(gap, picks, 2 if never_twice_running else 1)
 
     def _turns(self, key: Keys, first: int, count: int) -> Indices:
+        """The classes of `count` turns, from turn `first` on."""
         size, key = np.array([self._num_classes]), randomness.derive(key, -1)
         cycle = (
             Cycles(size, np.array([self._gap]), np.array([True]), key)
-            if self._is_shared and self._num_classes <= _MOST_WALKED_CLASSES
-            else WindowCycles(size, np.array([1]), self._picks, self._gap, key)
+            if self._num_classes <= _MOST_WALKED_CLASSES
+            else ShuffledCycle(size, gap_for_batch(size, self._picks, self._gap), key)
         )
         return cycle.stretches(np.array([0]), np.array([first]), np.array([count]))
 

@@ -11,21 +11,23 @@ from tfx_balance import labels
 from tfx_balance.artifact import features
 from tfx_balance.artifact.features import Feature
 from tfx_balance.errors import BalanceError
-from tfx_balance.reading.sources import Sources
+from tfx_balance.reading.pooled_splits import PooledSplits
 from tfx_balance.records.values import NUMPY_TYPES
 
 Choice = Mapping[str, Any] | Iterable[str] | None
 
 
-def choose(sources: Sources, feature_spec: Choice, fill_missing: bool = False) -> dict[str, Feature | None]:
+def choose(
+    splits: PooledSplits, feature_spec: Choice, fill_missing: bool = False
+) -> dict[str, Feature | None]:
     """The features by name, never with the label. None stands for a `tf.io` entry that has no `Feature` form."""
     if isinstance(feature_spec, Mapping):
-        label_key = sources.contents.strata.label_key
+        label_key = splits.population.strata.label_key
         chosen = {
-            name: _given(sources, name, entry) for name, entry in feature_spec.items() if name != label_key
+            name: _given(splits, name, entry) for name, entry in feature_spec.items() if name != label_key
         }
     elif feature_spec is None or isinstance(feature_spec, Iterable):
-        chosen = dict(sources.features(feature_spec, fill_missing))
+        chosen = dict(splits.features(feature_spec, fill_missing))
     else:
         raise BalanceError(
             f"feature_spec must be a dict of tf.io features or a list of names, not {feature_spec!r}."
@@ -42,7 +44,7 @@ def is_plain(feature: Feature) -> bool:
     return feature.form != "sparse" and not feature.partitions and not feature.in_sequence
 
 
-def _given(sources: Sources, name: str, entry: Any) -> Feature | None:
+def _given(splits: PooledSplits, name: str, entry: Any) -> Feature | None:
     feature = features.from_tensorflow(entry)
     if feature is None:
         return None
@@ -60,23 +62,23 @@ def _given(sources: Sources, name: str, entry: Any) -> Feature | None:
             )
         if (
             feature.default is None
-            and name not in sources.stored_features
-            and not _in_first_record(sources, name)
+            and name not in splits.stored_features
+            and not _in_first_record(splits, name)
         ):
             raise BalanceError(
                 f"feature_spec needs {name!r} in every record, but the features are "
-                f"{labels.listed(list(sources.stored_features), 30)}. Correct the name, or give it a default_value."
+                f"{labels.listed(list(splits.stored_features), 30)}. Correct the name, or give it a default_value."
             )
-    stored = sources.stored_features.get(feature.value_key or name)
+    stored = splits.stored_features.get(feature.value_key or name)
     if stored is None or feature.form == "dense":
         return feature
     least, most = (stored.length,) * 2 if stored.form == "dense" else (stored.least, stored.most)
     return dataclasses.replace(feature, least=least, most=most, in_sequence=stored.in_sequence)
 
 
-def _in_first_record(sources: Sources, name: str) -> bool:
+def _in_first_record(splits: PooledSplits, name: str) -> bool:
     """Records can have a feature that the schema left out, and so the manifest lacks."""
-    span = next(span for span in sources.spans if span.split.pools)
+    span = next(span for span in splits.spans if span.split.pools)
     record = span.split.open_pools(span.root, span.name).read(np.zeros(1, np.int64))[0]
     key = str(name).encode()
     # On the wire, a feature's name follows its length.

@@ -5,16 +5,16 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfx_balance.arrays import Indices, ceil_div
-from tfx_balance.batching.order import Batches
 from tfx_balance.batching.passes import Pass
-from tfx_balance.reading.sources import Sources
+from tfx_balance.batching.stream import Batches
+from tfx_balance.reading.pooled_splits import PooledSplits
 
-# A pass is ordered in pieces of about this many stored bytes, so its order depends on nothing but the data.
-_PASS_PIECE_BYTES = 16 << 20
+# A pass is ordered in chunks of about this many stored bytes, so its order depends on nothing but the data.
+_PASS_CHUNK_BYTES = 16 << 20
 
 
 class Order(Protocol):
-    """`batching.order.Stream` is one."""
+    """`batching.stream.Stream` is one."""
 
     drawn: Indices
     batch_size: int
@@ -31,20 +31,20 @@ class Order(Protocol):
 class PassOrder:
     """One worker's share of a pass, in batches. A place is the number of one, and a short last one comes alone."""
 
-    def __init__(self, sources: Sources, batch_size: int, worker: int, workers: int) -> None:
-        self._pass = Pass(sources.contents, worker=worker, workers=workers)
-        self.drawn, self.batch_size = np.flatnonzero(sources.contents.sizes), batch_size
+    def __init__(self, splits: PooledSplits, batch_size: int, worker: int, workers: int) -> None:
+        self._pass = Pass(splits.population, worker=worker, workers=workers)
+        self.drawn, self.batch_size = np.flatnonzero(splits.population.sizes), batch_size
         self.workers, self.sets_y = 1, False
         self.steps = ceil_div(len(self._pass), batch_size)
-        stored_bytes = sum(file.record_bytes for span in sources.spans for file in span.split.pools)
-        self._pieces = max(ceil_div(stored_bytes // workers, _PASS_PIECE_BYTES), 1)
+        stored_bytes = sum(file.record_bytes for span in splits.spans for file in span.split.pools)
+        self._chunks = max(ceil_div(stored_bytes // workers, _PASS_CHUNK_BYTES), 1)
         self._rewind()
 
     def place(self, start_step: Any) -> int:
         return int(start_step)
 
     def _rewind(self) -> None:
-        # Rows, strata and y, from row `_first` of the pass to the end of the pieces that were taken so far.
+        # Rows, strata and y, from row `_first` of the pass to the end of the chunks that were taken so far.
         self._ahead, self._first, self._taken = np.empty((3, 0), np.int64), 0, 0
 
     def batches(self, place: int, steps: int) -> Batches:
@@ -54,10 +54,10 @@ class PassOrder:
         while True:
             passed = min(first - self._first, self._ahead.shape[1])
             self._ahead, self._first = self._ahead[:, passed:], self._first + passed
-            if self._ahead.shape[1] >= self.batch_size or self._taken == self._pieces:
+            if self._ahead.shape[1] >= self.batch_size or self._taken == self._chunks:
                 break
-            piece = self._pass.piece(self._taken, self._pieces)
-            self._ahead = np.hstack([self._ahead, [piece.rows[piece.order], piece.strata, piece.y]])
+            chunk = self._pass.chunk(self._taken, self._chunks)
+            self._ahead = np.hstack([self._ahead, [chunk.rows[chunk.order], chunk.strata, chunk.y]])
             self._taken += 1
         size = min(self.batch_size, self._ahead.shape[1])
         steps = min(steps, self._ahead.shape[1] // size)

@@ -9,7 +9,7 @@ from tfx_balance.arrays import Array, Counts, Indices, pack
 from tfx_balance.artifact import files, layout
 from tfx_balance.artifact.blocks import Blocks, Frame
 from tfx_balance.artifact.pool_files import StoredPools
-from tfx_balance.reading.sources import Sources
+from tfx_balance.reading.pooled_splits import PooledSplits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Pools:
         sizes, record_bytes: By stratum, also for those not chosen, its rows here and their mean length.
     """
 
-    def __init__(self, sources: Sources, chosen: Indices) -> None:
-        spans = sources.spans
+    def __init__(self, splits: PooledSplits, chosen: Indices) -> None:
+        spans = splits.spans
         kept, block_rows, record_bytes = (
             np.concatenate([getattr(span.split, name) for span in spans]).astype(np.int64)
             for name in ("kept", "block_rows", "record_bytes")
@@ -49,14 +49,14 @@ class Pools:
         )
         self.is_local = all(files.is_local(span.root) for span in spans)
 
-        stratum = np.concatenate(sources.strata_of)
+        stratum = np.concatenate(splits.strata_of)
         pools = np.argsort(stratum, kind="stable")
         pools = pools[np.isin(stratum[pools], chosen) & (kept[pools] > 0)]
         self.blocks = Blocks(kept[pools], block_rows[pools])
         self._to_stored = self._stored.blocks.first_block[pools] - self.blocks.first_block
 
         def by_stratum(amounts: Counts) -> Counts:
-            return np.bincount(stratum[pools], amounts, len(sources.contents.strata)).astype(np.int64)
+            return np.bincount(stratum[pools], amounts, len(splits.population.strata)).astype(np.int64)
 
         self.sizes = by_stratum(kept[pools])
         self.record_bytes = by_stratum(kept[pools] * (record_bytes[pools] + 1)) // np.maximum(self.sizes, 1)

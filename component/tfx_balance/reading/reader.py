@@ -15,12 +15,12 @@ import numpy as np
 
 from tfx_balance.arrays import Array, Counts, Floats, Indices, ranges
 from tfx_balance.artifact import blocks, files
-from tfx_balance.batching.order import Batches
+from tfx_balance.batching.stream import Batches
 from tfx_balance.reading.budget import Budget
 from tfx_balance.reading.columns import Columns, Key
 from tfx_balance.reading.orders import Order
+from tfx_balance.reading.pooled_splits import PooledSplits
 from tfx_balance.reading.pools import KeptFrames, Lot, Pools
-from tfx_balance.reading.sources import Sources
 from tfx_balance.reading.tables import Table
 from tfx_balance.records.lists import Lists
 
@@ -85,10 +85,15 @@ class Reader:
     """
 
     def __init__(
-        self, sources: Sources, order: Order, columns: Columns, memory_budget: float, end: int | None = None
+        self,
+        splits: PooledSplits,
+        order: Order,
+        columns: Columns,
+        memory_budget: float,
+        end: int | None = None,
     ) -> None:
         self.order, self.columns, self.end = order, columns, end
-        self._pools = pools = Pools(sources, order.drawn)
+        self._pools = pools = Pools(splits, order.drawn)
         self._budget = budget = Budget.of(memory_budget, pools.is_local)
         self._row_bytes = columns.row_bytes(pools.record_bytes, in_table=True)
         y_bytes = 4 * math.prod(columns.targets.shape) if columns.targets else 8

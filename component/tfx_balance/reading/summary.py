@@ -8,14 +8,15 @@ import numpy as np
 
 from tfx_balance import labels as label_names
 from tfx_balance.arrays import Floats
-from tfx_balance.batching import label_columns, order, recipes
-from tfx_balance.batching.contents import Contents, LabelPairs
+from tfx_balance.batching import label_columns, recipes
+from tfx_balance.batching.population import LabelPairs, Population
 from tfx_balance.batching.recipes import Recipe
+from tfx_balance.batching.stream import Stream
 from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_OUTPUTS, MAX_START_STEP
 from tfx_balance.reading import attribute_values
-from tfx_balance.reading.sources import FilePattern, Sources
+from tfx_balance.reading.pooled_splits import FilePattern, PooledSplits
 from tfx_balance.reading.specs import FeatureSpec
 from tfx_balance.strata import StratumName
 
@@ -36,25 +37,27 @@ class ClassSummary:
     Where shares change, `step` chooses those of one batch, counted over all workers. The default is the last.
     """
 
-    def __init__(self, contents: Contents, sources: Sources | None, pairs: LabelPairs | None = None) -> None:
-        self._contents, self._strata, self._sources, self._given_pairs = (
-            contents,
-            contents.strata,
-            sources,
+    def __init__(
+        self, population: Population, splits: PooledSplits | None, pairs: LabelPairs | None = None
+    ) -> None:
+        self._population, self._strata, self._splits, self._given_pairs = (
+            population,
+            population.strata,
+            splits,
             pairs,
         )
 
     @classmethod
     def load(cls, file_pattern: FilePattern) -> "ClassSummary":
         """Reads the summary of `fn_args.train_files` or the like. It reads no records."""
-        sources = Sources.open(file_pattern)
-        return cls(sources.contents, sources)
+        splits = PooledSplits.open(file_pattern)
+        return cls(splits.population, splits)
 
     @classmethod
     def from_labels(cls, labels: Any, *, multi_label: bool = False) -> "ClassSummary":
         """The summary of labels in memory, as `BalancedSampler` takes them. It knows no features."""
         labelled = label_columns.read(labels, multi_label)
-        return cls(labelled.contents, None, labelled.pairs)
+        return cls(labelled.population, None, labelled.pairs)
 
     @property
     def classes(self) -> list[Label]:
@@ -69,12 +72,12 @@ class ClassSummary:
     @property
     def counts(self) -> dict[Label, int]:
         """The natural count of each label, before balancing."""
-        return dict(zip(self.classes, self._contents.label_totals.tolist(), strict=True))
+        return dict(zip(self.classes, self._population.label_totals.tolist(), strict=True))
 
     @property
     def strata(self) -> dict[StratumName, int]:
         """The natural count of each stratum, by the name that `Ratios` knows it by."""
-        return dict(zip(self._strata.names, self._contents.natural.tolist(), strict=True))
+        return dict(zip(self._strata.names, self._population.natural.tolist(), strict=True))
 
     @property
     def attributes(self) -> list[str]:
@@ -102,16 +105,16 @@ class ClassSummary:
 
         With `fill_missing`, a feature that is sometimes missing is dense, with 0 or "" in its place.
         """
-        if self._sources is None:
+        if self._splits is None:
             raise BalanceError("A summary of labels knows no features. Use ClassSummary.load on an artifact.")
-        return self._sources.spec(names, fill_missing)
+        return self._splits.spec(names, fill_missing)
 
     def steps_per_epoch(self, batches: Recipe, *, seed: int = 0, workers: int = 1) -> int:
         """The fewest steps in which the workers together see every record of every drawn stratum.
 
         Where classes take turns, the last round's order counts, so pass the input function's `seed`.
         """
-        return order.Stream(self._contents, batches, seed=seed, workers=workers).steps_per_epoch()
+        return Stream(self._population, batches, seed=seed, workers=workers).steps_per_epoch()
 
     @_plain_python
     def shares(self, batches: Recipe, *, step: int | None = None) -> dict[Label, float]:
@@ -153,8 +156,8 @@ class ClassSummary:
                 f"The largest y is {self.num_outputs - 1:,}, and logit_offsets stops at {MAX_OUTPUTS:,} "
                 "outputs. Give ClassBalancer classes=[...], so that y counts from 0."
             )
-        shares, natural = self._shares(batches, step), self._contents.natural
-        in_batches, in_nature = self._by_label(shares), self._contents.label_totals / natural.sum()
+        shares, natural = self._shares(batches, step), self._population.natural
+        in_batches, in_nature = self._by_label(shares), self._population.label_totals / natural.sum()
         overall = np.zeros(self.num_outputs, np.float32)
         overall[self._strata.y] = _log_ratio(in_nature, in_batches)
         if self._strata.task == "multi_label":
@@ -181,7 +184,7 @@ class ClassSummary:
         return offsets[..., 1:] - offsets[..., :1]
 
     def _by_attributes(self, shares: Floats, overall: Floats, features: Mapping[str, Any] | None) -> Any:
-        strata, natural = self._strata, self._contents.natural
+        strata, natural = self._strata, self._population.natural
         if features is None:
             raise BalanceError(
                 f"The offsets depend on each record's {label_names.listed(strata.attributes)}. Pass "
@@ -196,7 +199,7 @@ class ClassSummary:
         number = {values: i for i, values in enumerate(known)}
         row = np.array([number.get(values, len(known)) for values in strata.values])
         table = np.zeros((len(known) + 1, len(overall)), np.float32)
-        table[row, self._contents.y] = _log_ratio(
+        table[row, self._population.y] = _log_ratio(
             natural * np.bincount(row, shares)[row], shares * np.bincount(row, natural)[row]
         )
         table[-1] = overall
@@ -204,7 +207,7 @@ class ClassSummary:
 
     def _shares(self, batches: Recipe, step: int | None) -> Floats:
         """By stratum."""
-        drawn, schedule = recipes.resolve(batches, self._contents)
+        drawn, schedule = recipes.resolve(batches, self._population)
         shares = np.zeros(len(self._strata))
         shares[drawn] = schedule.shares
         if step is not None:
@@ -216,15 +219,15 @@ class ClassSummary:
         if self._strata.task != "multi_label":
             return np.bincount(self._strata.class_of, shares, len(self._strata.labels))
         pairs = self._pairs
-        of_pair = shares[pairs.strata] * pairs.counts / self._contents.natural[pairs.strata]
+        of_pair = shares[pairs.strata] * pairs.counts / self._population.natural[pairs.strata]
         return np.bincount(pairs.classes, of_pair, len(self._strata.labels))
 
     @functools.cached_property
     def _pairs(self) -> LabelPairs:
-        if self._sources is None:
+        if self._splits is None:
             assert self._given_pairs is not None
             return self._given_pairs
-        stored = self._sources.label_pairs()
+        stored = self._splits.label_pairs()
         return LabelPairs(*(stored[name].astype(np.int64) for name in ("stratum", "class", "count")))
 
 

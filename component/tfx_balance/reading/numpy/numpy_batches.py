@@ -13,9 +13,9 @@ from tfx_balance.reading import choosing
 from tfx_balance.reading.budget import DEFAULT_EVAL_MEMORY_BUDGET, DEFAULT_MEMORY_BUDGET
 from tfx_balance.reading.choosing import Choice
 from tfx_balance.reading.numpy.padding import Batch, Padding
-from tfx_balance.reading.opening import Request
+from tfx_balance.reading.options import ReadOptions
+from tfx_balance.reading.pooled_splits import FilePattern, PooledSplits
 from tfx_balance.reading.reader import Reader
-from tfx_balance.reading.sources import FilePattern, Sources
 from tfx_balance.reading.start import Start
 
 
@@ -46,10 +46,10 @@ def balanced_batches(
 
     The other arguments, and the errors, are those of `balanced_input_fn`.
     """
-    sources = Sources.open(file_pattern)
-    features = _stored_forms(sources, feature_spec, fill_missing)
-    request = _request(features, memory_budget, worker, workers)
-    open_reader = functools.partial(request.stream, sources, batches, seed, weights)
+    splits = PooledSplits.open(file_pattern)
+    features = _stored_forms(splits, feature_spec, fill_missing)
+    options = _options(features, memory_budget, worker, workers)
+    open_reader = functools.partial(options.stream, splits, batches, seed, weights)
     endless: EndlessBatches = _for_keras(EndlessBatches)(
         open_reader, Padding(features, pad_to, lengths), start_step
     )
@@ -69,20 +69,20 @@ def eval_batches(
     memory_budget: float = DEFAULT_EVAL_MEMORY_BUDGET,
 ) -> "PassBatches":
     """Returns the batches of `eval_input_fn`, with the arguments of `balanced_batches`. Each loop is one pass."""
-    sources = Sources.open(file_pattern)
-    features = _stored_forms(sources, feature_spec, fill_missing)
+    splits = PooledSplits.open(file_pattern)
+    features = _stored_forms(splits, feature_spec, fill_missing)
     open_reader = functools.partial(
-        _request(features, memory_budget, worker, workers).one_pass, sources, batch_size
+        _options(features, memory_budget, worker, workers).one_pass, splits, batch_size
     )
     one_pass: PassBatches = _for_keras(PassBatches)(open_reader, Padding(features, pad_to, lengths))
     return one_pass
 
 
-def _stored_forms(sources: Sources, feature_spec: Choice, fill_missing: bool) -> Features:
+def _stored_forms(splits: PooledSplits, feature_spec: Choice, fill_missing: bool) -> Features:
     """A sparse or partitioned feature becomes the lists that it is stored as."""
     features = {}
-    for name, feature in choosing.choose(sources, feature_spec, fill_missing).items():
-        feature = feature or sources.features([name])[name]
+    for name, feature in choosing.choose(splits, feature_spec, fill_missing).items():
+        feature = feature or splits.features([name])[name]
         if feature.in_sequence or choosing.is_plain(feature):
             features[name] = feature
         else:
@@ -92,9 +92,9 @@ def _stored_forms(sources: Sources, feature_spec: Choice, fill_missing: bool) ->
     return features
 
 
-def _request(features: Features, memory_budget: float, worker: int, workers: int) -> Request:
+def _options(features: Features, memory_budget: float, worker: int, workers: int) -> ReadOptions:
     plain = {name: feature for name, feature in features.items() if not feature.in_sequence}
-    return Request(plain, len(plain) < len(features), memory_budget, worker, workers)
+    return ReadOptions(plain, len(plain) < len(features), memory_budget, worker, workers)
 
 
 class _Batches:

@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfx_balance.arrays import Array
-from tfx_balance.batching import label_columns, order, sampler
+from tfx_balance.batching import label_columns, sampler
 from tfx_balance.batching.recipes import Recipe
+from tfx_balance.batching.stream import Stream
 from tfx_balance.errors import BalanceError
 from tfx_balance.reading.start import Start
 from tfx_balance.reading.tensorflow import resumable, strategies
@@ -51,9 +52,7 @@ def balanced_dataset(
     _check_lengths(x, y, len(labelled.stratum))
 
     worker, workers, replicas = strategies.share_of(input_context)
-    stream = order.Stream(
-        labelled.contents, batches, seed=seed, worker=worker, workers=workers, weights=weights
-    )
+    stream = Stream(labelled.population, batches, seed=seed, worker=worker, workers=workers, weights=weights)
     with tf.device("/CPU:0"):
         pooled_rows = tf.constant(sampler.pooled_rows(labelled, stream.drawn, seed))
 
@@ -70,7 +69,7 @@ def balanced_dataset(
     types = [tf.int64, tf.int64, tf.float32][: 2 + bool(weights)]
     specs = [tf.TensorSpec([None, stream.batch_size], each) for each in types]
     start = Start(start_step, stream, replicas)
-    identity = repr((batches, seed, worker, workers, start.first, labelled.contents.sizes.tolist()))
+    identity = repr((batches, seed, worker, workers, start.first, labelled.population.sizes.tolist()))
     dataset = resumable.endless(resumable.Stages(read, specs, identity, finish=finish), start)
     return strategies.whole_runs(dataset, batches, stream.batch_size)
 

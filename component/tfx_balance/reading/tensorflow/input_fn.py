@@ -10,8 +10,8 @@ from tfx_balance.errors import BalanceError
 from tfx_balance.reading import choosing, specs
 from tfx_balance.reading.budget import DEFAULT_EVAL_MEMORY_BUDGET, DEFAULT_MEMORY_BUDGET
 from tfx_balance.reading.choosing import Choice
-from tfx_balance.reading.opening import Request
-from tfx_balance.reading.sources import FilePattern, Sources
+from tfx_balance.reading.options import ReadOptions
+from tfx_balance.reading.pooled_splits import FilePattern, PooledSplits
 from tfx_balance.reading.start import Start
 from tfx_balance.reading.tensorflow import datasets, resumable, strategies
 
@@ -60,14 +60,14 @@ def balanced_input_fn(
         ArtifactError: The pattern is not a whole ClassBalancer artifact.
     """
     worker, workers, replicas = strategies.share_of(input_context)
-    sources = Sources.open(file_pattern)
-    spec, parse, request = _request(sources, feature_spec, memory_budget, worker, workers)
-    reader, addresses = request.stream(sources, batches, seed, weights), sources.addresses
+    splits = PooledSplits.open(file_pattern)
+    spec, parse, options = _options(splits, feature_spec, memory_budget, worker, workers)
+    reader, addresses = options.stream(splits, batches, seed, weights), splits.addresses
     start, batch_size = Start(start_step, reader.order, replicas), reader.order.batch_size
-    stages = datasets.Tensors(reader, spec, request.features, parse, batch_size, bool(weights)).stages(
+    stages = datasets.Tensors(reader, spec, options.features, parse, batch_size, bool(weights)).stages(
         reader,
-        lambda: request.stream(Sources.at(addresses), batches, seed, weights),
-        request.digest(sources, batches, seed, weights, start.first),
+        lambda: options.stream(PooledSplits.at(addresses), batches, seed, weights),
+        options.digest(splits, batches, seed, weights, start.first),
     )
     dataset = resumable.endless(stages, start)
     dataset.reader = reader
@@ -89,24 +89,24 @@ def eval_input_fn(
     an `input_context`, each record goes to one worker. The other arguments are those of `balanced_input_fn`.
     """
     worker, workers, _ = strategies.share_of(input_context)
-    sources = Sources.open(file_pattern)
-    spec, parse, request = _request(sources, feature_spec, memory_budget, worker, workers)
-    reader, addresses = request.one_pass(sources, batch_size), sources.addresses
-    stages = datasets.Tensors(reader, spec, request.features, parse, None, False).stages(
+    splits = PooledSplits.open(file_pattern)
+    spec, parse, options = _options(splits, feature_spec, memory_budget, worker, workers)
+    reader, addresses = options.one_pass(splits, batch_size), splits.addresses
+    stages = datasets.Tensors(reader, spec, options.features, parse, None, False).stages(
         reader,
-        lambda: request.one_pass(Sources.at(addresses), batch_size),
-        request.digest(sources, batch_size),
+        lambda: options.one_pass(PooledSplits.at(addresses), batch_size),
+        options.digest(splits, batch_size),
     )
     dataset = resumable.finite(stages, reader.end or 0)
     dataset.reader = reader
     return dataset
 
 
-def _request(
-    sources: Sources, feature_spec: Choice, memory_budget: float, worker: int, workers: int
-) -> tuple[dict[str, Any], datasets.Parse | None, Request]:
-    """The feature spec, a parser of the features that the reader's tables cannot hold, and the request."""
-    chosen = choosing.choose(sources, feature_spec)
+def _options(
+    splits: PooledSplits, feature_spec: Choice, memory_budget: float, worker: int, workers: int
+) -> tuple[dict[str, Any], datasets.Parse | None, ReadOptions]:
+    """The feature spec, a parser of the features that the reader's tables cannot hold, and the options."""
+    chosen = choosing.choose(splits, feature_spec)
     if isinstance(feature_spec, Mapping):
         spec = {name: feature_spec[name] for name in chosen}
     else:
@@ -119,7 +119,7 @@ def _request(
     plain = {name: feature for name, feature in chosen.items() if feature and choosing.is_plain(feature)}
     others = {name: entry for name, entry in spec.items() if name not in plain}
     in_sequence = None
-    if sources.spans[0].manifest.record_kind == "sequence_example":
+    if splits.spans[0].manifest.record_kind == "sequence_example":
         in_sequence = {name for name, feature in chosen.items() if feature is None or feature.in_sequence}
     parse = datasets.parser(others, in_sequence) if others else None
-    return spec, parse, Request(plain, bool(others), memory_budget, worker, workers)
+    return spec, parse, ReadOptions(plain, bool(others), memory_budget, worker, workers)

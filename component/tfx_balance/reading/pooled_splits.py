@@ -15,7 +15,7 @@ from tfx_balance.artifact import files, layout, manifest, pooling
 from tfx_balance.artifact.damage import check_size
 from tfx_balance.artifact.features import Feature, Features
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
-from tfx_balance.batching.contents import Contents
+from tfx_balance.batching.population import Population
 from tfx_balance.errors import ArtifactError, BalanceError
 from tfx_balance.reading import merging, specs
 
@@ -33,7 +33,7 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 @dataclasses.dataclass(frozen=True)
-class Span:
+class ArtifactSplit:
     """One split of one artifact."""
 
     root: str
@@ -51,20 +51,20 @@ class Span:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sources:
+class PooledSplits:
     """Splits that are read as one.
 
     Attributes:
-        contents: Their merged strata, with the counts.
+        population: Their merged strata, with the counts.
         strata_of: For each span, the number of each of its own strata among the merged ones.
     """
 
-    spans: list[Span]
-    contents: Contents
+    spans: list[ArtifactSplit]
+    population: Population
     strata_of: list[Indices]
 
     @classmethod
-    def open(cls, file_pattern: FilePattern) -> "Sources":
+    def open(cls, file_pattern: FilePattern) -> "PooledSplits":
         if not isinstance(file_pattern, os.PathLike | Iterable | None):
             raise BalanceError(f"file_pattern is of type {type(file_pattern).__name__}. {_WHAT_TO_PASS}")
         patterns = [file_pattern] if isinstance(file_pattern, str | os.PathLike) else list(file_pattern or [])
@@ -73,7 +73,7 @@ class Sources:
         return cls.at(address for pattern in patterns for address in _addresses(os.fspath(pattern)))
 
     @classmethod
-    def at(cls, addresses: Iterable[Address]) -> "Sources":
+    def at(cls, addresses: Iterable[Address]) -> "PooledSplits":
         spans = list(files.in_threads(_open, sorted(set(addresses))))
         if len(spans) > 1:
             # Ordered by content, so batches depend neither on the patterns' order nor on where artifacts lie.
@@ -90,8 +90,8 @@ class Sources:
         if not kept.any():
             folder = layout.split_folder(spans[0].root, spans[0].name)
             raise BalanceError(f"{folder} has no labelled record. Read a split that has labels.")
-        contents = Contents(strata, natural, kept, block_rows, label_totals, spans[0].manifest.version)
-        return cls(spans, contents, strata_of)
+        population = Population(strata, natural, kept, block_rows, label_totals)
+        return cls(spans, population, strata_of)
 
     @property
     def addresses(self) -> list[Address]:
@@ -110,7 +110,7 @@ class Sources:
             data = manifest.read_file(layout.label_pairs_path(span.root, span.name), span.split.label_pairs)
             pairs = np.frombuffer(data, manifest.LABEL_PAIR).copy()
             pairs["stratum"] = self.strata_of[i][pairs["stratum"]]
-            pairs["class"] = np.searchsorted(self.contents.strata.y, span.manifest.strata.y)[pairs["class"]]
+            pairs["class"] = np.searchsorted(self.population.strata.y, span.manifest.strata.y)[pairs["class"]]
             return pairs
 
         return np.concatenate(list(files.in_threads(read, range(len(self.spans)))))
@@ -135,7 +135,7 @@ class Sources:
                 warnings.warn(f"{message} The other features are read.", stacklevel=4)
         elif isinstance(names, str):
             names = [names]
-        chosen = {name: self._feature(name) for name in names if name != self.contents.strata.label_key}
+        chosen = {name: self._feature(name) for name in names if name != self.population.strata.label_key}
         return {name: specs.filled(name, f) for name, f in chosen.items()} if fill_missing else chosen
 
     def spec(self, names: Iterable[str] | None = None, fill_missing: bool = False) -> specs.FeatureSpec:
@@ -167,7 +167,7 @@ def _addresses(pattern: str) -> list[Address]:
     return [(os.path.abspath(each) if files.is_local(each) else each, match[2]) for each in roots or [root]]
 
 
-def _open(address: Address) -> Span:
+def _open(address: Address) -> ArtifactSplit:
     """Checks that all files of the split are there at their full size."""
     root, name = address
     stored = manifest.load(root, [name])
@@ -180,7 +180,7 @@ def _open(address: Address) -> Span:
     found = {path: size for listing in files.in_threads(_sizes_in, folders) for path, size in listing.items()}
     for path, size in sizes.items():
         check_size(path, found.get(path), size)
-    return Span(root, name, stored)
+    return ArtifactSplit(root, name, stored)
 
 
 def _sizes_in(folder: str) -> dict[str, int]:

@@ -11,10 +11,9 @@ from tfx_balance import randomness
 from tfx_balance.arrays import Floats, Indices, Keys, ceil_div, starts
 from tfx_balance.batching import recipes
 from tfx_balance.batching import workers as sharing
-from tfx_balance.batching.contents import Contents
-from tfx_balance.batching.lanes import LaneCycles
+from tfx_balance.batching.interleaving import LaneCycles
+from tfx_balance.batching.population import Population
 from tfx_balance.batching.schedules import CLASS_Y, Draws
-from tfx_balance.batching.windows import WindowCycles
 from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.limits import MAX_SEED, MAX_START_STEP
 
@@ -43,7 +42,7 @@ class Batches:
 
 
 class Stream:
-    """One worker's share of the endless batches for (contents, recipe, seed). It has no state, and pickles.
+    """One worker's share of the endless batches for (population, recipe, seed). It has no state, and pickles.
 
     A place counts the batches of all workers, so one step moves it on by `workers`.
 
@@ -55,7 +54,7 @@ class Stream:
 
     def __init__(
         self,
-        contents: Contents,
+        population: Population,
         recipe: recipes.Recipe,
         *,
         seed: int = 0,
@@ -68,23 +67,16 @@ class Stream:
         self.workers = whole_number("workers", workers, 1, MAX_WORKERS)
         self.worker = whole_number("worker", worker, 0, self.workers - 1)
         self._key = stream_key(seed)
-        self.drawn, schedule = recipes.resolve(recipe, contents, self.workers)
+        self.drawn, schedule = recipes.resolve(recipe, population)
         self._schedule, self.batch_size, self.shares = schedule, schedule.batch_size, schedule.peak_shares
-        self.sets_y = _sets_y(recipe, contents)
-        self._sizes, self._y = contents.sizes[self.drawn], contents.y[self.drawn]
+        self.sets_y = _sets_y(recipe, population)
+        self._sizes, self._y = population.sizes[self.drawn], population.y[self.drawn]
         self._first_row = starts(self._sizes)
-        self._natural = contents.natural[self.drawn] if weights else None
+        self._natural = population.natural[self.drawn] if weights else None
 
-        kept, block_rows = contents.kept[:, self.drawn], contents.block_rows[:, self.drawn]
-        self._cycles: WindowCycles | LaneCycles
-        if contents.keeps_format_1_order(self.workers):
-            keys = randomness.derive(self._key, 0, self._y)
-            block_rows = np.minimum(block_rows, kept)[0]
-            self._cycles = WindowCycles(self._sizes, block_rows, schedule.least, schedule.most, keys)
-            self._hands = np.ones_like(self._sizes)
-        else:
-            self._cycles = LaneCycles(kept, block_rows, schedule, randomness.derive(self._key, 0, self.drawn))
-            self._hands = self._cycles.hands
+        kept, block_rows = population.kept[:, self.drawn], population.block_rows[:, self.drawn]
+        self._cycles = LaneCycles(kept, block_rows, schedule, randomness.derive(self._key, 0, self.drawn))
+        self._hands = self._cycles.hands
 
     def place(self, start_step: Any) -> int:
         """The place at which `start_step` begins. After a change of workers it may be a fraction, such as 404 / 8."""
@@ -140,11 +132,11 @@ def stream_key(seed: int) -> Keys:
     return randomness.seed_key(whole_number("seed", seed, 0, MAX_SEED), 0)
 
 
-def _sets_y(recipe: recipes.Recipe, contents: Contents) -> bool:
+def _sets_y(recipe: recipes.Recipe, population: Population) -> bool:
     episodes = [isinstance(each, recipes.Episodes) for each in recipes.in_phases(recipe)]
-    if any(episodes) and not all(episodes) and contents.strata.task != "classes":
+    if any(episodes) and not all(episodes) and population.strata.task != "classes":
         raise BalanceError(
-            f"With {contents.strata.task}, Episodes give another kind of y than other recipes do, so Phases cannot "
+            f"With {population.strata.task}, Episodes give another kind of y than other recipes do, so Phases cannot "
             "mix them. Make a dataset for each."
         )
     return any(episodes)

@@ -22,7 +22,7 @@ class LabelPairs:
 
 
 @dataclasses.dataclass(frozen=True)
-class Contents:
+class Population:
     """One or more splits that are read as one. Each is called a span here.
 
     A stratum's pool is its pools in all spans, laid end to end in the order of the spans.
@@ -32,7 +32,6 @@ class Contents:
         kept: Of shape (spans, strata), the rows of each stored pool.
         block_rows: Of the same shape, the rows in each of its blocks.
         label_totals: By class, the natural records that have the label.
-        version: The format of the artifact. It matters only if there is one span.
     """
 
     strata: Strata
@@ -40,7 +39,6 @@ class Contents:
     kept: Counts
     block_rows: Counts
     label_totals: Counts
-    version: int = 2
 
     @functools.cached_property
     def sizes(self) -> Counts:
@@ -51,7 +49,3 @@ class Contents:
     def y(self) -> Indices:
         """By stratum, the y of its class, or `NO_CLASS`."""
         return np.array([*self.strata.y, NO_CLASS], np.int64)[self.strata.class_of]
-
-    def keeps_format_1_order(self, workers: int) -> bool:
-        """One worker that reads one format-1 artifact gets the batches that it has always got."""
-        return self.version == 1 and len(self.kept) == 1 and workers == 1
