@@ -13,7 +13,7 @@ from tests.support.components import balance, examples_at, execute
 from tests.support.records import record, sorted_records, write_tfrecords
 from tests.support.runs import without_beam
 from tfx_balance import BalanceError
-from tfx_balance.artifact import manifest
+from tfx_balance.artifact import manifest, record_files
 from tfx_balance.inputs import tfrecord_files
 from tfx_balance.records import tfrecords
 
@@ -56,7 +56,7 @@ def test_joined_gzip_files_are_one(tmp_path):
 
 def test_text_that_opens_like_zlib_is_no_record_file(tmp_path):
     (tmp_path / "formula").write_text("x^2 + y^2 = 1, and so on")
-    assert tfrecords.starts_like_tfrecords(str(tmp_path / "formula")) is False
+    assert record_files.starts_like_tfrecords(str(tmp_path / "formula")) is False
 
 
 PAYLOADS = (

@@ -8,12 +8,11 @@ import google_crc32c
 import numpy as np
 
 from tfx_balance.arrays import pack
-from tfx_balance.artifact import files, layout, manifest
+from tfx_balance.artifact import files, layout, manifest, record_files
 from tfx_balance.artifact.damage import DamageError, check_size
 from tfx_balance.artifact.manifest import Manifest, StoredFile, StoredSplit
 from tfx_balance.artifact.pool_files import PoolFile, StoredPools
 from tfx_balance.errors import BalanceError
-from tfx_balance.records import tfrecords
 
 _READ_BYTES = 4 << 20
 
@@ -86,7 +85,7 @@ def _check_file(path: str, stored: StoredFile) -> None:
     if stored.crc32c is None:
         # A shard of format 1, which has only the checksums of GZIP and of each record.
         try:
-            for _ in tfrecords.read(path):
+            for _ in record_files.read(path):
                 pass
         except BalanceError:
             raise DamageError(path, "fails its checksum") from None

@@ -9,7 +9,7 @@ import pyarrow as pa
 import xxhash
 
 from tfx_balance.arrays import pack
-from tfx_balance.artifact import files
+from tfx_balance.artifact import files, record_files
 from tfx_balance.errors import BalanceError
 from tfx_balance.records import decoding, tfrecords
 from tfx_balance.records.parts import Part
@@ -47,10 +47,10 @@ class TFRecordPart:
 
     name: str
     size: int
-    stretch: tfrecords.Stretch | None = None
+    stretch: record_files.Stretch | None = None
 
     def chunks(self) -> Iterator[RecordChunk]:
-        return (RecordChunk(records, self.name) for records in tfrecords.read(self.name, self.stretch))
+        return (RecordChunk(records, self.name) for records in record_files.read(self.name, self.stretch))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -111,10 +111,10 @@ def parts(paths: Sequence[str]) -> list[Part]:
 def _parts_of(path: str) -> list[TFRecordPart]:
     if (size := files.size(path)) is None:
         raise BalanceError(f"{path} is missing, or is a folder. Give TFRecord files.")
-    if size < 2 * STRETCH_BYTES or not tfrecords.is_plain(path):
+    if size < 2 * STRETCH_BYTES or not record_files.is_plain(path):
         return [TFRecordPart(path, size)]
     edges = [*range(0, size - STRETCH_BYTES + 1, STRETCH_BYTES), size]
     return [
-        TFRecordPart(path, high - low, tfrecords.Stretch(low, high, size))
+        TFRecordPart(path, high - low, record_files.Stretch(low, high, size))
         for low, high in itertools.pairwise(edges)
     ]

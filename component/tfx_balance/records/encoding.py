@@ -1,10 +1,10 @@
 """Serialises columns of lists as tf.Example records, with no Python work for each row.
 
-On the wire, a feature is a head followed by its values, and the head depends only on the feature's name and on
-how many bytes the values take. So heads are made once for each length that occurs, and Arrow joins the pieces.
+On the wire, a feature is a prefix followed by its values, and the prefix depends only on the feature's name and on
+how many bytes the values take. So prefixes are made once for each length that occurs, and Arrow joins the parts.
 The column `n` = [[5], [300], None] has these:
 
-    values     head                                    bytes of the values
+    values     prefix                                  bytes of the values
     [5]        0a 0a  0a 01 'n'  12 05  1a 03  0a 01   05
     [300]      0a 0b  0a 01 'n'  12 06  1a 04  0a 02   ac 02
     None       0a 05  0a 01 'n'  12 00
@@ -13,7 +13,7 @@ The column `n` = [[5], [300], None] has these:
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -29,11 +29,15 @@ _FIELDS = {pa.large_binary(): 1, pa.float32(): 2, pa.int64(): 3}
 _MISSING = -1
 
 
-class _Even(NamedTuple):
-    """A piece of the same length in every record: one head, and the bytes of the values as (rows, length)."""
+class _FixedWidth(NamedTuple):
+    """A part of the same length in every record: one prefix, and the bytes of the values as (rows, length)."""
 
-    head: bytes
+    prefix: bytes
     values: Array
+
+
+# Some of the bytes of each record.
+_Part: TypeAlias = _FixedWidth | pa.Array
 
 
 def encode(batch: pa.RecordBatch) -> pa.LargeBinaryArray:
@@ -42,26 +46,44 @@ def encode(batch: pa.RecordBatch) -> pa.LargeBinaryArray:
     A column holds large lists of int64, float32 or large_binary, or has the type null. A null becomes a feature
     of no kind, as in CsvExampleGen, for which a parser gives its default.
     """
+    return _join(_features_field(batch, keep_nulls=True))
+
+
+def append(records: pa.LargeBinaryArray, batch: pa.RecordBatch) -> pa.LargeBinaryArray:
+    """Each record's own bytes, and then the features of its row. A null adds nothing.
+
+    These are a second `features` field, or `context` in a SequenceExample, which parsers merge with the first.
+    """
+    if not len(records) or not batch.num_columns:
+        return records
+    return _join([records, *_features_field(batch, keep_nulls=False)])
+
+
+def _features_field(batch: pa.RecordBatch, keep_nulls: bool) -> list[_Part]:
     columns = sorted(zip(batch.schema.names, batch.columns, strict=True), key=lambda column: column[0])
-    pieces = [piece for name, column in columns for piece in _feature(name.encode(), column)]
+    parts = [part for name, column in columns for part in _feature(name.encode(), column, keep_nulls)]
     sizes = np.zeros(batch.num_rows, np.int64)
-    sizes += sum(len(piece.head) + piece.values.shape[1] for piece in pieces if isinstance(piece, _Even))
-    for piece in pieces:
-        if not isinstance(piece, _Even):
-            sizes += np.diff(offsets_of(piece))
-    return _join([*_headed(sizes, functools.partial(_opening, 1), None), *pieces])
+    sizes += sum(len(part.prefix) + part.values.shape[1] for part in parts if isinstance(part, _FixedWidth))
+    for part in parts:
+        if not isinstance(part, _FixedWidth):
+            sizes += np.diff(offsets_of(part))
+    return [*_prefixed(sizes, functools.partial(_opening, 1), None), *parts]
 
 
-def _feature(name: bytes, column: pa.Array) -> list[_Even | pa.Array]:
+def _feature(name: bytes, column: pa.Array, keep_nulls: bool) -> list[_Part]:
+    def prefix(length: int) -> bytes:
+        if length == _MISSING:
+            return _prefix(name, None, 0) if keep_nulls else b""
+        return _prefix(name, _FIELDS[column.type.value_type], length)
+
     if pa.types.is_null(column.type):
-        return [_Even(_head(name, 0, _MISSING), np.empty((len(column), 0), np.uint8))]
+        return [_FixedWidth(prefix(_MISSING), np.empty((len(column), 0), np.uint8))]
     offsets = offsets_of(column)
-    values = column.values[offsets[0] : offsets[-1]]
-    ends, data = _wire_values(values, offsets - offsets[0])
+    ends, data = _wire_values(column.values[offsets[0] : offsets[-1]], offsets - offsets[0])
     lengths = np.diff(ends)
     if column.null_count:
         lengths[column.is_null().to_numpy(zero_copy_only=False)] = _MISSING
-    return _headed(lengths, functools.partial(_head, name, _FIELDS[values.type]), _binaries(ends, data))
+    return _prefixed(lengths, prefix, _binaries(ends, data))
 
 
 def _wire_values(values: pa.Array, offsets: Counts) -> tuple[Counts, Array]:
@@ -71,7 +93,7 @@ def _wire_values(values: pa.Array, offsets: Counts) -> tuple[Counts, Array]:
     if values.type == pa.int64():
         each = _varints(values.to_numpy())
     else:
-        each = _join(_headed(np.diff(offsets_of(values)), functools.partial(_opening, 1), values))
+        each = _join(_prefixed(np.diff(offsets_of(values)), functools.partial(_opening, 1), values))
     return offsets_of(each)[offsets], np.frombuffer(each.buffers()[2], np.uint8)
 
 
@@ -97,38 +119,38 @@ def _varints(numbers: Array) -> pa.Array:
     return _binaries(cuts, padded).take(np.arange(0, 2 * len(rest), 2))
 
 
-def _headed(lengths: Counts, head: Callable[[int], bytes], values: pa.Array | None) -> list[_Even | pa.Array]:
-    """The pieces that put `head(lengths[i])` before each value."""
+def _prefixed(lengths: Counts, prefix: Callable[[int], bytes], values: pa.Array | None) -> list[_Part]:
+    """The parts that put `prefix(lengths[i])` before each value."""
     if (length := int(lengths[0])) == lengths.min() == lengths.max():
         data = np.empty(0, np.uint8)
         if values is not None and length > 0:
             data = np.frombuffer(values.buffers()[2], np.uint8, len(values) * length, offsets_of(values)[0])
-        return [_Even(head(length), data.reshape(len(lengths), -1))]
+        return [_FixedWidth(prefix(length), data.reshape(len(lengths), -1))]
     distinct = pa.array(lengths).dictionary_encode()
-    heads = pa.array(map(head, distinct.dictionary.to_numpy().tolist()), pa.large_binary())
-    return [heads.take(distinct.indices), *([] if values is None else [values])]
+    prefixes = pa.array(map(prefix, distinct.dictionary.to_numpy().tolist()), pa.large_binary())
+    return [prefixes.take(distinct.indices), *([] if values is None else [values])]
 
 
-def _join(pieces: list[_Even | pa.Array]) -> pa.Array:
-    arrays = list(_merge_even(pieces))
+def _join(parts: list[_Part]) -> pa.Array:
+    arrays = list(_merge_fixed(parts))
     if len(arrays) == 1:
         return arrays[0]
     return pc.binary_join_element_wise(*arrays, pa.scalar(b"", pa.large_binary()))
 
 
-def _merge_even(pieces: list[_Even | pa.Array]) -> Iterator[pa.Array]:
-    """Neighbours of even length are filled into one matrix, which costs far less than joining them."""
-    for even, neighbours in itertools.groupby(pieces, lambda piece: isinstance(piece, _Even)):
+def _merge_fixed(parts: list[_Part]) -> Iterator[pa.Array]:
+    """Neighbours of fixed width are filled into one matrix, which costs far less than joining them."""
+    for fixed, neighbours in itertools.groupby(parts, lambda part: isinstance(part, _FixedWidth)):
         run = list(neighbours)
-        if not even:
+        if not fixed:
             yield from run
             continue
-        template = b"".join(head + bytes(values.shape[1]) for head, values in run)
+        template = b"".join(prefix + bytes(values.shape[1]) for prefix, values in run)
         matrix = np.tile(np.frombuffer(template, np.uint8), (len(run[0].values), 1))
         end = 0
-        for head, values in run:
+        for prefix, values in run:
             width = values.shape[1]
-            end += len(head) + width
+            end += len(prefix) + width
             if width:
                 whole = f"u{width}" if width in (1, 2, 4, 8) else f"V{width}"
                 matrix[:, end - width : end].view(whole)[:] = values.view(whole)
@@ -140,16 +162,15 @@ def _binaries(offsets: Counts, data: Array) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
-def _head(name: bytes, field: int, length: int) -> bytes:
+def _prefix(name: bytes, field: int | None, length: int) -> bytes:
     """All of an entry of `Features.feature` but its last `length` bytes, which are the values."""
-    head = b""
-    if length != _MISSING:
+    prefix = b""
+    if field:
         # Numbers are packed into one field, whereas each string has brought its own.
-        head = _opening(1, length) if length and field != _FIELDS[pa.large_binary()] else b""
-        head = _opening(field, len(head) + length) + head
-    length = max(length, 0)
-    head = _opening(1, len(name)) + name + _opening(2, len(head) + length) + head
-    return _opening(1, len(head) + length) + head
+        prefix = _opening(1, length) if length and field != _FIELDS[pa.large_binary()] else b""
+        prefix = _opening(field, len(prefix) + length) + prefix
+    prefix = _opening(1, len(name)) + name + _opening(2, len(prefix) + length) + prefix
+    return _opening(1, len(prefix) + length) + prefix
 
 
 @functools.lru_cache(maxsize=1 << 14)

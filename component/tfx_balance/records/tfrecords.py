@@ -1,18 +1,15 @@
-"""Reads and writes TFRecord files, a chunk of records at a time.
+"""The bytes of TFRecord files: framing, checksums and compression, a chunk of records at a time.
 
 TensorFlow's reader takes a GZIP file that was cut short for a whole one whenever the cut falls between two
 records, and Beam's works record by record. Here the end of the compressed stream and every checksum must hold.
 """
 
-import contextlib
 import functools
 import io
-import itertools
 import re
 import struct
-import sys
-from collections.abc import Generator, Iterator, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
 
 import google_crc32c
 import numpy as np
@@ -21,7 +18,6 @@ import pyarrow.compute as pc
 from isal import igzip, isal_zlib
 
 from tfx_balance.arrays import Array, Indices, pack
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_RECORD_BYTES
 from tfx_balance.records import slices
@@ -33,13 +29,20 @@ CHUNK_BYTES = 4 << 20
 # Few enough that they are still in the CPU's cache when they are compressed.
 _JOINED_BYTES = 1 << 20
 
-_HEADER_BYTES = 12
+HEADER_BYTES = 12
 _FOOTER_BYTES = 4
-_AROUND_BYTES = _HEADER_BYTES + _FOOTER_BYTES
+_AROUND_BYTES = HEADER_BYTES + _FOOTER_BYTES
 _length_at = struct.Struct("<Q").unpack_from
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _AS_GZIP = 16 + isal_zlib.MAX_WBITS
-_ZLIB_MAGIC = (b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda")
+
+# A ZLIB stream opens with its method and window, and then flags that make the two bytes a multiple of 31.
+_ZLIB_MAGIC = tuple(
+    bytes([method, flags])
+    for method in range(0x08, 0x80, 0x10)
+    for flags in range(256)
+    if (method << 8 | flags) % 31 == 0
+)
 
 # What may be a header: a length below 2 ** 32, and a checksum that is not 0.
 _MAYBE_HEADER = re.compile(rb"(?=....\0\0\0\0(?!\0\0\0\0))", re.DOTALL)
@@ -48,19 +51,12 @@ _MAYBE_HEADER = re.compile(rb"(?=....\0\0\0\0(?!\0\0\0\0))", re.DOTALL)
 _PROOF_BYTES = 1 << 20
 
 
-class _DamageError(Exception):
-    """A checksum fails."""
+class _CorruptError(Exception):
+    """A checksum fails, or bytes follow the end."""
 
 
-_DAMAGE: Any = (_DamageError, EOFError, igzip.BadGzipFile, isal_zlib.error)
-
-
-class Stretch(NamedTuple):
-    """The bytes from `start` to `end` of a plain file that has `size`."""
-
-    start: int
-    end: int
-    size: int
+# What reading a file raises if it is cut short or corrupt.
+FAULTS: tuple[type[Exception], ...] = (_CorruptError, EOFError, igzip.BadGzipFile, isal_zlib.error)
 
 
 def _checksums(items: Sequence[bytes]) -> Array:
@@ -107,106 +103,69 @@ class _ZlibFile:
             if not data and not pieces[-1] and not self._inflater.eof:
                 raise EOFError("its ZLIB stream has no end")
         if self._inflater.eof and (self._inflater.unused_data or self._file.read(1)):
-            raise _DamageError("bytes follow the end of its ZLIB stream")
+            raise _CorruptError("bytes follow the end of its ZLIB stream")
         return b"".join(pieces)
 
 
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator[Any]:
-    """The file's bytes, inflated if they are compressed."""
-    with files.open_read(path) as raw:
-        start = raw.read(_HEADER_BYTES)
-        if not start and path.endswith(".gz"):
-            raise EOFError("it has 0 bytes")
-        file = _Rejoined(start, raw)
-        if _length_in(start) is not None or not start.startswith((_GZIP_MAGIC, *_ZLIB_MAGIC)):
-            yield io.BufferedReader(file)
-        elif start.startswith(_GZIP_MAGIC):
-            with igzip.IGzipFile(fileobj=file, mode="rb") as inflated:
-                yield inflated
-        else:
-            yield _ZlibFile(file)
+def is_header(start: bytes) -> bool:
+    """Whether these bytes open a record. A file that begins so is not compressed."""
+    return _length_in(start) is not None
 
 
-def is_plain(path: str) -> bool:
-    """Whether a file of at least a header's length begins with one, and so is not compressed."""
-    return _length_in(files.read_ranges([(path, 0, _HEADER_BYTES)])[0]) is not None
+def inflated(raw: BinaryIO) -> Any:
+    """A stream of the bytes that a plain, GZIP or ZLIB file holds."""
+    start = raw.read(HEADER_BYTES)
+    file = _Rejoined(start, raw)
+    if is_header(start) or not start.startswith((_GZIP_MAGIC, *_ZLIB_MAGIC)):
+        return io.BufferedReader(file)
+    return igzip.IGzipFile(fileobj=file, mode="rb") if start.startswith(_GZIP_MAGIC) else _ZlibFile(file)
 
 
-def starts_like_tfrecords(path: str) -> bool | None:
+def begins_with_record(raw: BinaryIO) -> bool | None:
     """Whether the file, plain, GZIP or ZLIB, begins with a record's header. None if it holds nothing.
 
     A GZIP file too damaged to tell counts as one, so that reading it names the damage. The two bytes that open
     a ZLIB stream say too little for that.
     """
-    file = None
+    file = inflated(raw)
     try:
-        with _opened(path) as file:
-            start = file.read(_HEADER_BYTES)
-    except _DAMAGE:
+        start = file.read(HEADER_BYTES)
+    except FAULTS:
         return not isinstance(file, _ZlibFile)
-    return _length_in(start) is not None if start else None
+    return is_header(start) if start else None
 
 
-def read(path: str, stretch: Stretch | None = None) -> Iterator[pa.LargeBinaryArray]:
-    """Yields the records of a file, or those that begin in a stretch of it, about `CHUNK_BYTES` at a time."""
-    try:
-        if stretch is None:
-            with _opened(path) as file:
-                yield from _chunks(file, path, sys.maxsize)
-        else:
-            start, end = (_next_record(path, at, stretch.size) for at in (stretch.start, stretch.end))
-            with files.open_read(path, start) as file:
-                yield from _chunks(file, path, end - start)
-    except _DAMAGE as error:
-        hint = (
-            " If its records hold TFRecord files of their own, compress it, so that it is read in one piece."
-        )
-        raise BalanceError(
-            f"{path} is truncated, corrupt or no TFRecord file: {error}. Restore it, or write it again."
-            + hint * (stretch is not None)
-        ) from None
-
-
-def _pieces(file: Any, length: int) -> Generator[bytes, None, None]:
-    """Another thread reads and inflates the next piece meanwhile, unless the file is too small to be worth one."""
-    sizes = (min(CHUNK_BYTES, length - done) for done in range(0, length, CHUNK_BYTES))
-    yield (first := file.read(next(sizes, 0)))
-    if len(first) == CHUNK_BYTES:
-        yield from files.in_threads(file.read, sizes, 1)
-
-
-def _chunks(file: Any, path: str, length: int) -> Iterator[pa.LargeBinaryArray]:
+def unframe(pieces: Iterable[bytes], path: str) -> Iterator[pa.LargeBinaryArray]:
+    """Yields the records in a file's inflated bytes, which may come in pieces of any length."""
     waiting, missing = [], 0
-    with contextlib.closing(_pieces(file, length)) as pieces:
-        for piece in itertools.takewhile(len, pieces):
-            waiting.append(piece)
-            if (missing := missing - len(piece)) <= 0:
-                records, rest, missing = _split(b"".join(waiting), path)
-                waiting = [rest]
-                if len(records):
-                    yield records
+    for piece in pieces:
+        waiting.append(piece)
+        if (missing := missing - len(piece)) <= 0:
+            records, rest, missing = _split(b"".join(waiting), path)
+            waiting = [rest]
+            if len(records):
+                yield records
     if any(waiting):
         raise EOFError("it ends inside a record")
 
 
-def _next_record(path: str, offset: int, size: int) -> int:
-    """Where the first record from this offset on begins.
+def next_record(read: Callable[[int, int], bytes], offset: int, size: int) -> int:
+    """Where the first record from this offset on begins, in a plain file that `read(offset, length)` reads.
 
     If bytes inside a record pass for that, the stretch before ends inside a record, and so the read fails.
     """
     while 0 < offset < size:
-        data = files.read_ranges([(path, offset, min(2 * _PROOF_BYTES, size - offset))])[0]
+        data = read(offset, min(2 * _PROOF_BYTES, size - offset))
         at = 0
         while (
-            found := _MAYBE_HEADER.search(data, at, _PROOF_BYTES + _HEADER_BYTES)
+            found := _MAYBE_HEADER.search(data, at, _PROOF_BYTES + HEADER_BYTES)
         ) and found.start() < _PROOF_BYTES:
             at = found.start()
-            while (length := _length_in(data[at : at + _HEADER_BYTES])) is not None:
+            while (length := _length_in(data[at : at + HEADER_BYTES])) is not None:
                 at += length + _AROUND_BYTES
             if (
                 at > found.start()
-                and at + _HEADER_BYTES > len(data)
+                and at + HEADER_BYTES > len(data)
                 and (offset + len(data) < size or offset + at == size)
             ):
                 return offset + found.start()
@@ -217,7 +176,7 @@ def _next_record(path: str, offset: int, size: int) -> int:
 
 def _split(data: bytes, path: str) -> tuple[pa.LargeBinaryArray, bytes, int]:
     """Returns the whole records, the bytes after them, and how many more the next record needs."""
-    at, last, found = 0, len(data) - _HEADER_BYTES, []
+    at, last, found = 0, len(data) - HEADER_BYTES, []
     while at <= last:
         found.append(at)
         at += _length_at(data, at)[0] + _AROUND_BYTES
@@ -225,22 +184,22 @@ def _split(data: bytes, path: str) -> tuple[pa.LargeBinaryArray, bytes, int]:
         return pa.array([], pa.large_binary()), data, 0
     array, headers = np.frombuffer(data, np.uint8), np.array(found)
     lengths = at_every_byte(array, "<u8")[headers]
-    if at_every_byte(array, f"V{_HEADER_BYTES}")[headers].tobytes() != _headers(lengths).tobytes():
-        raise _DamageError("a record's length fails its checksum")
+    if at_every_byte(array, f"V{HEADER_BYTES}")[headers].tobytes() != _headers(lengths).tobytes():
+        raise _CorruptError("a record's length fails its checksum")
     check_record_size(int(lengths.max()), path)
 
     whole = len(found) - (at > len(data))
-    begin = headers[:whole] + _HEADER_BYTES
+    begin = headers[:whole] + HEADER_BYTES
     end = begin + lengths[:whole].astype(np.int64)
     records = Slices(array, begin, end).to_arrow()
     if (at_every_byte(array, "<u4")[end] != _footers(records)).any():
-        raise _DamageError("a record fails its checksum")
+        raise _CorruptError("a record fails its checksum")
     return records, data[found[-1] if whole < len(found) else at :], max(at - len(data), 0)
 
 
 def _headers(lengths: Array) -> Array:
     distinct, which = np.unique(lengths, return_inverse=True)
-    return np.frombuffer(b"".join(map(_header, distinct.tolist())), f"V{_HEADER_BYTES}").take(which)
+    return np.frombuffer(b"".join(map(_header, distinct.tolist())), f"V{HEADER_BYTES}").take(which)
 
 
 def _footers(records: pa.LargeBinaryArray) -> Array:

@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from tfx_balance import labels
 from tfx_balance.arrays import pack
-from tfx_balance.artifact import files
+from tfx_balance.artifact import files, record_files
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs.folders.folder_layout import TFRECORD_NAME, ClassFolders
 from tfx_balance.inputs.tfrecord_files import RecordChunk
@@ -34,7 +34,7 @@ class ClassFile(NamedTuple):
 
 def holds_records(path: str) -> bool | None:
     """None for an empty file. A damaged TFRecord file counts by its name, so that reading it fails."""
-    starts = tfrecords.starts_like_tfrecords(path)
+    starts = record_files.starts_like_tfrecords(path)
     return True if starts is False and TFRECORD_NAME.search(path) else starts
 
 
@@ -84,7 +84,7 @@ def _whole_file(file: ClassFile, path: str, label_key: str) -> Any:
 
 def _records(file: ClassFile, path: str, label_key: str) -> Iterator[Any]:
     try:
-        for records in tfrecords.read(path):
+        for records in record_files.read(path):
             for record in records.to_numpy(zero_copy_only=False):
                 example = example_message.Example.FromString(record)
                 feature = example.features.feature[label_key]
