@@ -1,12 +1,14 @@
 """The one engine under `ClassBalancer`, `balance` and the command."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tfx_balance.artifact import manifest
 from tfx_balance.inputs import examples
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records.parts import Part
+from tfx_balance.records.values import ValueType
 from tfx_balance.reporting import outputs as reports
 from tfx_balance.reporting.statistics import tasks as statistics_tasks
 from tfx_balance.writing import job
@@ -25,6 +27,14 @@ class Outputs(NamedTuple):
     class_report: str
 
 
+def held_types(previous: Sequence[str]) -> dict[str, ValueType]:
+    """The type that each feature had in the input of these artifacts."""
+    stored = [manifest.load(root, ()) for root in previous]
+    return {name: feature.type for each in stored for name, feature in each.features.items()} | {
+        each.strata.label_key: each.target.type for each in stored
+    }
+
+
 def run(
     settings: Settings,
     splits: dict[str, list[Part]],
@@ -35,6 +45,7 @@ def run(
     previous: Sequence[str] = (),
     transform: str | None = None,
     artifacts: Sequence[str] = (),
+    spans: Mapping[str, Sequence[int]] | None = None,
 ) -> dict[str, Any]:
     """Balances the parts of the input's splits, writes all four outputs, and returns the report.
 
@@ -42,6 +53,7 @@ def run(
         previous: The roots of earlier `balanced_examples` whose placements hold.
         transform: A digest of the Transform graph that encoded the input, if one did.
         artifacts: The roots of the Examples artifacts whose splits these are.
+        spans: By split, the span of each part. Of the records with one id, that of the highest span is kept.
     """
     root, statistics, anomalies, report = (folder.rstrip("/") for folder in outputs)
     ordered = {name: splits[name] for name in examples.in_order(splits)}

@@ -1,6 +1,7 @@
 """A label as users give it and as they see it."""
 
 import hashlib
+import math
 import numbers
 import re
 from collections import Counter
@@ -31,6 +32,18 @@ def to_label(argument: str, value: object) -> Label:
     if isinstance(value, numbers.Real) and float(value).is_integer():
         return int(float(value))
     raise BalanceError(f"{argument} holds {value!r}, but a label is a whole number or a string.")
+
+
+def is_fraction(value: object) -> bool:
+    """Whether it is a number that no label can be."""
+    return isinstance(value, float) and not value.is_integer() and not math.isnan(value)
+
+
+def in_data(value: object) -> Label | None:
+    """The label that a value in the data stands for, or None for one that is missing, NaN or blank."""
+    if value is None or value != value or (isinstance(value, str | bytes) and not value.strip()):
+        return None
+    return to_label("The data", value)
 
 
 def distinct(argument: str, values: Iterable[object]) -> list[Label]:

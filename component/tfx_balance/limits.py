@@ -1,6 +1,7 @@
 """The stated limits. docs/component.md has them in one table."""
 
 MAX_CLASSES = 1_000_000
+MAX_FEATURES = 20_000
 MAX_LABEL_BYTES = 1_000
 
 # From this many records on, a feature is no class label if this share of them are a class of their own.

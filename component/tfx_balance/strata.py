@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from tfx_balance import labels
-from tfx_balance.arrays import Indices
+from tfx_balance.arrays import Counts, Indices
 from tfx_balance.errors import BalanceError
 from tfx_balance.labels import Label
 
@@ -78,6 +78,26 @@ class Strata:
                 "Correct the label, or leave it out."
             )
         return [np.array(members[as_text(name)]) for name in wanted]
+
+
+def sort_key(position: int, values: tuple[AttributeValue, ...]) -> tuple[object, ...]:
+    """Orders strata by the position of their class, and then by their values: missing ones, numbers, and text."""
+    return (
+        position == NO_CLASS,
+        position,
+        [(value is not None, isinstance(value, str), value) for value in values],
+    )
+
+
+def rarest(totals: Counts, row: Indices, position: Indices, rows: int) -> Indices:
+    """The stratum of each multi-label row, where row `row[i]` has the class `position[i]`.
+
+    That is the class with the lowest total and, among equals, the first. A row without any gets `len(totals)`.
+    """
+    by_rarity = np.append(np.argsort(totals, kind="stable"), len(totals))
+    lowest = np.full(rows, len(totals))
+    np.minimum.at(lowest, row, np.argsort(by_rarity)[position])
+    return by_rarity[lowest]
 
 
 def to_name(argument: str, value: object) -> StratumName:

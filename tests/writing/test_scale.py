@@ -31,7 +31,7 @@ def layout_for(total_bytes, classes=1000):
     labels = list(range(classes))
     strata, sizes = Strata("label", "classes", labels, labels, labels), np.full(classes + 1, RECORD_BYTES)
     return PoolLayout.of(
-        Plan(0, strata, ["train"], [True], natural, natural, natural, sizes, natural), 0 * natural
+        Plan(0, strata, ["train"], [True], natural, natural, natural, natural, sizes, natural), 0 * natural
     )
 
 

@@ -95,6 +95,9 @@ class StoredSplit:
         record_bytes, block_rows: By stratum, the mean length of a record, and the rows in a block.
         label_totals: By class, the natural records that have its label.
         label_pairs: For multi-label data, the file of `LABEL_PAIR` entries.
+        thinned: Whether `keep` left records out.
+        natural_weight, kept_weight, label_weights: With `weight_key`, the sums of the weights of the records that
+            `natural`, `kept` and `label_totals` count.
     """
 
     natural: list[int]
@@ -107,6 +110,10 @@ class StoredSplit:
     shards: list[StoredFile]
     pools: list[PoolFile]
     label_pairs: StoredFile | None
+    thinned: bool = False
+    natural_weight: list[float] | None = None
+    kept_weight: list[float] | None = None
+    label_weights: list[float] | None = None
 
     def open_pools(self, root: str, name: str) -> StoredPools:
         paths = [layout.pool_path(root, name, number) for number in range(len(self.pools))]
@@ -133,6 +140,14 @@ class Manifest:
     splits: dict[str, StoredSplit]
     bits: dict[str, int]
     report: StoredFile | None = None
+    id_key: str | None = None
+    weight_key: str | None = None
+    sample_weight_key: str | None = None
+
+    @property
+    def hidden_features(self) -> set[str]:
+        """The features that no default spec has, because a model would learn the record or its label from them."""
+        return {name for name in (self.id_key, self.weight_key, self.sample_weight_key) if name}
 
     def with_report(self, root: str) -> "Manifest":
         """The same, with the checksum of the report that has been written into the artifact, if one has."""

@@ -117,7 +117,6 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
             _check_channel("schema", schema, "schema_gen.outputs['schema']")
         if previous is not None:
             _check_channel("previous", previous, "resolver.outputs['examples']")
-            settings.require_new_splits("previous")
             channels.look_back_at(self, previous)
 
         inputs = {"examples": examples, "schema": schema, "previous": previous}

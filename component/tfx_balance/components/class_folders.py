@@ -22,7 +22,7 @@ from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs.folders import folder_files, folder_layout
 from tfx_balance.inputs.folders.folder_layout import ClassFolders, FolderOptions, Tree
-from tfx_balance.planning.settings import check_feature_name
+from tfx_balance.planning.arguments import feature_name
 
 _MOST_PATHS_IN_PROPERTY = 100
 
@@ -175,7 +175,7 @@ class ClassFolderExampleGen(component.FileBasedExampleGen):
         output_config: example_gen_pb2.Output | None = None,
         range_config: range_config_pb2.RangeConfig | None = None,
     ) -> None:
-        check_feature_name("label_key", label_key)
+        feature_name("label_key", label_key)
         options = FolderOptions(label_key, include, bool(folders_are_classes))
         config = example_gen_pb2.CustomConfig()
         config.custom_config.Pack(wrappers_pb2.StringValue(value=json.dumps(vars(options), default=sorted)))

@@ -3,11 +3,14 @@
 import contextlib
 import dataclasses
 import json
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
 from tfx_balance import strata
+from tfx_balance.errors import BalanceError
+from tfx_balance.planning import arguments
 from tfx_balance.planning.settings import FLAGS, PerClass, Settings
 
 _FIELDS = dataclasses.fields(Settings)
@@ -22,7 +25,11 @@ def to_properties(settings: Settings) -> dict[str, str | int]:
     """Equal settings give equal properties, for caching."""
     properties = {**vars(settings), "per_class": _write_per_class(settings.per_class)}
     if settings.split_ratios:
-        properties["split_ratios"] = [[name, str(ratio)] for name, ratio in settings.split_ratios.items()]
+        properties["split_ratios"] = {name: str(ratio) for name, ratio in settings.split_ratios.items()}
+    if settings.keep:
+        properties["keep"] = {split: _pairs(shares, str) for split, shares in settings.keep.items()}
+    if callable(settings.derive_fn):
+        properties["derive_fn"] = _import_path(settings.derive_fn)
     properties |= {name: json.dumps(properties[name]) for name in _AS_JSON}
     properties |= {name: int(properties[name]) for name in FLAGS}
     return {name: value for name, value in properties.items() if value is not None}
@@ -41,13 +48,26 @@ def from_properties(properties: Mapping[str, Any]) -> Settings:
             with contextlib.suppress(ValueError):
                 values[name] = int(value)
     if values.get("split_ratios"):
-        values["split_ratios"] = {name: Fraction(ratio) for name, ratio in values["split_ratios"]}
+        values["split_ratios"] = {name: Fraction(ratio) for name, ratio in values["split_ratios"].items()}
+    for split, pairs in (values.get("keep") or {}).items():
+        values["keep"][split] = arguments.from_pairs((name, Fraction(share)) for name, share in pairs)
     return Settings(**values)
 
 
 def _write_per_class(per_class: PerClass) -> str:
-    """A dict travels as pairs, since a key in JSON cannot be a tuple or None."""
-    if not isinstance(per_class, dict):
-        return str(per_class).lower()
-    pairs = [(strata.as_text(name), total) for name, total in per_class.items()]
-    return json.dumps(sorted(pairs, key=repr))
+    return json.dumps(_pairs(per_class, int)) if isinstance(per_class, dict) else str(per_class).lower()
+
+
+def _pairs(by_stratum: dict[strata.StratumName, Any], write: Callable[[Any], object]) -> list[Any]:
+    """As `arguments.from_pairs` reads them."""
+    return sorted(((strata.as_text(name), write(value)) for name, value in by_stratum.items()), key=repr)
+
+
+def _import_path(function: Callable[..., Any]) -> str:
+    module, name = getattr(function, "__module__", "__main__"), getattr(function, "__qualname__", "")
+    if module == "__main__" or getattr(sys.modules.get(module), name, None) is not function:
+        raise BalanceError(
+            "In a pipeline, derive_fn travels as its import path, and this function has none. Define it at the "
+            "top level of a module of its own, and pass it or its path, such as 'labels.derive'."
+        )
+    return f"{module}.{name}"

@@ -15,7 +15,7 @@ from tfx_balance.inputs.folders import folder_files, folder_layout
 from tfx_balance.inputs.folders.folder_layout import ClassFolders, FolderOptions, Tree
 from tfx_balance.inputs.tables import memory_tables
 from tfx_balance.inputs.tables.memory_tables import MemoryTable
-from tfx_balance.planning.settings import split_name
+from tfx_balance.planning.arguments import split_name
 
 # The name of the one split of data that has none of its own.
 UNSPLIT = "all"

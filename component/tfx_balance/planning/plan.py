@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from tfx_balance import labels
-from tfx_balance.arrays import Counts
+from tfx_balance.arrays import Counts, Floats
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.quotas import resolve_quotas
 from tfx_balance.planning.settings import Settings
@@ -21,10 +21,12 @@ class Plan:
     """Attributes:
     balanced: By split, whether `per_class` applies to it.
     natural: By split and stratum, the records before balancing.
+    available: By split and stratum, those of them that `keep` leaves.
     kept: By split and stratum, the records in the pool. Unlabelled records have none.
     written: By split and stratum, the records in `Split-<name>/`, with repeats.
     record_bytes: By stratum, about the mean length of a record. It does not depend on the serialisation.
     label_totals: By split and class, the records that have the label, before balancing.
+    natural_weight, label_weights: With `weight_key`, the sums of the weights in `natural` and `label_totals`.
     """
 
     seed: int
@@ -32,10 +34,13 @@ class Plan:
     splits: list[str]
     balanced: list[bool]
     natural: Counts
+    available: Counts
     kept: Counts
     written: Counts
     record_bytes: Counts
     label_totals: Counts
+    natural_weight: Floats | None = None
+    label_weights: Floats | None = None
 
 
 def make_plan(
@@ -77,4 +82,6 @@ def make_plan(
         )
         written[split, UNLABELLED] = 0
     record_bytes = natural_bytes.sum(axis=0) // np.maximum(natural.sum(axis=0), 1) + 1
-    return Plan(settings.seed, strata, splits, balanced, natural, kept, written, record_bytes, label_totals)
+    return Plan(
+        settings.seed, strata, splits, balanced, natural, natural, kept, written, record_bytes, label_totals
+    )

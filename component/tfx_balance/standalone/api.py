@@ -19,6 +19,7 @@ from tfx_balance.inputs.folders.folder_layout import FolderOptions
 from tfx_balance.inputs.sources import Sources
 from tfx_balance.inputs.tables.table_options import TableOptions
 from tfx_balance.planning import settings as planning
+from tfx_balance.planning.arguments import feature_name
 from tfx_balance.planning.settings import Options, Settings
 from tfx_balance.standalone import output_folder
 from tfx_balance.standalone.progress import ProgressBar, is_watched
@@ -83,7 +84,7 @@ def balance(
         progress: Whether long work shows a bar in a terminal or a notebook. A function is called in its place,
             with the name of a step, how much of it is done, and how much there is.
     """
-    planning.check_feature_name("label_key", label_key)
+    feature_name("label_key", label_key)
     output, earlier = _folder("output", output), _previous(previous)
     if isinstance(beam_args, str):
         raise BalanceError(f"beam_args must be a list of arguments, not {beam_args!r}.")
@@ -96,7 +97,7 @@ def balance(
     )
     has_splits = isinstance(data, Mapping) or len(sources.splits) > 1
     settings = _settings(label_key, dict(options), needs_cut=bool(earlier) or not has_splits)
-    settings.check_balance_splits(settings.new_splits or list(sources.splits))
+    settings.check_split_names(settings.new_splits or list(sources.splits))
     if rename_labels and settings.one_hot:
         raise BalanceError(
             "rename_labels cannot go with one_hot, whose labels are places in a vector. Leave it out."

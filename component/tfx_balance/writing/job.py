@@ -67,7 +67,7 @@ def writing(request: Request, runner: Runner) -> Iterator[tuple[Outcome, Runner]
     The manifest follows only if the block succeeds, so the artifact opens only once everything has.
     """
     root, settings = request.root, request.settings
-    settings.check_balance_splits(settings.new_splits or list(request.splits))
+    settings.check_split_names(settings.new_splits or list(request.splits))
     if request.transform:
         settings.check_transformed()
     if root in (each.rstrip("/") for each in request.previous):

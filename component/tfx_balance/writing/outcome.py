@@ -51,6 +51,9 @@ class Outcome:
         input_records: The records in each split of the input.
         label_type: "int64", "float32" or "string".
         sampled: The result of each `SampleTask`.
+        unused_ignore_labels: The entries of `ignore_labels` that no record has.
+        label_sets: With `multi_label`, a SciPy matrix by set of labels and class, with a 1 where the set has the
+            label, and the records of each set by split and set.
         duplicates: The records that have the same content as an earlier one.
         label_conflicts: The records whose content is also that of a record with another label.
         shared_records: By pair of splits (a, b), the records of a that have the same content as one of b.
@@ -71,6 +74,8 @@ class Outcome:
     label_type: str
     features: dict[str, Seen]
     sampled: list[Any]
+    unused_ignore_labels: list[str] = dataclasses.field(default_factory=list)
+    label_sets: tuple[Any, Counts] | None = None
     duplicates: int = 0
     label_conflicts: int = 0
     shared_records: dict[tuple[int, int], int] = dataclasses.field(default_factory=dict)

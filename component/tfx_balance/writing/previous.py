@@ -48,8 +48,6 @@ class Previous:
 
     @classmethod
     def open(cls, roots: Sequence[str], settings: Settings) -> "Previous":
-        if roots:
-            settings.require_new_splits("previous")
         cuts: dict[str, tuple[Artifact, Units]] = {}
         for root in sorted(root.rstrip("/") for root in roots):
             stored = manifest.load(root, splits=())
