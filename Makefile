@@ -2,11 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .tools/uv/bin/uv pip install --quiet --python .venv --no-deps --target
 
-.PHONY: setup demo daily long-tail lint test test-tfx-1.21 test-torch test-object-stores test-cluster test-prism
+.PHONY: setup core demo daily long-tail lint test test-core test-tfx-1.21 test-torch test-object-stores test-cluster test-prism
 .PHONY: bench bench-tables bench-sampler bench-loaders bench-multi-label bench-object-stores bench-scale constraints
 
 setup:
 	@$(PYTHON) scripts/environment.py
+
+core:
+	@$(PYTHON) scripts/environment.py core
 
 demo: setup
 	@$(BIN)/python -m pipelines.shuttle.pipeline
@@ -22,8 +25,12 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint
+test: lint test-core
 	$(BIN)/pytest -n 2 --dist loadfile
+
+test-core:
+	@$(PYTHON) scripts/environment.py core-test
+	.tools/core/bin/pytest --core -n 2 --dist loadfile
 
 test-tfx-1.21: setup
 	bash scripts/test_tfx_1_21.sh

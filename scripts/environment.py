@@ -1,7 +1,13 @@
-"""Creates .venv with the newest TFX line that this machine can run. Needs only the standard library."""
+"""Creates one of the project's environments. Needs only the standard library.
+
+tfx        .venv, with the newest TFX line that this machine can run, and all that development needs
+core       .venv-core, with the core alone
+core-test  .tools/core, with the core and what its tests need, on the newest Python and libraries
+"""
 
 from __future__ import annotations
 
+import argparse
 import hashlib
 import os
 import platform
@@ -24,6 +30,7 @@ class Line(NamedTuple):
 
 TFX_1_16 = Line("1.16", ("3.10",))
 TFX_1_21 = Line("1.21", ("3.13", "3.12", "3.11", "3.10"))
+CORE_PYTHONS = ("3.15", "3.14", "3.13", "3.12", "3.11", "3.10")
 
 
 def choose_line(system: str, machine: str, libc: tuple[str, str]) -> Line:
@@ -33,7 +40,7 @@ def choose_line(system: str, machine: str, libc: tuple[str, str]) -> Line:
     if (system, machine) != ("Linux", "x86_64"):
         sys.exit(
             f"TFX has no wheels for {system} on {machine}. Use Linux on x86-64 "
-            "(a container or WSL will do) or Apple silicon."
+            "(a container or WSL will do) or Apple silicon. `make core` needs no TFX."
         )
     name, version = libc
     glibc = tuple(int(part) for part in version.split(".")[:2]) if name == "glibc" else ()
@@ -54,37 +61,58 @@ def install_uv() -> None:
         run(UV.with_name("python"), "-m", "pip", "install", "--quiet", UV_REQUIREMENT)
 
 
-def find_python(line: Line) -> str:
-    """Returns an installed interpreter for the line, or a version for uv to download."""
+def find_python(versions: tuple[str, ...]) -> str:
+    """Returns the first of these Pythons that is installed, or else the first version, for uv to download."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    for version in line.pythons:
+    for version in versions:
         for candidate in [shutil.which(f"python{version}"), *pyenv.glob(f"versions/{version}.*/bin/python")]:
             # A pyenv shim is on PATH even when its version is not selected, and then fails.
             if candidate and not subprocess.run([candidate, "-V"], capture_output=True).returncode:
                 return str(candidate)
-    return line.pythons[0]
+    return versions[0]
 
 
-def main() -> None:
+def install(venv: Path, pythons: tuple[str, ...], *arguments: str | Path) -> None:
+    if not (venv / "bin" / "python").exists():
+        run(UV, "venv", "--quiet", "--no-project", "--python", find_python(pythons), venv)
+    # Without compiled bytecode, every import of TFX takes half a minute.
+    run(UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", venv, *arguments)
+
+
+def set_up_tfx() -> None:
     line = choose_line(platform.system(), platform.machine(), platform.libc_ver())
     constraints = ROOT / "constraints" / f"tfx-{line.version}.txt"
     inputs = constraints.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)
     digest = hashlib.sha256(inputs).hexdigest()
     venv = ROOT / ".venv"
     stamp = venv / "installed.sha256"
-    install_uv()
     if stamp.exists() and stamp.read_text() == digest:
         return
     if not shutil.which("c++"):
         sys.exit("TFX's dependency pyfarmhash builds from source. Install a C++ compiler, such as g++.")
     print(f"Installing TFX {line.version} into .venv; this takes a few minutes, once.", flush=True)
-    if not (venv / "bin" / "python").exists():
-        run(UV, "venv", "--quiet", "--no-project", "--python", find_python(line), venv)
     package = f".[dev,tfx{line.version.replace('.', '')}]"
-    # Without compiled bytecode, every import of TFX takes half a minute.
-    options = ["--quiet", "--compile-bytecode", "--python", str(venv), "--constraints", str(constraints)]
-    run(UV, "pip", "install", *options, "--editable", package)
+    install(venv, line.pythons, "--constraints", constraints, "--editable", package)
     stamp.write_text(digest)
+
+
+def set_up_core(venv: Path, package: str) -> None:
+    """Installs a wheel of the checkout as it is now, as a user would, so nothing outside the wheel can help it."""
+    install(venv, CORE_PYTHONS, "--reinstall-package", "tfx-balance", package)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("environment", nargs="?", choices=["tfx", "core", "core-test"], default="tfx")
+    environment = parser.parse_args().environment
+    install_uv()
+    if environment == "tfx":
+        set_up_tfx()
+    elif environment == "core":
+        set_up_core(ROOT / ".venv-core", ".")
+        print("The command is .venv-core/bin/tfx-balance.")
+    else:
+        set_up_core(TOOLS / "core", ".[test]")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ if [ ! -e "$tree/venv" ]; then
   debootstrap --variant=minbase --include=python3 trixie "$tree" > .tools/debootstrap.log
   chroot "$tree" /usr/bin/python3 -m venv --without-pip /venv
 fi
-python=$(.venv/bin/python -c 'from scripts.environment import *; print(find_python(Line("1.21", ("3.13",))))')
+python=$(.venv/bin/python -c 'from scripts.environment import *; print(find_python(("3.13",)))')
 .tools/uv/bin/uv pip install --quiet --compile-bytecode --python "$python" --python-platform x86_64-manylinux_2_39 \
   --target "$tree/venv/lib/python3.13/site-packages" --constraints constraints/tfx-1.21.txt \
   --requirements pyproject.toml --extra dev --extra tfx121

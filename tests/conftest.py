@@ -6,6 +6,10 @@ os.environ.update(NO_GCE_CHECK="true", AWS_EC2_METADATA_DISABLED="true", TF_CPP_
 import hypothesis
 import pytest
 
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.imports import needs_tfx  # noqa: E402
+
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
@@ -15,6 +19,16 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--core", action="store_true", help="leave out the test files that import a framework")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--core") and collection_path.match("test_*.py") and needs_tfx(collection_path):
+        return True
+    return None
 
 
 @pytest.fixture(autouse=True, scope="session")
