@@ -25,12 +25,18 @@ class Faults:
     fail_every: int = 0
     """Every such request gets `status`, and never reaches the store."""
     status: int = 503
+    code: str = "SlowDown"
+    """The error code in the body of such an answer."""
     cut_every: int = 0
     """Every such request reaches the store, and its connection is cut half way through the answer."""
     only: str = ""
     """A regular expression. Only requests whose `line` has it fail or are cut."""
+    spare: int = 0
+    """This many such requests pass before the first fault."""
     hold: str = ""
     """A regular expression. The first request whose `line` has it waits until `Proxy.release` or `reset`."""
+    regions: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The region of some S3 buckets. A request that is signed for another gets a redirect with no Location."""
 
 
 @dataclasses.dataclass
@@ -77,6 +83,25 @@ class Proxy:
 
 def _answer(status: int, body: bytes = b"") -> bytes:
     return b'HTTP/1.1 %d Proxy\r\nETag: "proxy"\r\nContent-Length: %d\r\n\r\n%s' % (status, len(body), body)
+
+
+def _error(line: str, status: int, code: str) -> bytes:
+    return _answer(
+        status, b"" if line.startswith("HEAD ") else f"<Error><Code>{code}</Code></Error>".encode()
+    )
+
+
+def _with_header(answer: bytes, header: str) -> bytes:
+    return answer.replace(b"\r\n", f"\r\n{header}\r\n".encode(), 1)
+
+
+def _as_google_sends_gzip(line: str, head: bytes, body: bytes) -> tuple[bytes, bytes]:
+    """Unlike fake-gcs-server, it gives a compressed object no length, and no ETag either if it unpacks it."""
+    if b"\r\nContent-Encoding: gzip" not in head:
+        head = re.sub(rb"(?i)\r\netag:[^\r]*", b"", head)
+    head = _with_header(_LENGTH.sub(b"", head), "Transfer-Encoding: chunked")
+    chunk = b"%x\r\n%s\r\n" % (len(body), body) if body else b""
+    return head, b"" if line.startswith("HEAD ") else chunk + b"0\r\n\r\n"
 
 
 async def _body(head: bytes, reader: asyncio.StreamReader) -> bytes:
@@ -128,14 +153,23 @@ class _Server:
         fail = cut = False
         if re.search(faults.only, request.line):
             self._exposed += 1
-            fail, cut = (bool(n) and self._exposed % n == 0 for n in (faults.fail_every, faults.cut_every))
+            fail, cut = (
+                bool(n) and self._exposed > 0 and self._exposed % n == 0
+                for n in (faults.fail_every, faults.cut_every)
+            )
         request.fault = fail or cut
         if faults.hold and re.search(faults.hold, request.line):
             faults.hold, request.held = "", True
             await self._released.wait()
         await asyncio.sleep(faults.delay)
         if fail:
-            writer.write(_answer(faults.status))
+            writer.write(_error(line, faults.status, faults.code))
+            return True
+        region = faults.regions.get(re.split(r"[/?]", line)[1])
+        if region and f"/{region}/s3/aws4_request".encode() not in head:
+            writer.write(
+                _with_header(_error(line, 301, "PermanentRedirect"), f"x-amz-bucket-region: {region}")
+            )
             return True
 
         # fake-gcs-server takes an upload in Google's XML protocol only at a signed URL, and gives no ETag.
@@ -146,6 +180,10 @@ class _Server:
         body = b"" if line.startswith("HEAD ") else await _body(head, from_store)
         if upload:
             head, body = _answer(int(head.split()[1])), b""
+        if region:
+            head = _with_header(head, f"x-amz-bucket-region: {region}")
+        if b"\r\nX-Goog-Stored-Content-Encoding: gzip" in head:
+            head, body = _as_google_sends_gzip(line, head, body)
         if cut:
             head, body = (head, body[: len(body) // 2]) if body else (b"", b"")
         request.fetched = len(body)
@@ -157,7 +195,8 @@ class _Server:
             self._released.set()
             self._released = asyncio.Event()
         if line == "PUT /_faults":
-            self._faults, self._requests, self._exposed = Faults(**json.loads(body)), [], 0
+            self._faults, self._requests = Faults(**json.loads(body)), []
+            self._exposed = -self._faults.spare
         return json.dumps([list(vars(request).values()) for request in self._requests]).encode()
 
 

@@ -5,6 +5,7 @@ import json
 import os
 import threading
 
+import botocore.session
 import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -12,19 +13,20 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from scripts.object_stores import Bucket
 from scripts.store_proxy import Proxy
 from tfx_balance.artifact import files
-from tfx_balance.artifact.stores import accounts, buckets
+from tfx_balance.artifact.stores import buckets
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
     """A store in which every file holds the request's headers, and a service that numbers its tokens."""
 
     tokens = 0
+    region = ""
 
     def answer(self, document):
         body = json.dumps(document).encode()
         self.send_response(200)
         self.send_header("Content-Length", len(body))
-        self.send_header("x-amz-bucket-region", "eu-north-1")
+        self.send_header("x-amz-bucket-region", self.region)
         self.send_header("Last-Modified", self.date_time_string())
         self.send_header("ETag", "1")
         self.end_headers()
@@ -87,13 +89,15 @@ def test_an_s3_profile_with_its_region_and_address(url, tmp_path):
         AWS_SHARED_CREDENTIALS_FILE=f"{tmp_path}/keys",
     )
     # Checked before any request, so that a wrong address is never asked.
-    assert accounts.s3("bucket")()["endpoint"] == url
+    assert botocore.session.Session().create_client("s3").meta.endpoint_url == url
     signature = headers()["authorization"]
     assert "Credential=worker/" in signature and "/ap-south-1/" in signature
 
 
-def test_a_bucket_is_asked_for_its_region(url):
-    unset("AWS_REGION")
+@pytest.mark.parametrize("configured", ["", "us-west-2"])
+def test_a_bucket_is_asked_for_its_region(url, monkeypatch, configured):
+    monkeypatch.setattr(Handler, "region", "eu-north-1")
+    os.environ["AWS_REGION"] = configured
     assert "/eu-north-1/" in headers()["authorization"]
 
 
@@ -109,6 +113,12 @@ def test_wrong_settings_are_named_and_may_be_put_right(url):
         headers()
     unset("AWS_PROFILE")
     assert "Credential=test/" in headers()["authorization"]
+
+
+def test_a_missing_certificate_file_is_no_missing_object(url, tmp_path):
+    os.environ["AWS_CA_BUNDLE"] = f"{tmp_path}/authority.pem"
+    with pytest.raises(OSError, match=r"authority\.pem does not exist"):
+        files.size("s3://bucket/file")
 
 
 def test_googles_default_credentials_are_renewed_and_never_go_to_an_emulator(url, tmp_path):

@@ -1,10 +1,9 @@
-"""One contract for the file layer, on every kind of store that needs no server."""
+"""The file layer on this machine's disk, and what it imports."""
 
 import os
 import subprocess
 import sys
 import threading
-import uuid
 
 import pytest
 
@@ -18,14 +17,6 @@ class TestLocal(Contract):
     @pytest.fixture(params=["", "file://"])
     def folder(self, request, tmp_path):
         return f"{request.param}{tmp_path}/folder"
-
-
-class TestTensorFlowScheme(Contract):
-    @pytest.fixture
-    def folder(self):
-        folder = f"ram://{uuid.uuid4().hex}"
-        yield folder
-        files.remove_tree(folder)
 
 
 def test_a_published_file_is_never_seen_in_part(tmp_path):
@@ -58,8 +49,19 @@ def test_a_relative_pattern(tmp_path, monkeypatch):
 
 
 def test_an_unknown_scheme_is_an_error_and_no_empty_folder():
-    with pytest.raises(OSError, match="scheme 'nothing' not implemented"):
+    with pytest.raises(OSError, match=r"^nothing://bucket/folder cannot be reached.* knows nothing://"):
         files.exists("nothing://bucket/folder")
+
+
+@pytest.mark.parametrize(
+    ("scheme", "module", "extra"),
+    [("s3", "obstore", "stores"), ("gs", "obstore", "stores"), ("ram", "tensorflow", "tfx")],
+)
+def test_a_missing_extra_is_named(monkeypatch, scheme, module, extra):
+    monkeypatch.setattr(files, "_STORES", {})
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(BalanceError, match=rf"^{scheme}://bucket/x needs .*tfx-balance\[{extra}\]"):
+        files.exists(f"{scheme}://bucket/x")
 
 
 def test_threads_keep_the_order_and_take_few_items_ahead():
@@ -69,6 +71,22 @@ def test_threads_keep_the_order_and_take_few_items_ahead():
     assert next(items) < 70
 
 
-def test_object_stores_load_no_tensorflow():
-    code = "import sys, tfx_balance.artifact.stores.objects; sys.exit('tensorflow' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+@pytest.mark.parametrize("count", range(5))
+def test_threads_start_only_for_three_items_or_more(count):
+    here = threading.current_thread()
+    results = files.in_threads(lambda item: (item, threading.current_thread() is here), iter(range(count)))
+    assert list(results) == [(item, count < 3) for item in range(count)]
+
+
+def test_local_paths_and_unknown_schemes_import_no_store_library(tmp_path):
+    code = """
+import contextlib, sys
+from tfx_balance.artifact import files
+files.publish("a/b", b"1", "staging")
+assert list(files.in_threads(files.read, files.glob("a/*"))) == [b"1"]
+with contextlib.suppress(OSError):
+    files.exists("hdfs://127.0.0.1/folder")
+heavy = {"obstore", "botocore", "google.auth", "requests", "certifi", "tensorflow", "concurrent.futures.thread"}
+assert not heavy & set(sys.modules), heavy & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)

@@ -1,5 +1,6 @@
 """The file layer on an S3 server and a Google Cloud Storage emulator. `make test-object-stores` runs these."""
 
+import gzip
 import http.client
 import multiprocessing
 import uuid
@@ -14,12 +15,14 @@ from scripts import object_stores
 from scripts.hosts import Host
 from scripts.processes import wait_until
 from tests.support.store_contract import NOISE, SMALL, Contract
-from tests.support.stores import fill, listed
+from tests.support.stores import fill, listed, upload_with_gzip_encoding
 from tfx_balance.artifact import files, pool_files
-from tfx_balance.artifact.stores import buckets
+from tfx_balance.artifact.stores import buckets, gzip_objects
 from tfx_balance.errors import BalanceError
 
 pytestmark = pytest.mark.object_store
+on_s3 = pytest.mark.parametrize("server", ["s3"], indirect=True)
+on_gcs = pytest.mark.parametrize("server", ["gcs"], indirect=True)
 
 
 @pytest.fixture(scope="module", params=["s3", "gcs"])
@@ -174,7 +177,86 @@ def test_faults_that_last_are_errors_with_the_path(few_retries, folder, proxy, f
         assert not isinstance(raised.value, FileNotFoundError)
 
 
-def test_a_missing_bucket_is_no_empty_folder(server, proxy):
+@pytest.mark.parametrize(
+    ("status", "code", "retried"),
+    [
+        (503, "SlowDown", True),
+        (400, "RequestTimeout", True),
+        (400, "ThrottlingException", True),
+        (400, "KMS.ThrottlingException", True),
+        (400, "KMS.DisabledException", False),
+        (403, "AccessDenied", False),
+    ],
+)
+def test_how_often_a_request_is_tried(few_retries, folder, proxy, status, code, retried):
+    path = f"{folder}/file"
+    for call in (lambda: files.write(path, SMALL), lambda: files.open_read(path)):
+        proxy.reset(fail_every=1, status=status, code=code, only="file$")
+        with pytest.raises(OSError, match=f"{path}.*{status}"):
+            call()
+        assert sum(request.fault for request in proxy.requests()) == (1 + buckets.RETRIES if retried else 1)
+    if retried:
+        proxy.reset(fail_every=2, status=status, code=code, only="file$")
+        for data in (b"first", b"second"):
+            files.write(path, data)
+            assert files.read(path) == data
+
+
+@pytest.mark.parametrize("fault", [{"hold": "PUT"}, {"delay": 1.2}], ids=["stalled", "slow"])
+def test_an_upload_is_started_again_with_more_time(monkeypatch, folder, proxy, fault):
+    files.exists(folder)
+    monkeypatch.setattr(buckets, "UPLOAD_SECONDS", (1, 5, 60))
+    proxy.reset(**fault)
+    files.write(f"{folder}/file", SMALL)
+    proxy.reset()
+    assert files.read(f"{folder}/file") == SMALL
+
+
+def test_an_upload_that_always_stalls_is_an_error(monkeypatch, folder, proxy):
+    files.exists(folder)
+    monkeypatch.setattr(buckets, "UPLOAD_SECONDS", (0.1, 0.3))
+    proxy.reset(delay=30)
+    with pytest.raises(OSError, match=f"failed on {folder}/file"):
+        files.write(f"{folder}/file", SMALL)
+
+
+@on_s3
+@pytest.mark.parametrize("fault", [{}, {"fail_every": 3}, {"cut_every": 3}], ids=str)
+def test_a_bucket_in_another_region(folder, proxy, fault):
+    proxy.reset(regions={"bucket": "eu-west-1"}, only="HEAD /bucket$", **fault)
+    # The second time, the question about the region meets the fault.
+    files.exists(folder)
+    buckets.forget()
+    files.write(f"{folder}/file", SMALL)
+    assert (files.read(f"{folder}/file"), listed(folder)) == (SMALL, ["file"])
+    assert any(request.fault for request in proxy.requests()) == bool(fault)
+
+
+@on_gcs
+@pytest.mark.parametrize("fault", [{}, {"fail_every": 5}, {"cut_every": 5}], ids=str)
+def test_an_object_with_gzip_encoding_is_what_was_uploaded(server, folder, proxy, fault):
+    path = f"{folder}/a b#c"
+    for data in (NOISE[:1000] * 3000, NOISE[:300_000], b""):
+        proxy.reset()
+        upload_with_gzip_encoding(server, path, gzip.compress(data))
+        proxy.reset(**fault)
+        assert (files.size(path), files.read(path)) == (len(data), data)
+        for start in (0, 299_990, len(data) + 1):
+            assert files.open_read(path, start).read() == data[start:]
+        if data:
+            assert files.read_ranges([(path, len(data) - 7, 7), (path, 3, 4)]) == [data[-7:], data[3:7]]
+        assert fault or sum("generation=" in request.line for request in proxy.requests()) == 1
+
+
+@on_gcs
+@pytest.mark.parametrize("stored", [SMALL, gzip.compress(SMALL)[:-9]], ids=["plain", "truncated"])
+def test_an_object_that_only_claims_gzip_encoding(server, folder, stored):
+    upload_with_gzip_encoding(server, f"{folder}/file", stored)
+    with pytest.raises(OSError, match=f"{folder}/file has Content-Encoding: gzip"):
+        gzip_objects.content(f"{folder}/file")
+
+
+def test_a_missing_bucket_is_no_empty_folder(few_retries, server, proxy):
     with pytest.raises(OSError, match="-missing/data") as raised:
         files.glob(f"{server.root}-missing/data/*")
     assert not isinstance(raised.value, FileNotFoundError)

@@ -1,5 +1,8 @@
 """Fills, lists and copies folders on any store."""
 
+import json
+import urllib.request
+
 from tfx_balance.artifact import files
 
 
@@ -15,6 +18,15 @@ def listed(folder, recursive=False):
 def contents_of(root):
     names = [entry.name for entry in files.entries(root, True) if not entry.is_folder]
     return dict(zip(names, files.in_threads(files.read, (f"{root}/{name}" for name in names)), strict=True))
+
+
+def upload_with_gzip_encoding(bucket, path, stored):
+    """Stores compressed bytes on the Google Cloud Storage emulator, as `gcloud storage cp -Z` does."""
+    described = json.dumps({"name": path.removeprefix(f"{bucket.root}/"), "contentEncoding": "gzip"}).encode()
+    body = b"--part\r\n\r\n%s\r\n--part\r\n\r\n%s\r\n--part--" % (described, stored)
+    url = f"{bucket.proxy.url()}/upload/storage/v1/b/bucket/o?uploadType=multipart"
+    request = urllib.request.Request(url, body, {"Content-Type": "multipart/related; boundary=part"})
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
 
 
 def copy_tree(source, root):

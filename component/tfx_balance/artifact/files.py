@@ -1,4 +1,4 @@
-"""Files by path, wherever they lie. TensorFlow is imported only for a scheme that nothing else knows.
+"""Files by path, wherever they lie. The libraries that a scheme needs are imported when a path first has it.
 
 On every scheme, a missing file is a FileNotFoundError, and any other failure an OSError that names the path.
 """
@@ -7,35 +7,16 @@ import collections
 import concurrent.futures
 import contextlib
 import fnmatch
-import functools
 import itertools
 import re
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import BinaryIO, TypeVar
 
-from tfx_balance.artifact.stores.base import Buffer, Entry, Range, Store, not_utf8, visible
+from tfx_balance import extras
+from tfx_balance.artifact.stores.base import Buffer, Entry, Range, Store, not_utf8
+from tfx_balance.artifact.stores.base import visible as visible
 from tfx_balance.artifact.stores.local import LocalStore
-
-__all__ = [
-    "Entry",
-    "Range",
-    "entries",
-    "exists",
-    "glob",
-    "in_threads",
-    "is_folder",
-    "is_local",
-    "make_folder",
-    "open_read",
-    "publish",
-    "read",
-    "read_ranges",
-    "remove_tree",
-    "size",
-    "utf8_names",
-    "visible",
-    "write",
-]
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -43,22 +24,30 @@ _Result = TypeVar("_Result")
 _THREADS = 16
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _WILDCARD = re.compile(r"[*?[]")
-_LOCAL = LocalStore()
+_STORES: dict[str, Store] = {"file": LocalStore()}
 
 
 def _store(path: str) -> Store:
-    scheme = _SCHEME.match(path)
-    if scheme is None or scheme[1] == "file":
-        return _LOCAL
-    return _remote_store(scheme[1])
+    scheme = match[1] if (match := _SCHEME.match(path)) else "file"
+    if scheme not in _STORES:
+        _STORES.setdefault(scheme, _new_store(scheme, path))
+    return _STORES[scheme]
 
 
-@functools.cache
-def _remote_store(scheme: str) -> Store:
+def _new_store(scheme: str, path: str) -> Store:
     if scheme in ("s3", "gs"):
+        extras.require("stores", path)
         from tfx_balance.artifact.stores.objects import ObjectStore
 
         return ObjectStore()
+    # A plug-in imports TensorFlow to add its scheme, so without TensorFlow there is none to look for.
+    tf = sys.modules.get("tensorflow")
+    if scheme != "ram" and not (tf and scheme in tf.io.gfile.get_registered_schemes()):
+        raise OSError(
+            f"{path} cannot be reached, because no file system here knows {scheme}://. Copy or mount the files at a "
+            "local path, or use s3:// or gs://."
+        )
+    extras.require("tfx", path, only="tensorflow")
     from tfx_balance.artifact.stores.gfile import GFileStore
 
     return GFileStore()
@@ -163,10 +152,15 @@ def remove_tree(folder: str) -> None:
 def in_threads(
     function: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = _THREADS
 ) -> Generator[_Result, None, None]:
-    """Maps in order, and works ahead by one item for each thread. On an object store, every request takes a while."""
+    """Maps in order, and works ahead by one item for each thread. One or two items are not worth a thread."""
+    rest = iter(items)
+    first = collections.deque(itertools.islice(rest, 3))
+    if len(first) < 3:
+        yield from map(function, first)
+        return
     pending: collections.deque[concurrent.futures.Future[_Result]] = collections.deque()
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
-        for item in items:
+        for item in itertools.chain((first.popleft() for _ in range(3)), rest):
             pending.append(pool.submit(function, item))
             if len(pending) > threads:
                 yield pending.popleft().result()

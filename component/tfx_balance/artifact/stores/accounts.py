@@ -27,7 +27,10 @@ def _address(variable: str, scheme: str) -> str | None:
 def certificates(scheme: str) -> bytes:
     """Authorities to trust beside the system's, of which a small image has none: S3's private one, or certifi's."""
     private = os.environ.get("S3_CA_FILE") or os.environ.get("AWS_CA_BUNDLE")
-    return Path(private if private and scheme == "s3" else certifi.where()).read_bytes()
+    try:
+        return Path(private if private and scheme == "s3" else certifi.where()).read_bytes()
+    except FileNotFoundError as error:
+        raise OSError(f"The certificate file {error.filename} does not exist.") from None
 
 
 def s3(bucket: str) -> Account:
@@ -37,21 +40,29 @@ def s3(bucket: str) -> Account:
 
     session = botocore.session.Session()
     credentials = session.get_credentials()
-    unsigned = botocore.config.Config(signature_version=None if credentials else botocore.UNSIGNED)
+    config = botocore.config.Config(
+        signature_version=None if credentials else botocore.UNSIGNED,
+        retries={"total_max_attempts": 1},
+        connect_timeout=5,
+        read_timeout=30,
+    )
 
     def client(region: str) -> Any:
         endpoint = _address("S3_ENDPOINT", "https")
         authority = os.environ.get("S3_CA_FILE")
-        return session.create_client("s3", region, verify=authority, endpoint_url=endpoint, config=unsigned)
+        return session.create_client("s3", region, verify=authority, endpoint_url=endpoint, config=config)
 
-    region = os.environ.get("AWS_REGION") or session.get_config_variable("region")
-    if not region:
-        # The answer names the bucket's region, also when it is a refusal.
-        try:
-            answer = client("us-east-1").head_bucket(Bucket=bucket)
-        except botocore.exceptions.ClientError as error:
-            answer = error.response
-        region = answer["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region", "us-east-1")
+    # obstore follows no redirect to another region, so the bucket is asked. Even a refusal names its region.
+    region = os.environ.get("AWS_REGION") or session.get_config_variable("region") or "us-east-1"
+    try:
+        answer = client(region).head_bucket(Bucket=bucket)["ResponseMetadata"]
+    except botocore.exceptions.ClientError as error:
+        answer = error.response["ResponseMetadata"]
+        if answer["HTTPStatusCode"] in (429, 500, 502, 503, 504):
+            raise ConnectionError(str(error)) from error
+    except (botocore.exceptions.ConnectionError, botocore.exceptions.HTTPClientError) as error:
+        raise ConnectionError(str(error)) from error
+    region = answer["HTTPHeaders"].get("x-amz-bucket-region") or region
     place = {"region": region, "endpoint": client(region).meta.endpoint_url}
 
     def settings() -> dict[str, Any]:

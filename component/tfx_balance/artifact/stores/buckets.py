@@ -1,6 +1,8 @@
-"""One bucket's connections. obstore makes the requests, outside the interpreter's lock, and retries them."""
+"""Requests to a bucket: its connections, and when to try again. obstore sends them, outside the interpreter's lock."""
 
+import math
 import os
+import random
 import re
 import threading
 import time
@@ -17,43 +19,27 @@ from tfx_balance.errors import BalanceError
 _Result = TypeVar("_Result")
 
 RETRIES = 15
+RETRY_SECONDS = 180
+# obstore shows no progress, so only time tells a stalled upload from a slow one. Each attempt gets, for every
+# 32 MiB, the first of these limits that is longer than the time spent so far.
+UPLOAD_SECONDS = (30, 150, 900)
+
 _BACKOFF = {"init_backoff": timedelta(milliseconds=50), "max_backoff": timedelta(seconds=15), "base": 3}
-# An upload hears nothing from the server until it has sent everything, so it gets no `read_timeout`.
-_READING = {"timeout": "15min", "read_timeout": "30s"}
-_UPLOADING = {"timeout": "15min"}
-# obstore resumes a file that is cut off half way, but not a listing or the answer to a removal.
-_CUT_ANSWER = re.compile(r"list response body|\?delete .*body error")
+# obstore's errors tell their cause only in their text. S3 answers 400 to an idle upload and to a busy KMS key.
+_TRANSIENT = re.compile(
+    r"HTTP error|status code: (5\d\d|408|429)|<Code>(RequestTimeout|(KMS\.)?ThrottlingException)</Code>"
+)
 
-
-class _Bucket:
-    def __init__(self, scheme: str, name: str) -> None:
-        self._scheme, self._name = scheme, name
-        self._account = (accounts.s3 if scheme == "s3" else accounts.gcs)(name)
-        self._settings: dict[str, Any] = {}
-        self._clients: dict[bool, Any] = {}
-
-    def client(self, uploading: bool) -> Any:
-        if (settings := self._account()) != self._settings:
-            self._settings, self._clients = settings, {}
-        if uploading not in self._clients:
-            options: dict[str, Any] = {"allow_http": True, **(_UPLOADING if uploading else _READING)}
-            options["root_certificate"] = accounts.certificates(self._scheme)
-            kind: Any = obstore.store.S3Store if self._scheme == "s3" else obstore.store.GCSStore
-            retries = {"max_retries": RETRIES, "backoff": _BACKOFF, "retry_timeout": timedelta(minutes=3)}
-            self._clients[uploading] = kind(
-                self._name, config=settings, client_options=options, retry_config=retries
-            )
-        return self._clients[uploading]
-
-
-_buckets: dict[tuple[str, str], _Bucket] = {}
+_accounts: dict[str, accounts.Account] = {}
+_clients: dict[tuple[str, float], tuple[dict[str, Any], Any]] = {}
 _lock = threading.Lock()
 _process = os.getpid()
 
 
 def forget() -> None:
     """Makes the next request look for its address and credentials again."""
-    _buckets.clear()
+    _accounts.clear()
+    _clients.clear()
 
 
 def refuse_if_forked(path: str) -> None:
@@ -65,43 +51,74 @@ def refuse_if_forked(path: str) -> None:
         )
 
 
-def request(path: str, ask: Callable[[Any, str], _Result], uploading: bool = False) -> _Result:
-    """Calls `ask` with the bucket's client and the path's key, and turns failures into Python's own errors."""
+def key_of(path: str) -> str:
+    """The name within the bucket. As on a disk, a repeated or a final slash means nothing."""
+    return "/".join(filter(None, path.split("/")[3:]))
+
+
+def request(path: str, ask: Callable[[Any, str], _Result], upload_bytes: int | None = None) -> _Result:
+    """Calls `ask` with the bucket's client and the path's key, again after a failure that may pass.
+
+    `ask` may raise ConnectionError to be called again. A failure that lasts becomes one of Python's own errors.
+    """
     refuse_if_forked(path)
-    client = _client(path, uploading)
-    attempts = 0
+    if not path.split("/")[2]:
+        raise BalanceError(f"{path} names no bucket. Write it as {path[:2]}://BUCKET/FOLDER.")
+    limits = (
+        [] if upload_bytes is None else [s * (math.ceil(upload_bytes / 2**25) or 1) for s in UPLOAD_SECONDS]
+    )
+    start, spent, failures = time.monotonic(), 0.0, 0
     while True:
         try:
-            return ask(client, key_of(path))
+            return ask(_client(path, next((limit for limit in limits if limit > spent), 0)), key_of(path))
         except FileNotFoundError:
             raise FileNotFoundError(f"{path} does not exist.") from None
-        except obstore.exceptions.PreconditionError:
-            raise OSError(f"{path} was replaced while it was being read.") from None
-        except (obstore.exceptions.BaseError, ValueError) as error:
+        except (obstore.exceptions.BaseError, ValueError, ConnectionError) as error:
             cause = str(error).partition("\n\nDebug source:")[0]
-        if not _CUT_ANSWER.search(cause) or (attempts := attempts + 1) > min(RETRIES, 8):
+            transient = isinstance(error, ConnectionError) or _TRANSIENT.search(cause)
+        failures += 1 + sum(map(int, re.findall(r", after (\d+) retries", cause)))
+        spent = time.monotonic() - start
+        if not transient or failures > RETRIES or spent >= max(limits, default=RETRY_SECONDS):
             break
-        time.sleep(0.05 * 2**attempts)
+        time.sleep(random.uniform(0.5, 1) * min(0.05 * 2**failures, 15))
     forget()
     if re.search(r"status code: 40[13]", cause):
         raise PermissionError(f"Access to {path} was refused. Check the credentials. {cause}")
     raise OSError(f"The object store failed on {path}. {cause}")
 
 
-def key_of(path: str) -> str:
-    """The name within the bucket. As on a disk, a repeated or a final slash means nothing."""
-    return "/".join(filter(None, path.split("/")[3:]))
-
-
-def _client(path: str, uploading: bool) -> Any:
+def settings(path: str) -> dict[str, Any]:
+    """obstore's settings for the path's bucket, with credentials that are valid now."""
     scheme, name = path[:2], path.split("/")[2]
-    if not name:
-        raise BalanceError(f"{path} names no bucket. Write it as {scheme}://BUCKET/FOLDER.")
     try:
         with _lock:
-            bucket = _buckets.get((scheme, name)) or _Bucket(scheme, name)
-            _buckets[scheme, name] = bucket
-            return bucket.client(uploading)
+            account = _accounts.get(scheme + name) or (accounts.s3 if scheme == "s3" else accounts.gcs)(name)
+            _accounts[scheme + name] = account
+            return account()
+    except ConnectionError:
+        raise
     except Exception as error:
         forget()
         raise OSError(f"Finding the address and credentials for {path} failed: {error}") from error
+
+
+def _client(path: str, upload_seconds: float) -> Any:
+    """A client that reads, lists and removes if `upload_seconds` is 0, and otherwise one that uploads."""
+    scheme, name, config = path[:2], path.split("/")[2], settings(path)
+    with _lock:
+        made_with, client = _clients.get((scheme + name, upload_seconds), (None, None))
+        if made_with != config:
+            options: dict[str, Any] = {"timeout": "15min", "read_timeout": "30s"}
+            # obstore's own retries resume a download or a listing where it failed, so they come first.
+            retries = {
+                "max_retries": RETRIES,
+                "backoff": _BACKOFF,
+                "retry_timeout": timedelta(0, RETRY_SECONDS),
+            }
+            if upload_seconds:
+                options, retries = {"timeout": timedelta(seconds=upload_seconds)}, {"max_retries": 0}
+            options.update(allow_http=True, root_certificate=accounts.certificates(scheme))
+            kind: Any = obstore.store.S3Store if scheme == "s3" else obstore.store.GCSStore
+            client = kind(name, config=config, client_options=options, retry_config=retries)
+            _clients[scheme + name, upload_seconds] = config, client
+        return client

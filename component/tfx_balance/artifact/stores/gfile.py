@@ -1,4 +1,4 @@
-"""Files under a scheme that only TensorFlow knows, such as ram:// or hdfs://."""
+"""Files under a scheme that only TensorFlow knows: ram://, and any that a plug-in has added."""
 
 import contextlib
 import io
@@ -29,7 +29,7 @@ def _is_only_a_prefix(path: str) -> bool:
     return parent.startswith("ram://") and name not in _gfile.listdir(parent)
 
 
-class _Stream(io.RawIOBase):
+class _GFileStream(io.RawIOBase):
     def __init__(self, path: str, start: int) -> None:
         self._path = path
         with _python_errors(path):
@@ -55,7 +55,7 @@ class GFileStore(Store):
         return [self.open_read(path, offset).read(size) for path, offset, size in ranges]
 
     def open_read(self, path: str, start: int) -> BinaryIO:
-        return io.BufferedReader(_Stream(path, start))
+        return io.BufferedReader(_GFileStream(path, start))
 
     def write(self, path: str, data: Buffer) -> None:
         self.make_folder(path.rpartition("/")[0])

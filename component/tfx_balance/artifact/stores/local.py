@@ -6,7 +6,6 @@ import operator
 import os
 import shutil
 import stat
-import uuid
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
@@ -49,7 +48,7 @@ class LocalStore(Store):
             file.write(data)
 
     def publish(self, path: str, data: Buffer, staging: str) -> None:
-        attempt = f"{staging}/{uuid.uuid4().hex}"
+        attempt = f"{staging}/{os.urandom(16).hex()}"
         self.write(attempt, data)
         self.make_folder(os.path.dirname(path))
         os.replace(_plain(attempt), _plain(path))

@@ -2,11 +2,12 @@
 
 import collections
 import contextlib
-import dataclasses
+import functools
 import io
+import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import obstore
 
@@ -19,43 +20,55 @@ _IN_FLIGHT = ThreadPoolExecutor(128, "tfx-balance-store")
 _FIRST_PIECE = 256 << 10
 _LARGEST_PIECE = 2 << 20
 _MOST_AHEAD = 8 << 20
+# What obstore says about a range past a file's end, and about a compressed object that Google's store sends whole.
+_PAST_THE_END = re.compile(r"status code: 416|Wanted range|non-partial response")
+_GZIP_ANSWER = re.compile(r"Header missing from response|non-partial response")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Piece:
+class _Answer(NamedTuple):
     data: memoryview
     file_size: int
     version: str | None
 
 
-def _fetch(path: str, offset: int, size: int) -> _Piece:
-    """Short, or empty, past the file's end."""
-    options: Any = {"range": (offset, offset + size)}
+def _get(path: str, start: int = 0, **options: Any) -> _Answer:
+    """`options` are obstore's. An object with `Content-Encoding: gzip` ignores them, and comes whole from `start`."""
 
-    def ask(client: Any, key: str) -> _Piece:
+    def ask(client: Any, key: str, options: Any = options) -> _Answer:
         try:
             answer = obstore.get(client, key, options=options)
-        except obstore.exceptions.GenericError:
-            # A range that starts past the end, as any in an empty file does, has no error of its own.
-            if (found := obstore.head(client, key))["size"] > offset:
+            if not (path.startswith("gs") and answer.attributes.get("Content-Encoding") == "gzip"):
+                meta = answer.meta
+                return _Answer(memoryview(answer.bytes()), meta["size"], meta["e_tag"])
+        except obstore.exceptions.GenericError as error:
+            if not (path.startswith("gs") and _GZIP_ANSWER.search(str(error))):
+                if _PAST_THE_END.search(str(error)):
+                    found = ask(client, key, {"head": True})
+                    if found.data or found.file_size <= start:
+                        return found
                 raise
-            return _Piece(memoryview(b""), found["size"], found["e_tag"])
-        meta = answer.meta
-        return _Piece(memoryview(answer.bytes()), meta["size"], meta["e_tag"])
+        from tfx_balance.artifact.stores import gzip_objects
+
+        content = gzip_objects.content(path)
+        return _Answer(content[start:], len(content), None)
 
     return buckets.request(path, ask)
+
+
+def _fetch(path: str, offset: int, size: int) -> _Answer:
+    return _get(path, offset, range=(offset, offset + size))
 
 
 def _list(client: Any, key: str) -> dict[str, Any]:
     return {"objects": obstore.list(client, key).collect(), "common_prefixes": []}
 
 
-class _Stream(io.RawIOBase):
+class _ReadAhead(io.RawIOBase):
     """Fetches ahead, but never more than has been read, so that a reader who stops early wastes little."""
 
     def __init__(self, path: str, start: int) -> None:
         self._path, self._start = path, start
-        self._ahead: collections.deque[Future[_Piece]] = collections.deque()
+        self._ahead: collections.deque[Future[_Answer]] = collections.deque()
         first = _fetch(path, start, _FIRST_PIECE)
         self._data, self._size, self._version = first.data, first.file_size, first.version
         self._arrived = self._asked = start + len(first.data)
@@ -90,26 +103,26 @@ class _Stream(io.RawIOBase):
 
 class ObjectStore(Store):
     def read(self, path: str) -> bytes:
-        return bytes(buckets.request(path, lambda client, key: obstore.get(client, key).bytes()))
+        return bytes(_get(path).data)
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         buckets.refuse_if_forked(ranges[0][0])
-        return list(_IN_FLIGHT.map(lambda wanted: bytes(_fetch(*wanted).data), ranges))
+        return list(_IN_FLIGHT.map(lambda wanted: bytes(_fetch(*wanted).data[: wanted[2]]), ranges))
 
     def open_read(self, path: str, start: int) -> BinaryIO:
-        return io.BufferedReader(_Stream(path, start))
+        return io.BufferedReader(_ReadAhead(path, start))
 
     def write(self, path: str, data: Buffer) -> None:
         # One request, because an upload in parts leaves them behind, and billed, when its worker is killed.
         body = data if isinstance(data, bytes) else bytes(memoryview(data))
-        buckets.request(path, lambda client, key: obstore.put(client, key, body, use_multipart=False), True)
+        buckets.request(path, functools.partial(obstore.put, file=body, use_multipart=False), len(body))
 
     def publish(self, path: str, data: Buffer, staging: str) -> None:
         self.write(path, data)
 
     def size(self, path: str) -> int | None:
         with contextlib.suppress(FileNotFoundError):
-            return int(buckets.request(path, obstore.head)["size"]) if buckets.key_of(path) else None
+            return _get(path, head=True).file_size if buckets.key_of(path) else None
         return None
 
     def is_folder(self, path: str) -> bool:
