@@ -3,22 +3,18 @@
 import contextlib
 import io
 import re
-from pathlib import Path
 
 import pytest
 from tfx import v1 as tfx
 from tfx.dsl.components.base.base_node import BaseNode
 
 from tests.support.components import balance, outputs_in, run_pipeline
+from tests.support.docs import BLOCK, PAGES, README
+from tests.support.imports import ROOT
 from tests.support.records import record, sorted_records, write_files, write_tfrecords
 from tfx_balance import limits
 
-ROOT = Path(__file__).parent.parent.parent
-README = ROOT / "README.md"
-PAGES = [README, *sorted((ROOT / "docs").glob("*.md"))]
 COUNTS = {0: 160, 1: 40, 2: 10, 3: 10}
-
-BLOCK = re.compile(r"```python\n(?P<code>.*?)```\n(?:\n```text\n(?P<output>.*?)```\n)?", re.DOTALL)
 
 
 def given_names(folder):

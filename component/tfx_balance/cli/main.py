@@ -1,5 +1,6 @@
 """Runs a command and reports its errors. Nothing slow is imported until the command line is understood."""
 
+import contextlib
 import os
 import signal
 import sys
@@ -7,21 +8,32 @@ from collections.abc import Sequence
 from typing import Any, TextIO
 
 from tfx_balance import labels
-from tfx_balance.cli import arguments, spelling
-from tfx_balance.errors import BalanceError
+from tfx_balance.cli import arguments, flags
+from tfx_balance.errors import BalanceError, spelt
 
 
 def main(command_line: Sequence[str] | None = None) -> int:
+    try:
+        return _main(command_line)
+    finally:
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader has had enough, as `head` does. Python would complain again when it exits.
+            _discard(sys.stdout)
+
+
+def _main(command_line: Sequence[str] | None) -> int:
     given = arguments.parse(command_line)
     command, verbose = given.pop("command"), given.pop("verbose", False)
     # A label may hold characters that the terminal's encoding lacks.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    terminal = sys.stderr if verbose or command != "run" else _silence_frameworks()
+    terminal = sys.stderr if verbose or "data" not in given else _silence_frameworks()
     for note in arguments.notes_on(given):
         print(f"Note: {labels.display(note)}", file=terminal)
     try:
-        print(_execute(command, given, terminal))
+        result = _execute(command, given, terminal)
     except KeyboardInterrupt:
         print("tfx-balance: stopped.", file=terminal)
         return 130
@@ -30,16 +42,18 @@ def main(command_line: Sequence[str] | None = None) -> int:
             raise
         print(f"tfx-balance: {labels.display(_describe(error))}", file=terminal)
         return 1
+    with contextlib.suppress(BrokenPipeError):
+        print(result)
     return 0
 
 
 def _execute(command: str, given: dict[str, Any], terminal: TextIO) -> str:
-    from tfx_balance.standalone import result
-
     if command == "run":
         from tfx_balance.cli import run
 
         return run.run(given, terminal)
+    from tfx_balance.standalone import result
+
     folder = given["artifact"].rstrip("/")
     if command == "show":
         from tfx_balance.reporting import table
@@ -57,7 +71,7 @@ def _execute(command: str, given: dict[str, Any], terminal: TextIO) -> str:
 
 def _describe(error: Exception) -> str:
     if isinstance(error, BalanceError):
-        return spelling.as_flags(str(error))
+        return spelt(error.message, flags.spell)
     if isinstance(error, OSError):
         return str(error)
     last_line = str(error).strip().rpartition("\n")[2]
@@ -67,6 +81,10 @@ def _describe(error: Exception) -> str:
 def _silence_frameworks() -> TextIO:
     """Discards standard error, also that of C++ code and worker processes. Returns the real one."""
     terminal = os.fdopen(os.dup(2), "w", buffering=1, errors="backslashreplace")
-    with open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), 2)
+    _discard(sys.stderr)
     return terminal
+
+
+def _discard(stream: TextIO) -> None:
+    with open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

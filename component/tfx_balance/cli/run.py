@@ -1,59 +1,80 @@
-"""`tfx-balance run`: looks after the terminal while `balance` works."""
+"""`tfx-balance run`, and the care of the terminal while a command works through data."""
 
 import contextlib
 import logging
 import logging.handlers
 import os
 import sys
-from typing import Any, TextIO
+from collections.abc import Callable
+from typing import Any, TextIO, TypeVar
 
 from tfx_balance import labels
 from tfx_balance.artifact.layout import REPORT_HTML
-from tfx_balance.cli.spelling import as_flags
-from tfx_balance.errors import BalanceError
+from tfx_balance.cli import flags
+from tfx_balance.errors import BalanceError, spelt
 from tfx_balance.standalone.api import balance
 from tfx_balance.standalone.progress import ProgressBar
 
-
-def _note(text: str) -> str:
-    return f"Note: {labels.display(as_flags(text))}"
+Result = TypeVar("Result")
 
 
 def run(arguments: dict[str, Any], terminal: TextIO) -> str:
-    """Returns what to print. A terminal gets a progress bar, and a log file a line for each stage."""
-    bar = ProgressBar(terminal)
-    log = logging.getLogger("tfx_balance")
-    stages = logging.StreamHandler(terminal)
-    # The warnings are printed with the result.
-    stages.addFilter(lambda record: record.levelno == logging.INFO and not terminal.isatty())
-    log.setLevel(logging.INFO)
-    log.addHandler(stages)
-    skipped = logging.handlers.BufferingHandler(sys.maxsize)
-    logging.getLogger(balance.__module__).addHandler(skipped)
-    # Google's client libraries would otherwise look for a cloud metadata server.
-    os.environ.setdefault("NO_GCE_CHECK", "true")
-    with contextlib.closing(bar), contextlib.redirect_stdout(sys.stderr):
-        try:
-            result = balance(**arguments, progress=bar if terminal.isatty() else False)
-        except BalanceError:
-            # What was skipped may be the cause.
-            bar.close()
-            for record in skipped.buffer:
-                print(_note(record.getMessage()), file=terminal)
-            raise
-
-    notes = [*result.notes, *(finding["message"] for finding in result.report["findings"])]
-    if arguments.get("previous"):
-        held, units = result.report["held_units"], result.report["units"]
+    """Returns what to print."""
+    result, notes = _work(balance, arguments, terminal)
+    report, output = result.report, os.path.join(arguments["output"], "")
+    notes += [finding["message"] for finding in report["findings"]]
+    if arguments.get("previous") and report["units"] is not None:
+        held, units = report["held_units"], report["units"]
         notes.append(f"{held:,} of the {units:,} units were placed by an earlier run, and kept their split.")
-    output = os.path.join(arguments["output"], "")
     return "\n".join(
         [
             f"{result}\n",
-            *map(_note, notes),
+            *map(_as_note, notes),
             f"Examples:   {output}balanced_examples",
             f"Statistics: {output}class_statistics",
             f"Anomalies:  {output}anomalies",
             f"Report:     {output}class_report/{REPORT_HTML}",
         ]
     )
+
+
+def _work(
+    function: Callable[..., Result], arguments: dict[str, Any], terminal: TextIO
+) -> tuple[Result, list[str]]:
+    """Calls the function, and returns its result and what it warned of in the data.
+
+    A terminal gets a progress bar, and a log file a line for each stage.
+    """
+    bar = ProgressBar(terminal)
+    stages = logging.StreamHandler(terminal)
+    stages.addFilter(lambda record: record.levelno == logging.INFO and not terminal.isatty())
+    logging.getLogger("tfx_balance").setLevel(logging.INFO)
+    logging.getLogger("tfx_balance").addHandler(stages)
+    warnings = logging.handlers.BufferingHandler(sys.maxsize)
+    warnings.setLevel(logging.WARNING)
+    logging.getLogger("tfx_balance.standalone").addHandler(warnings)
+    # Google's client libraries would otherwise look for a cloud metadata server.
+    os.environ.setdefault("NO_GCE_CHECK", "true")
+    if "derive_fn" in arguments:
+        sys.path.insert(0, os.getcwd())
+    try:
+        with contextlib.closing(bar), contextlib.redirect_stdout(sys.stderr):
+            result = function(**arguments, progress=bar if terminal.isatty() else False)
+    except BalanceError:
+        # What was skipped may be the cause.
+        for record in warnings.buffer:
+            print(_as_note(_with_flags(record)), file=terminal)
+        raise
+    return result, list(map(_with_flags, warnings.buffer))
+
+
+def _with_flags(record: logging.LogRecord) -> str:
+    """A warning that names arguments is logged as a `BalanceError`, which knows where they are."""
+    match record.args:
+        case [BalanceError() as warning]:
+            return spelt(warning.message, flags.spell)
+    return record.getMessage()
+
+
+def _as_note(text: str) -> str:
+    return f"Note: {labels.display(text)}"

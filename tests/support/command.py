@@ -1,0 +1,28 @@
+"""The installed command, in a process of its own."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+COMMAND = Path(sys.executable).with_name("tfx-balance")
+
+
+def command(folder, line, **environment):
+    """Runs in `folder`, and checks that standard error stays short and no temporary file is left."""
+    (folder / "tmp").mkdir(exist_ok=True)
+    environment = {**os.environ, "TMPDIR": str(folder / "tmp"), **environment}
+    done = subprocess.run(
+        [COMMAND, *shlex.split(line)], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert len(done.stderr.splitlines()) <= 25
+    assert "Traceback" not in done.stderr
+    assert not os.listdir(folder / "tmp")
+    return done
+
+
+def table(done):
+    """The cells of the table that a successful command printed."""
+    assert done.returncode == 0, done.stderr
+    return [line.split() for line in done.stdout.partition("\n\n")[0].splitlines()]
