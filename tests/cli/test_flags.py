@@ -1,5 +1,6 @@
 """Flags, as they are read and as messages spell them."""
 
+import ast
 import inspect
 import re
 import shlex
@@ -7,7 +8,7 @@ from fractions import Fraction
 
 import pytest
 
-from tests.support.imports import ROOT
+from tests.support.imports import PACKAGE, ROOT
 from tfx_balance import balance
 from tfx_balance.cli import arguments
 from tfx_balance.cli.flags import FLAGS, spell
@@ -148,3 +149,27 @@ def test_wrong_usage_is_refused(capsys, flags, message):
 def test_only_a_list_that_was_left_uncut_gets_a_note():
     (note,) = arguments.notes_on(parsed("--columns x,label --classes a,b c --ignore-labels u,v"))
     assert note.startswith("--ignore-labels got the single item 'u,v'")
+
+
+def prose(tree):
+    """The strings of a module that hold several words, but for docstrings."""
+    docstrings = {node.value for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+    for node in ast.walk(tree):
+        is_text = isinstance(node, ast.Constant) and isinstance(node.value, str)
+        if is_text and " " in node.value and node not in docstrings:
+            yield node
+
+
+def test_no_message_names_an_argument_in_plain_text():
+    """The command could not print it as a flag. A name that is also a word, such as `bins`, counts before "="."""
+    names = [name if "_" in name else f"{name}(?==)" for name in inspect.signature(balance).parameters]
+    plain = re.compile(rf"(?<![\w.])({'|'.join(names)})\b")
+    # The command never shows the messages of these, or writes them itself.
+    unseen = {"batching", "cli", "components", "reading"}
+    assert not [
+        f"{path.relative_to(PACKAGE)}:{node.lineno}: {name}"
+        for path in sorted(PACKAGE.rglob("*.py"))
+        if path.relative_to(PACKAGE).parts[0] not in unseen
+        for node in prose(ast.parse(path.read_text()))
+        for name in plain.findall(node.value)
+    ]
