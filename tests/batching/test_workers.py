@@ -70,7 +70,7 @@ def test_a_change_in_the_number_of_workers_skips_and_repeats_nothing(case, legs)
     pools, recipe = case
     place, seen = 0, []
     for workers, steps in legs:
-        assert Stream(pools, recipe, workers=workers).place(place / workers) == place
+        assert Stream(pools, recipe, workers=workers).first_batch(place / workers) == place
         classes, rows = together(pools, recipe, place, steps, workers)
         seen += (classes * 10_000 + rows).ravel().tolist()
         place += workers * steps
@@ -84,7 +84,44 @@ def test_a_worker_resumes_at_any_step(case, workers):
     stream = Stream(*case, worker=1, workers=workers)
     whole, stream = stream.rows(0, 12), pickle.loads(pickle.dumps(stream))
     for step in range(12):
-        assert (stream.rows(stream.place(step), 1) == whole[step]).all()
+        assert (stream.rows(stream.first_batch(step), 1) == whole[step]).all()
+
+
+@st.composite
+def phased_cases(draw):
+    """Phases that take ever more from some pools, so that small and large pools change their order."""
+    sizes = draw(st.lists(st.sampled_from([3, 10, 33, 90, 200, 900, 3000]), min_size=2, max_size=4))
+    kept = np.diff(np.outer(draw(st.sampled_from([[0, 1], [0, 0.3, 0.5, 1]])), sizes).astype(int), axis=0)
+    phase = recipes_for(sizes, draw(st.sampled_from([5, 32, 70])))
+    later = draw(st.dictionaries(st.integers(1, 100), phase, min_size=1, max_size=4))
+    return contents(kept, draw(st.integers(1, 9))), {0: draw(phase), **later}
+
+
+@given(phased_cases(), st.sampled_from([1, 3, 8]))
+def test_a_batch_does_not_depend_on_later_phases(case, workers):
+    pools, phases = case
+    whole = together(pools, Phases(phases), 0, 240 // workers, workers)
+    check_steps(pools.sizes, *whole)
+    for end in list(phases)[1:]:
+        earlier = Phases({start: recipe for start, recipe in phases.items() if start < end})
+        assert (together(pools, earlier, 0, end // workers, workers) == whole[:, : end // workers]).all()
+    assert (together(pools, Phases(phases), 120, 120 // workers, workers) == whole[:, 120 // workers :]).all()
+
+
+@pytest.mark.parametrize(
+    "later", [Ratios(32, {2: 1}), Tempered(32, 1), Phases({0: Equal(32), 9: SingleClass(32)})]
+)
+def test_a_resumed_run_may_add_a_phase(later):
+    pools = contents([900, 90, 10])
+    before = classes_and_rows(pools, Phases({0: Equal(32)}), 0, 50)
+    after = classes_and_rows(pools, Phases({0: Equal(32), 50: later}), 0, 50)
+    assert np.array_equal(before, after)
+
+
+def test_a_class_that_a_later_phase_draws_more_is_still_streamed_by_whole_blocks():
+    pools, recipe = contents([4_000_000, 40_000], 64), Phases({0: Tempered(128, 1), 1000: Equal(128)})
+    rows = Stream(pools, recipe, worker=3, workers=8).rows(8000, 2000)
+    assert fetched(rows, 64, 8000) < 2
 
 
 def test_the_check_of_steps_rejects_workers_with_streams_of_their_own():
@@ -141,7 +178,7 @@ def test_a_worker_must_be_one_of_the_workers(options):
 @pytest.mark.parametrize("start_step", [0.3, -0.5, float("nan"), True, "3"])
 def test_a_start_between_two_batches_is_refused(start_step):
     with pytest.raises(BalanceError, match="start_step must be a whole number"):
-        Stream(contents([5, 5]), Equal(2), workers=2).place(start_step)
+        Stream(contents([5, 5]), Equal(2), workers=2).first_batch(start_step)
 
 
 def fetched(rows, block_rows, piece_rows):

@@ -1,12 +1,14 @@
-"""The cycles that any number of workers share, with few blocks open at a time.
+"""Cycles over pools that are stored in blocks, in an order that needs few blocks at a time.
 
-A round puts a pool's blocks in order, and reads them a window at a time. The blocks of a window are its
-lanes, and give a row each in turn. With blocks of 3 rows and 2 lanes, the block order C, A, D, B gives
+A round puts a pool's blocks in order, and reads them a window at a time. The blocks of a window give a row each
+in turn, as in `tf.data`'s `interleave`. With blocks of 3 rows and windows of 2, the block order C, A, D, B gives
 
     c1 a0 c0 a2 c2 a1  d2 b1 d0 b0 d1 b2
 
-so a worker that is dealt the even positions needs only C and D. Rows past the last whole block end the round.
+so a worker that gets the even positions needs only C and D. Rows past the last whole block end the round.
 """
+
+import dataclasses
 
 import numpy as np
 
@@ -15,22 +17,22 @@ from tfx_balance.arrays import Counts, Indices, Keys, Mask, ceil_div, owners, ra
 from tfx_balance.batching.cycles import SPARED_WORKERS, Cycles, covered, gap_for_step
 from tfx_balance.batching.schedules import Schedule
 
-# The lanes of all pools are about this many, which a streaming reader holds at once. A pool's part of them
-# follows its share. With 32, each of 8 workers has four lanes and borrows from two.
+# The windows of all pools have about this many blocks together, which a streaming reader holds at once. A pool's
+# part of them follows its share of the batches. A window of 32 gives each of 8 workers four blocks of its own.
 _OPEN_BLOCKS = 400
-_MOST_LANES = 32
+_WIDEST_WINDOW = 32
 
-# Pooled spans get up to this many lanes a span, and in all, so that a batch draws on many of them.
-_LANES_A_SPAN = 4
-_MOST_LANES_FOR_SPANS = 64
+# Pooled spans widen a window by up to this many blocks each, so that a batch draws on many spans.
+_BLOCKS_A_SPAN = 4
+_WIDEST_WINDOW_FOR_SPANS = 64
 
-# A row comes at most two quarters and two windows earlier than in the round before: 2/4 + 2/12 of the pool.
-# That leaves a gap of a third.
+# From one round to the next, a row moves forward by at most two quarters and two windows. With at least 12 windows
+# that is 2/4 + 2/12 of the pool, so a third of the pool is drawn before a row comes again.
 _QUARTERS = 4
-_WINDOWS = 12
-_GAPS = 3
+_LEAST_WINDOWS = 12
+_GAPS_IN_A_POOL = 3
 
-# A column's speed is a fraction of this many bits. After `_CLOCK_PERIOD` rounds, all are back where they began.
+# A grid column's speed is a fraction of this many bits. After `_CLOCK_PERIOD` rounds, all are back where they began.
 _SPEED_BITS = 16
 _SPEED_STEP = 20251
 _CLOCK_PERIOD = _QUARTERS * (_QUARTERS + 1) << _SPEED_BITS
@@ -40,133 +42,180 @@ _SMALL_POOL = 64
 _MANY_POOLS = 4096
 _SMALL_POOL_OF_MANY = 16
 
-# Fewer groups of lanes than this save too little to be worth dealing out.
-_LEAST_HANDS = 4
+# A window in fewer groups than this saves the workers too few fetches to be worth sharing out.
+_LEAST_BLOCK_GROUPS = 4
 
 _MOST_TABLED_BLOCKS = 1 << 17
 
 
-class LaneCycles:
-    """One cycle for each pool, with a gap of a third of the pool or more.
-
-    Args:
-        kept, block_rows: Of shape (spans, pools). Each span's pool must be stored in random order.
-        schedule: What draws from the pools.
-        keys: The random key of each pool.
+@dataclasses.dataclass(frozen=True)
+class Interleaving:
+    """For each pool, how its cycle is ordered.
 
     Attributes:
-        hands: For each pool, the number of groups of lanes that can be dealt to workers.
+        small: Whether the pool is shuffled row by row, because a step may take over a third of it.
+        gaps: How many consecutive positions are sure to hold different rows.
+        block_rows: The rows that stay together. It is a stored block, or a part of one.
+        window_blocks: The blocks that are read at a time, a power of 2.
+        block_groups: Into how many groups a window's blocks fall, so that workers can read different ones.
     """
 
-    def __init__(self, kept: Counts, block_rows: Counts, schedule: Schedule, keys: Keys) -> None:
+    small: Mask
+    gaps: Counts
+    block_rows: Counts
+    window_blocks: Counts
+    block_groups: Counts
+
+    @classmethod
+    def choose(
+        cls, kept: Counts, stored_block_rows: Counts, schedule: Schedule, fixed_block_rows: Counts | int = 0
+    ) -> "Interleaving":
+        """The order that suits what the schedule draws.
+
+        Args:
+            kept, stored_block_rows: Of shape (spans, pools).
+            fixed_block_rows: Where it is not 0, the `block_rows` of a pool that is not small.
+        """
         sizes, spans = kept.sum(axis=0), np.count_nonzero(kept, axis=0)
+        # Some pools are drawn only by a later phase, which this schedule leaves out.
+        most, pools = np.maximum(schedule.most, 1), np.count_nonzero(schedule.peak_shares)
         in_step = schedule.most_in(SPARED_WORKERS)
-        small = sizes < np.maximum(
-            _GAPS * in_step, _SMALL_POOL if len(sizes) < _MANY_POOLS else _SMALL_POOL_OF_MANY
-        )
-        gaps = np.minimum(gap_for_step(sizes, schedule.least, schedule.most), in_step)
-        gaps = np.maximum(gaps, ceil_div(sizes, _GAPS) * (sizes > schedule.least))
+        small_pool = _SMALL_POOL if pools < _MANY_POOLS else _SMALL_POOL_OF_MANY
+        small = sizes < np.maximum(_GAPS_IN_A_POOL * in_step, small_pool)
+        gaps = np.minimum(gap_for_step(sizes, schedule.least, most), in_step)
+        gaps = np.maximum(gaps, ceil_div(sizes, _GAPS_IN_A_POOL) * (sizes > schedule.least))
 
-        # Lanes help only where most workers draw from the pool in every step.
+        # A wide window helps only where most workers draw from the pool in every step.
         in_batch = schedule.peak_shares * schedule.batch_size
-        dealt = (in_batch >= 1) & (4 * in_batch >= schedule.most)
-        lanes = _power_of_2(np.clip(_OPEN_BLOCKS * schedule.peak_shares * dealt, 2, _MOST_LANES))
-        mixed = np.minimum(np.minimum(_LANES_A_SPAN * spans, schedule.most), _MOST_LANES_FOR_SPANS)
-        mixed = np.where(spans > 1, _power_of_2(2 * mixed - 1), 1)
+        common = (in_batch >= 1) & (4 * in_batch >= most)
+        for_workers = _power_of_2(np.clip(_OPEN_BLOCKS * schedule.peak_shares * common, 2, _WIDEST_WINDOW))
+        for_spans = np.minimum(np.minimum(_BLOCKS_A_SPAN * spans, most), _WIDEST_WINDOW_FOR_SPANS)
+        for_spans = np.where(spans > 1, _power_of_2(2 * for_spans - 1), 1)
 
-        # A pool with too few blocks for its lanes has its blocks halved.
-        block = np.where(small, 1, np.minimum(block_rows, kept).max(axis=0))
-        while (few := (block > 1) & (sizes // block < _WINDOWS * np.maximum(mixed, 2))).any():
+        # A pool with too few blocks for its windows has its blocks halved.
+        block = np.minimum(stored_block_rows, kept).max(axis=0)
+        while (few := (block > 1) & (sizes // block < _LEAST_WINDOWS * np.maximum(for_spans, 2))).any():
             block = np.where(few, block // 2, block)
-        lanes = np.minimum(np.maximum(lanes, mixed), _power_of_2(np.maximum(sizes // block // _WINDOWS, 1)))
+        block = np.where(small, 1, np.where(fixed_block_rows, fixed_block_rows, block))
 
-        self._sizes, self._block_rows, self._blocks, self._keys = sizes, block, sizes // block, keys
-        self._lanes = np.where(block > 1, lanes, 1)
-        self.hands = np.where(dealt & (self._lanes // mixed >= _LEAST_HANDS), self._lanes // mixed, 1)
-        self._order = _GridCycles(self._blocks, gaps, small, keys, spans > 1)
-        self._spans = _Spans(kept, block) if ((spans > 1) & (block > 1)).any() else None
+        widest = _power_of_2(np.maximum(sizes // block // _LEAST_WINDOWS, 1))
+        window = np.where(block > 1, np.minimum(np.maximum(for_workers, for_spans), widest), 1)
+        groups = window // for_spans
+        return cls(small, gaps, block, window, np.where(common & (groups >= _LEAST_BLOCK_GROUPS), groups, 1))
+
+    def differs_from(self, other: "Interleaving") -> Mask:
+        """The pools whose cycles are not the same in both."""
+        return np.logical_or.reduce(
+            [
+                self.small != other.small,
+                self.small & (self.gaps != other.gaps),
+                self.block_rows != other.block_rows,
+                self.window_blocks != other.window_blocks,
+            ]
+        )
+
+
+class InterleavedCycles:
+    """One cycle for each pool.
+
+    Args:
+        kept: Of shape (spans, pools), the rows of each span's pool, which must be stored in random order.
+        keys: The random key of each pool.
+    """
+
+    def __init__(self, kept: Counts, interleaving: Interleaving, keys: Keys) -> None:
+        self._sizes, self._keys = kept.sum(axis=0), keys
+        self._block_rows, self._window_blocks = interleaving.block_rows, interleaving.window_blocks
+        self._blocks = self._sizes // self._block_rows
+        pooled = np.count_nonzero(kept, axis=0) > 1
+        self._block_order = _GridCycles(self._blocks, interleaving.gaps, interleaving.small, keys, pooled)
+        has_part_blocks = (pooled & (self._block_rows > 1)).any()
+        self._arrangement = _WholeBlocksFirst(kept, self._block_rows) if has_part_blocks else None
 
     def rows(self, pools: Indices, positions: Indices) -> Indices:
         """The row at each position of each pool's cycle. A pool's positions should lie close together."""
         if (self._block_rows == 1).all():
-            return self._order.rows(pools, positions)
-        block_rows, blocks, lanes = self._block_rows[pools], self._blocks[pools], self._lanes[pools]
+            return self._block_order.rows(pools, positions)
+        block_rows, blocks, width = self._block_rows[pools], self._blocks[pools], self._window_blocks[pools]
         rounds, nth = np.divmod(positions, self._sizes[pools])
-        rest = nth >= blocks * block_rows
-        # The number of lanes is a power of 2, so this rounds down to the window's first block.
-        window = np.minimum(nth // block_rows, blocks - 1) & -lanes
-        turn, lane = np.divmod(nth - window * block_rows, np.minimum(lanes, blocks - window))
+        left_over = nth >= blocks * block_rows
+        # The width is a power of 2, so this rounds down to the window's first block.
+        window = np.minimum(nth // block_rows, blocks - 1) & -width
+        turn, in_window = np.divmod(nth - window * block_rows, np.minimum(width, blocks - window))
 
-        used, first, counts, at = covered(pools, rounds * blocks + window + lane, len(self._sizes))
+        used, first, counts, at = covered(pools, rounds * blocks + window + in_window, len(self._sizes))
         pool = np.repeat(used, counts)
         size = self._block_rows[pool]
         stride, shift = _strides(size, randomness.derive(self._keys[pool], -1, ranges(first, counts)))
-        rows = (self._order.stretches(used, first, counts) * size)[at]
+        rows = (self._block_order.stretches(used, first, counts) * size)[at]
         rows += (turn * stride[at] + shift[at]) % block_rows
-        rows[rest] = nth[rest]
-        return rows if self._spans is None else self._spans.rows(pools, rows)
+        rows[left_over] = nth[left_over]
+        return rows if self._arrangement is None else self._arrangement.stored_rows(pools, rows)
 
 
 class _GridCycles(Cycles):
-    """Rounds of blocks that lie in a grid of four lines. A round reads line by line, each in a random order.
+    """Rounds of blocks that lie in a grid of four quarters. A round reads quarter by quarter, each in random order.
 
-    Between rounds, about half of the columns turn up by one line, each at a speed of its own:
+    Between rounds, about half of the grid's columns rotate up by one quarter, each at a speed of its own:
 
         A B C      A E C      D H C
         D E F      D H F      G K F
         G H I  ->  G K I  ->  J B I
         J K L      J B L      A E L
 
-    So blocks get new company, yet none comes much earlier than before. Blocks left over form a short fifth line.
+    So a block gets new neighbours, yet never comes much earlier than in the round before. Up to three blocks
+    that are left over lie below the first columns, as a short fifth quarter.
     """
 
     def __init__(self, sizes: Counts, gaps: Counts, small: Mask, keys: Keys, pooled: Mask) -> None:
         super().__init__(sizes, gaps, small, keys)
-        # One span is stored in random order. Several lie one after another, so they are shuffled once.
+        # One span is stored in random order. Several lie one after another, so their blocks are shuffled once.
         self._pooled = np.where(pooled & ~small, sizes, 0)
         self._table = None
         if self._pooled.any() and sizes.sum() <= _MOST_TABLED_BLOCKS:
             self._table = self._shuffled_once(owners(sizes), ranges(0, sizes))
 
-    def _shuffled_once(self, pool: Indices, cells: Indices) -> Indices:
+    def _shuffled_once(self, pool: Indices, blocks: Indices) -> Indices:
         if self._table is not None:
-            return self._table[starts(self._sizes)[pool] + cells]
-        return randomness.permute(cells, self._pooled[pool], self._keys[pool])
+            return self._table[starts(self._sizes)[pool] + blocks]
+        return randomness.permute(blocks, self._pooled[pool], self._keys[pool])
 
     def _large(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
         width, left_over = np.divmod(self._sizes[pool], _QUARTERS)
-        first_line = np.minimum(low // width, _QUARTERS)
-        lines_each = np.minimum((high - 1) // width, _QUARTERS) - first_line + 1
-        owner, line = owners(lines_each), ranges(first_line, lines_each)
+        first_quarter = np.minimum(low // width, _QUARTERS)
+        quarters_each = np.minimum((high - 1) // width, _QUARTERS) - first_quarter + 1
+        owner, quarter = owners(quarters_each), ranges(first_quarter, quarters_each)
         width, left_over, rounds, key = width[owner], left_over[owner], rounds[owner], self._keys[pool[owner]]
-        length = np.where(line < _QUARTERS, width, left_over)
-        skipped = np.maximum(low[owner] - line * width, 0)
-        counts = np.minimum(high[owner] - line * width, length) - skipped
+        length = np.where(quarter < _QUARTERS, width, left_over)
+        skipped = np.maximum(low[owner] - quarter * width, 0)
+        counts = np.minimum(high[owner] - quarter * width, length) - skipped
         clock = (rounds + randomness.below(key, _CLOCK_PERIOD)) % _CLOCK_PERIOD
 
-        column = _shuffled(ranges(skipped, counts), length, randomness.derive(key, rounds, line), counts)
+        column = _shuffled(ranges(skipped, counts), length, randomness.derive(key, rounds, quarter), counts)
+        # Each column's speed is from 1/4 to 3/4 of a quarter in each round.
         speed = (column * _SPEED_STEP & (1 << _SPEED_BITS - 1) - 1) + (1 << _SPEED_BITS - 2)
-        turned = (speed * np.repeat(clock, counts) >> _SPEED_BITS) + np.repeat(line, counts)
-        cells = turned & _QUARTERS - 1
+        rotated = (speed * np.repeat(clock, counts) >> _SPEED_BITS) + np.repeat(quarter, counts)
+        home = rotated & _QUARTERS - 1
         tall = np.flatnonzero(column < np.repeat(left_over, counts))
-        cells[tall] = turned[tall] % (_QUARTERS + 1)
-        cells = cells * np.repeat(width, counts) + column
-        return self._shuffled_once(np.repeat(pool, high - low), cells) if self._pooled.any() else cells
+        home[tall] = rotated[tall] % (_QUARTERS + 1)
+        blocks = home * np.repeat(width, counts) + column
+        return self._shuffled_once(np.repeat(pool, high - low), blocks) if self._pooled.any() else blocks
 
 
-class _Spans:
-    """Lays out each pool with the whole blocks of all spans first, and then the rows that are left of each."""
+class _WholeBlocksFirst:
+    """Numbers a pool's rows with the whole blocks of all spans first, and then the rows that are left of each."""
 
     def __init__(self, kept: Counts, block_rows: Counts) -> None:
         whole = (kept - kept % block_rows).T
-        first_row = kept.T.cumsum(axis=1) - kept.T
-        laid_at = starts(np.hstack([whole, kept.T - whole]).ravel())
-        self._first_row = starts(kept.sum(axis=0))
-        self._laid_at, self._shift = laid_at, np.hstack([first_row, first_row + whole]).ravel() - laid_at
+        span_start = kept.T.cumsum(axis=1) - kept.T
+        self._pool_start = starts(kept.sum(axis=0))
+        self._run_start = starts(np.hstack([whole, kept.T - whole]).ravel())
+        self._shift = np.hstack([span_start, span_start + whole]).ravel() - self._run_start
 
-    def rows(self, pools: Indices, laid: Indices) -> Indices:
-        laid = laid + self._first_row[pools]
-        return laid + self._shift[np.searchsorted(self._laid_at, laid, side="right") - 1]
+    def stored_rows(self, pools: Indices, numbers: Indices) -> Indices:
+        """The rows with these numbers, counted span by span as they are stored."""
+        numbers = numbers + self._pool_start[pools]
+        return numbers + self._shift[np.searchsorted(self._run_start, numbers, side="right") - 1]
 
 
 def _strides(sizes: Counts, keys: Keys) -> tuple[Indices, Indices]:

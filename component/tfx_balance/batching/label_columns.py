@@ -199,26 +199,28 @@ def _with_attributes(given: dict[str, Any]) -> Labelled:
     label, *attributes = (_encode(name, column) for name, column in rows.items())
     _require_labels(label.values)
     labelled = label.codes != MISSING
-    stratum, cells = label.codes, np.arange(len(label.values))[:, None]
+    stratum, combinations = label.codes, np.arange(len(label.values))[:, None]
     for attribute in attributes:
         width = len(attribute.values) + 1
         distinct, inverse = np.unique((stratum * width + attribute.codes + 1)[labelled], return_inverse=True)
-        cells = np.column_stack([cells[distinct // width], distinct % width])
+        combinations = np.column_stack([combinations[distinct // width], distinct % width])
         stratum = np.full(len(stratum), MISSING)
         stratum[labelled] = inverse
     records = int(labelled.sum())
-    if len(cells) > MAX_CLASSES or label_names.look_like_ids(len(cells), records):
+    if len(combinations) > MAX_CLASSES or label_names.look_like_ids(len(combinations), records):
         raise BalanceError(
-            f"labels has {len(cells):,} different values in {records:,} rows, too many to be classes. "
+            f"labels has {len(combinations):,} different values in {records:,} rows, too many to be classes. "
             "Pass each row's class, and no id or continuous number."
         )
     choices = [[None, *attribute.values] for attribute in attributes]
     values = [
-        tuple(each[i] for each, i in zip(choices, cell, strict=True))
-        for cell in cells[:, 1:].tolist()
-        if cell
+        tuple(each[i] for each, i in zip(choices, codes, strict=True))
+        for codes in combinations[:, 1:].tolist()
+        if codes
     ]
-    strata = Strata(label_key, "classes", label.values, _y(label.values), cells[:, 0].tolist(), names, values)
+    strata = Strata(
+        label_key, "classes", label.values, _y(label.values), combinations[:, 0].tolist(), names, values
+    )
     return _counted(strata, stratum, np.bincount(label.codes[labelled]))
 
 

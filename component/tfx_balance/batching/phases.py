@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -18,8 +19,8 @@ _TIE_BITS = 21
 _FRACTION_BITS = 32
 _ONE = 1 << (_FRACTION_BITS + _TIE_BITS)
 
-_CELLS_AT_ONCE = 1 << 16
-_SAVED_CELLS = 1 << 20
+_VALUES_AT_ONCE = 1 << 16
+_SAVED_VALUES = 1 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +52,20 @@ class Phased(Schedule):
     @property
     def peak_shares(self) -> Floats:
         return self._peak_shares
+
+    def phase_starts(self) -> list[int]:
+        ends = [*self._starts[1:].tolist(), math.inf]
+        return [
+            phase.start + start
+            for phase, end in zip(self._phases, ends, strict=True)
+            for start in phase.schedule.phase_starts()
+            if phase.start + start < end
+        ]
+
+    def until(self, step: int) -> "Phased":
+        begun = (phase for phase in self._phases if phase.start <= step)
+        phases = [Phase(each.start, each.classes, each.schedule.until(step - each.start)) for each in begun]
+        return Phased(len(self.shares), phases)
 
     def _number(self, steps: Indices | int) -> Indices:
         return np.searchsorted(self._starts, steps, side="right") - 1
@@ -165,7 +180,7 @@ class Ramp(Schedule):
         ends = self._rates(np.array([0, steps]))
         self.least, self.most = ends.min(axis=0) >> _FRACTION_BITS, -(-ends.max(axis=0) >> _FRACTION_BITS)
         self.most = np.maximum(self.most, 1)
-        self._spacing = max(steps * len(natural) // _SAVED_CELLS, _CELLS_AT_ONCE // len(natural), 1)
+        self._spacing = max(steps * len(natural) // _SAVED_VALUES, _VALUES_AT_ONCE // len(natural), 1)
         self._saved = {0: (0, np.zeros(len(natural), np.int64), np.arange(len(natural)))}
         # The ends of the last few runs of steps, where the next call is likely to begin.
         self._recent: collections.deque[tuple[int, Counts, Counts]] = collections.deque(maxlen=4)
@@ -190,7 +205,7 @@ class Ramp(Schedule):
         while step < end:
             stop = min(
                 start if step < start else end,
-                step + max(_CELLS_AT_ONCE // len(totals), 1),
+                step + max(_VALUES_AT_ONCE // len(totals), 1),
                 (step // self._spacing + 1) * self._spacing,
             )
             counts, parts = np.divmod(self._rates(np.arange(step, stop)), 1 << _FRACTION_BITS)

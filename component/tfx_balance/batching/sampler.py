@@ -55,7 +55,7 @@ class BalancedSampler:
     ) -> None:
         labelled = label_columns.read(labels, multi_label)
         self._stream = Stream(labelled.population, batches, seed=seed, worker=worker, workers=workers)
-        self._place = self._stream.place(start_step)
+        self._place = self._stream.first_batch(start_step)
         self._rows = pooled_rows(labelled, self._stream.drawn, seed)
         self._steps_per_epoch: int | None = None
         # The batches that were computed last. They may reach into the next pass.
@@ -71,7 +71,7 @@ class BalancedSampler:
 
     @step.setter
     def step(self, step: float) -> None:
-        self._place = self._stream.place(step)
+        self._place = self._stream.first_batch(step)
 
     def __len__(self) -> int:
         if self._steps_per_epoch is None:

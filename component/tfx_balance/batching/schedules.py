@@ -68,8 +68,8 @@ class Schedule(abc.ABC):
         width = len(classes) + 1
         column = np.full(len(self.shares), len(classes))
         column[classes] = np.arange(len(classes))
-        cells = column[self.draws(key, start, steps).classes] + width * np.arange(steps)[:, None]
-        return np.bincount(cells.ravel(), minlength=steps * width).reshape(steps, width)[:, :-1]
+        entries = column[self.draws(key, start, steps).classes] + width * np.arange(steps)[:, None]
+        return np.bincount(entries.ravel(), minlength=steps * width).reshape(steps, width)[:, :-1]
 
     def totals(self, key: Keys, steps: int) -> Counts:
         """How often each class is drawn in the first `steps` batches."""
@@ -112,6 +112,14 @@ class Schedule(abc.ABC):
     def most_in(self, batches: int) -> Counts | int:
         """An upper bound on the draws of a class in this many consecutive batches."""
         return batches * self.most
+
+    def phase_starts(self) -> list[int]:
+        """The ascending steps at which a phase begins, from 0."""
+        return [0]
+
+    def until(self, step: int) -> "Schedule":
+        """This schedule without the phases that begin after this step."""
+        return self
 
     def rotations(self, first: Indices, workers: int) -> Indices:
         """For the steps that begin at these batches, which of its batches goes to worker 0.

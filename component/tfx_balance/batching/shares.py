@@ -83,7 +83,7 @@ class Shares(Schedule):
 
     def _totals(self, steps: Indices, classes: Indices) -> Counts:
         """By class and step, the draws before the step. It visits only the nodes above these classes."""
-        levels, slot = self._levels, np.arange(len(self._cuts))
+        levels, index = self._levels, np.arange(len(self._cuts))
         if len(classes) < len(self._wholes):
             above = np.zeros(len(self._cuts), bool)
             above[classes] = True
@@ -91,12 +91,12 @@ class Shares(Schedule):
                 above[nodes] = above[self._children[nodes]].any(axis=1)
             levels = [chosen for nodes in levels if len(chosen := nodes[above[nodes]])]
             above[self._children[np.concatenate(levels)]] = True
-            slot = above.cumsum() - 1
-        extras = np.zeros((slot[-1] + 1, len(steps)), np.int64)
+            index = above.cumsum() - 1
+        extras = np.zeros((index[-1] + 1, len(steps)), np.int64)
         for nodes in levels:
-            first, second = slot[self._children[nodes]].T
-            extras[first], extras[second] = self._divide(nodes[:, None], steps, extras[slot[nodes]])
-        return extras[slot[classes]] + self._wholes[classes, None] * steps
+            first, second = index[self._children[nodes]].T
+            extras[first], extras[second] = self._divide(nodes[:, None], steps, extras[index[nodes]])
+        return extras[index[classes]] + self._wholes[classes, None] * steps
 
     def _drawn(self, steps: Indices) -> tuple[Indices, ...]:
         """For each class in each step: the step, the class, its earlier draws and its draws in the step.
@@ -131,10 +131,12 @@ class Shares(Schedule):
         totals, at = self._totals(edges, self._leaves).T, np.searchsorted(edges, steps)
         before = totals[at]
         counts = totals[at + 1] - before
-        cells = np.flatnonzero(counts > 0)
-        step = cells // len(self._leaves)
-        classes = self._leaves[cells - step * len(self._leaves)]
-        return interleaved(key, self.batch_size, steps[step], classes, before.take(cells), counts.take(cells))
+        entries = np.flatnonzero(counts > 0)
+        step = entries // len(self._leaves)
+        classes = self._leaves[entries - step * len(self._leaves)]
+        return interleaved(
+            key, self.batch_size, steps[step], classes, before.take(entries), counts.take(entries)
+        )
 
     def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
         return np.diff(self._totals(np.arange(start, start + steps + 1), classes)).T

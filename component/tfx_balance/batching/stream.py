@@ -1,8 +1,10 @@
 """The one stream of batches, as rows of pools that are laid end to end."""
 
 import dataclasses
+import itertools
 import math
 import numbers
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from tfx_balance import randomness
 from tfx_balance.arrays import Floats, Indices, Keys, ceil_div, starts
 from tfx_balance.batching import recipes
 from tfx_balance.batching import workers as sharing
-from tfx_balance.batching.interleaving import LaneCycles
+from tfx_balance.batching.phased_cycles import CyclesByPhase
 from tfx_balance.batching.population import Population
 from tfx_balance.batching.schedules import CLASS_Y, Draws
 from tfx_balance.errors import BalanceError, whole_number
@@ -44,7 +46,7 @@ class Batches:
 class Stream:
     """One worker's share of the endless batches for (population, recipe, seed). It has no state, and pickles.
 
-    A place counts the batches of all workers, so one step moves it on by `workers`.
+    A batch index counts the batches of all workers, so one step moves it on by `workers`.
 
     Attributes:
         drawn: The ascending strata that the recipe draws from.
@@ -75,57 +77,54 @@ class Stream:
         self._natural = population.natural[self.drawn] if weights else None
 
         kept, block_rows = population.kept[:, self.drawn], population.block_rows[:, self.drawn]
-        self._cycles = LaneCycles(kept, block_rows, schedule, randomness.derive(self._key, 0, self.drawn))
-        self._hands = self._cycles.hands
+        pool_keys = randomness.derive(self._key, 0, self.drawn)
+        self._cycles = CyclesByPhase(kept, block_rows, schedule, self._key, pool_keys)
 
-    def place(self, start_step: Any) -> int:
-        """The place at which `start_step` begins. After a change of workers it may be a fraction, such as 404 / 8."""
+    def first_batch(self, start_step: Any) -> int:
+        """The batch index at which a step begins. After a change of workers, it may be a fraction such as 404 / 8."""
         if isinstance(start_step, numbers.Real) and not isinstance(start_step, numbers.Integral):
-            place = float(start_step) * self.workers
-            if 0 <= place <= MAX_START_STEP and math.isclose(place, round(place), rel_tol=1e-15):
-                return round(place)
+            index = float(start_step) * self.workers
+            if 0 <= index <= MAX_START_STEP and math.isclose(index, round(index), rel_tol=1e-15):
+                return round(index)
         return whole_number("start_step", start_step, 0, MAX_START_STEP // self.workers) * self.workers
 
     def steps_per_epoch(self) -> int:
         """The fewest steps, from step 0, in which the workers together see every record of the drawn strata."""
         return ceil_div(self._schedule.steps_to_draw(self._key, self._sizes), self.workers)
 
-    def batches(self, place: int, steps: int) -> Batches:
-        """This worker's batches in the steps from `place` on. The next call's place is `steps * workers` later."""
+    def batches(self, batch_index: int, steps: int) -> Batches:
+        """This worker's batches in the steps from `batch_index` on. The next steps begin `steps * workers` later."""
         shape = (int(steps), self.batch_size)
         rows, strata, y = (np.empty(shape, np.int64) for _ in range(3))
         weights = None if self._natural is None else np.empty(shape, np.float32)
-        for part in self._parts(int(steps)):
-            places, draws = self._draws(int(place), part)
-            rows[part], strata[part], y[part] = (
-                self._rows(draws),
-                self.drawn[draws.classes],
-                self._y[draws.classes],
-            )
+        for part, indices, draws, part_rows in self._in_parts(int(batch_index), int(steps)):
+            rows[part], strata[part], y[part] = part_rows, self.drawn[draws.classes], self._y[draws.classes]
             if draws.y is not None:
                 np.copyto(y[part], draws.y, where=draws.y != CLASS_Y)
             if weights is not None and self._natural is not None:
-                weights[part] = self._schedule.weights(places[:, None], draws.classes, self._natural)
+                weights[part] = self._schedule.weights(indices[:, None], draws.classes, self._natural)
         return Batches(rows, strata, y, weights)
 
-    def rows(self, place: int, steps: int) -> Indices:
+    def rows(self, batch_index: int, steps: int) -> Indices:
         """Only the rows of `batches`, which is quicker."""
-        return np.concatenate([self._rows(self._draws(place, part)[1]) for part in self._parts(steps)])
+        return np.concatenate([rows for *_, rows in self._in_parts(batch_index, steps)])
 
-    def _parts(self, steps: int) -> list[slice]:
+    def _in_parts(self, batch_index: int, steps: int) -> Iterator[tuple[slice, Indices, Draws, Indices]]:
+        """For some steps of one phase at a time: their slice, and their batches' indices, draws and rows."""
         # Each part costs a little for every pool, so many pools get longer parts.
-        rows = min(max(_ROWS_AT_ONCE, 64 * len(self.drawn)), _MOST_DRAWS_AT_ONCE // self.workers)
-        at_once = max(rows // self.batch_size, 1)
-        return [slice(first, min(first + at_once, steps)) for first in range(0, steps, at_once)]
-
-    def _draws(self, place: int, part: slice) -> tuple[Indices, Draws]:
-        first, steps = place + part.start * self.workers, part.stop - part.start
-        return sharing.share(
-            self._schedule, self._key, first, steps, self.worker, self.workers, self._sizes, self._hands
-        )
-
-    def _rows(self, draws: Draws) -> Indices:
-        return self._first_row[draws.classes] + self._cycles.rows(draws.classes, draws.positions)
+        most_rows = min(max(_ROWS_AT_ONCE, 64 * len(self.drawn)), _MOST_DRAWS_AT_ONCE // self.workers)
+        edges = {*range(0, steps, max(most_rows // self.batch_size, 1)), steps}
+        # A step in which a phase begins counts to that phase.
+        edges |= {(start - batch_index) // self.workers for start in self._cycles.phase_starts}
+        for low, high in itertools.pairwise(sorted(edge for edge in edges if 0 <= edge <= steps)):
+            first = batch_index + low * self.workers
+            cycles = self._cycles.at(first + self.workers - 1)
+            groups = cycles.interleaving.block_groups
+            indices, draws = sharing.share(
+                self._schedule, self._key, first, high - low, self.worker, self.workers, self._sizes, groups
+            )
+            rows = self._first_row[draws.classes] + cycles.rows(draws.classes, draws.positions)
+            yield slice(low, high), indices, draws, rows
 
 
 def stream_key(seed: int) -> Keys:

@@ -1,12 +1,18 @@
-"""Shares out the batches of each step among the workers."""
+"""Shares out the batches of each step among the workers.
+
+A step is `workers` consecutive batches of the stream, and each worker takes one. Within the step, the positions of
+a class are then reassigned, so that those in the same blocks go to the same worker. If two workers each draw 3 of
+positions 0 to 5 from a window of two blocks, the first gets 0, 2, 4 and the second 1, 3, 5. So a worker fetches few
+blocks, while the records of the step, and the classes in each batch, stay as they are.
+"""
 
 import numpy as np
 
 from tfx_balance.arrays import Counts, Indices, Keys, owners, ranges, starts
 from tfx_balance.batching.schedules import Draws, Schedule
 
-# Any few consecutive lanes are spread evenly over this order, so each worker's lanes get about equal turns.
-_BIT_REVERSED = np.array([int(f"{lane:06b}"[::-1], 2) for lane in range(64)])
+# Any few consecutive block groups are spread evenly over this order, so each worker gets about equal turns.
+_BIT_REVERSED = np.array([int(f"{group:06b}"[::-1], 2) for group in range(64)])
 
 _NEVER = np.iinfo(np.int64).max
 
@@ -14,61 +20,64 @@ _NEVER = np.iinfo(np.int64).max
 def share(
     schedule: Schedule,
     key: Keys,
-    place: int,
+    batch_index: int,
     steps: int,
     worker: int,
     workers: int,
     sizes: Counts,
-    hands: Counts,
+    block_groups: Counts,
 ) -> tuple[Indices, Draws]:
-    """The places of one worker's batches in these steps, and their draws.
+    """The indices of one worker's batches in the steps from `batch_index` on, and their draws.
 
-    A step is `workers` consecutive batches of the stream, and each worker takes one. Within the step, the
-    positions of a class are dealt out again by lane. If two workers each draw 3 of positions 0 to 5 from two
-    lanes, the first gets 0, 2, 4 and the second 1, 3, 5. So a worker needs the blocks of few lanes, while the
-    records of the step, and the classes in each batch, stay as they are.
+    Args:
+        sizes, block_groups: By class, the rows of its pool, and `Interleaving.block_groups`.
     """
-    first = place + workers * np.arange(steps)
+    first = batch_index + workers * np.arange(steps)
     if workers == 1:
-        return first, schedule.draws(key, place, steps)
+        return first, schedule.draws(key, batch_index, steps)
     rotation = schedule.rotations(first, workers)
     own = (rotation + worker) % workers
-    if not len(dealt := np.flatnonzero(hands > 1)):
-        return first + own, schedule.picked(key, first + own)
+    classes, positions, y = draws = schedule.picked(key, first + own)
+    if not len(grouped := np.flatnonzero(block_groups > 1)):
+        return first + own, draws
 
-    # By step and dealt class: its draws in the step, those before this worker's batch, and those before its turn.
-    so_far = np.zeros((steps * workers + 1, len(dealt)), np.int64)
-    np.cumsum(schedule.counts(key, place, steps * workers, dealt), axis=0, out=so_far[1:])
-    at_step = so_far[:-1:workers]
-    total, in_stream = so_far[workers::workers] - at_step, so_far[first - place + own] - at_step
-    in_deal = in_stream + at_step - so_far[first - place + rotation] + total * (own < rotation)[:, None]
+    # By step and grouped class: its draws in the whole step, those in the batches that come before this
+    # worker's in the stream, and those of the workers with lower numbers.
+    so_far = np.zeros((steps * workers + 1, len(grouped)), np.int64)
+    np.cumsum(schedule.counts(key, batch_index, steps * workers, grouped), axis=0, out=so_far[1:])
+    at_step, at_own = so_far[:-1:workers], so_far[first - batch_index + own]
+    total, earlier_in_stream = so_far[workers::workers] - at_step, at_own - at_step
+    of_lower_workers = at_own - so_far[first - batch_index + rotation] + total * (own < rotation)[:, None]
 
-    classes, positions, y = schedule.picked(key, first + own)
-    column = np.full(len(sizes), len(dealt))
-    column[dealt] = np.arange(len(dealt))
-    cell = column[classes] + (len(dealt) + 1) * np.arange(steps)[:, None]
-    own_first = np.full((steps, len(dealt) + 1), _NEVER)
-    np.minimum.at(own_first.ravel(), cell.ravel(), positions.ravel())
-    step_first = own_first[:, :-1] - in_stream
-    nth = step_first % sizes[dealt]
+    # Each draw's entry in tables by step and grouped class. A last column takes the other classes.
+    column = np.full(len(sizes), len(grouped))
+    column[grouped] = np.arange(len(grouped))
+    entry = column[classes] + (len(grouped) + 1) * np.arange(steps)[:, None]
+    own_first = np.full((steps, len(grouped) + 1), _NEVER)
+    np.minimum.at(own_first.ravel(), entry.ravel(), positions.ravel())
+    step_first = own_first[:, :-1] - earlier_in_stream
+    in_round = step_first % sizes[grouped]
+
     # A step that ends a round stays as it is, so that no worker's next round begins early.
-    redealt = step, pool = np.nonzero((own_first[:, :-1] < _NEVER) & (nth + total <= sizes[dealt]))
-    orders, at = _by_lane(hands[dealt][pool], nth[redealt], total[redealt])
-    base, shift = np.full_like(own_first, -1), np.zeros_like(own_first)
-    base[redealt], shift[redealt] = step_first[redealt], at + in_deal[redealt] - own_first[redealt]
+    moved = step, pool = np.nonzero((own_first[:, :-1] < _NEVER) & (in_round + total <= sizes[grouped]))
     if len(step):
-        base = base.take(cell)
-        positions = np.where(
-            base < 0, positions, base + orders.take(positions + shift.take(cell), mode="clip")
-        )
+        orders, at = _sorted_by_group(block_groups[grouped][pool], in_round[moved], total[moved])
+        base, shift = np.full_like(own_first, -1), np.zeros_like(own_first)
+        base[moved], shift[moved] = step_first[moved], at + of_lower_workers[moved] - own_first[moved]
+        base = base.take(entry)
+        in_step = orders.take(positions + shift.take(entry), mode="clip")
+        positions = np.where(base < 0, positions, base + in_step)
     return first + own, Draws(classes, positions, y)
 
 
-def _by_lane(lanes: Counts, first: Indices, counts: Counts) -> tuple[Indices, Indices]:
-    """For each i, `range(counts[i])` sorted by the lane of `first[i]` + that: a table, and where each i begins."""
-    kinds = counts << 14 | lanes << 7 | first % lanes
+def _sorted_by_group(groups: Counts, first: Indices, counts: Counts) -> tuple[Indices, Indices]:
+    """For each i, `range(counts[i])` sorted by the block group of the position `first[i]` + that.
+
+    Many of these orders are equal, so the result is a table of the different ones, and where each i's begins.
+    """
+    kinds = counts << 14 | groups << 7 | first % groups
     _, sample, kind = np.unique(kinds, return_index=True, return_inverse=True)
     owner, nth = owners(counts[sample]), ranges(0, counts[sample])
-    lane = (first[sample][owner] + nth) % lanes[sample][owner]
-    order = np.argsort(owner * len(_BIT_REVERSED) + _BIT_REVERSED[lane], kind="stable")
+    group = (first[sample][owner] + nth) % groups[sample][owner]
+    order = np.argsort(owner * len(_BIT_REVERSED) + _BIT_REVERSED[group], kind="stable")
     return nth[order], starts(counts[sample])[kind]

@@ -24,8 +24,8 @@ class Order(Protocol):
     def batches(self, place: int, steps: int) -> Batches:
         """At least one batch and at most `steps`, from this place on. Each moves the place on by `workers`."""
 
-    def place(self, start_step: Any) -> int:
-        """The place at which this step begins."""
+    def first_batch(self, start_step: Any) -> int:
+        """The index of the batch at which this step begins."""
 
 
 class PassOrder:
@@ -40,7 +40,7 @@ class PassOrder:
         self._chunks = max(ceil_div(stored_bytes // workers, _PASS_CHUNK_BYTES), 1)
         self._rewind()
 
-    def place(self, start_step: Any) -> int:
+    def first_batch(self, start_step: Any) -> int:
         return int(start_step)
 
     def _rewind(self) -> None:

@@ -28,7 +28,7 @@ class Start:
         self.workers, self._places_a_step = stream.workers, stream.workers * replicas
         self._read = _reader_of(start_step)
         self.follows = self._read is not None
-        self.first = self.place(0) if self.follows else stream.place(start_step)
+        self.first = self.place(0) if self.follows else stream.first_batch(start_step)
 
     def place(self, reached: int) -> int:
         """The place of a new iterator, given how far the earlier ones came."""
