@@ -1,6 +1,7 @@
 """`BalancedSampler`, with labels in each form. torch_training.py runs it under PyTorch."""
 
 import itertools
+import json
 import pickle
 import subprocess
 import sys
@@ -21,7 +22,7 @@ from tests.support.recipe_cases import (
     counts_by_step,
     recipes_for,
 )
-from tfx_balance import BalancedSampler, BalanceError, ClassSummary, Equal, Ratios, RepeatFactors
+from tfx_balance import BalancedSampler, BalanceError, ClassSummary, Equal, Phases, Ratios, RepeatFactors
 
 Y = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [40, 12, 8]))
 SEX = np.arange(60) % 2
@@ -60,6 +61,77 @@ def test_a_pass_is_an_epoch_and_the_next_goes_on():
     sampler.step = 5
     assert list(sampler) == list(BalancedSampler(Y, Equal(12), start_step=5)) == whole[5:15]
     assert {type(row) for row in whole[0]} == {int}
+
+
+WHOLE = take(BalancedSampler(Y, Equal(12)), 80).tolist()
+
+
+def test_set_epoch_chooses_the_epoch():
+    sampler = BalancedSampler(Y, Equal(12))
+    for epoch in (4, 4, 0, 1):
+        sampler.sampler.set_epoch(epoch)
+        assert list(sampler) == WHOLE[10 * epoch : 10 * epoch + 10]
+    assert list(sampler) == WHOLE[20:30]
+    short = BalancedSampler(Y, Equal(12), steps_per_epoch=3)
+    short.set_epoch(5)
+    assert (len(short), list(short)) == (3, WHOLE[15:18])
+
+
+@pytest.mark.parametrize("first_epoch", [0, 3, 4, 6])
+@pytest.mark.parametrize("by_state", [False, True])
+def test_a_resumed_sampler_goes_on_however_the_epochs_are_counted(first_epoch, by_state):
+    stopped = BalancedSampler(Y, Equal(12))
+    take(stopped, 45)
+    sampler, seen = BalancedSampler(Y, Equal(12), start_step=0 if by_state else 45), []
+    if by_state:
+        sampler.load_state_dict(json.loads(json.dumps(stopped.state_dict())))
+    for epoch in range(first_epoch, first_epoch + 3):
+        sampler.set_epoch(epoch)
+        seen += sampler
+    assert seen == WHOLE[45 : 70 if by_state or first_epoch == 4 else 75]
+
+
+def test_a_state_fits_the_same_stream_with_more_phases_or_other_workers():
+    def sampler(labels=Y, phases=(), **arguments):
+        return BalancedSampler(labels, Phases({0: Equal(12), **dict(phases)}), **arguments)
+
+    stopped = sampler(workers=2)
+    list(stopped)
+    state, phases = stopped.state_dict(), {10: Ratios(12, {0: 1, 2: 5})}
+    resumed = sampler(phases=phases)
+    resumed.load_state_dict(state)
+    assert list(resumed) == list(sampler(phases=phases, start_step=10))
+    for other in (
+        sampler(seed=1),
+        sampler(Y[1:]),
+        sampler(phases={9: Equal(12)}),
+        BalancedSampler(Y, Equal(12)),
+    ):
+        with pytest.raises(
+            BalanceError, match="after 10 batches of other data, another seed or another recipe"
+        ):
+            other.load_state_dict(state)
+    with pytest.raises(BalanceError, match="takes what state_dict returned"):
+        resumed.load_state_dict({"step": 3})
+
+
+def test_an_epoch_that_is_set_after_a_loader_has_fetched_ahead_is_refused():
+    sampler = BalancedSampler(Y, Equal(12))
+    next(running := iter(sampler))
+    sampler.set_epoch(0)
+    assert next(running) == WHOLE[1]
+    sampler.set_epoch(4)
+    with pytest.raises(BalanceError, match=r"would be trained on again.* start_step"):
+        next(running)
+
+
+def test_the_bins_of_pandas_are_labels_in_the_order_of_their_edges():
+    bins = pd.qcut(pd.Series([*range(1, 21), None]) ** 2, 4)
+    summary = ClassSummary.from_labels(bins)
+    assert summary.counts == dict.fromkeys(map(str, bins.cat.categories), 5)
+    assert summary.classes == list(map(str, bins.cat.categories)) != sorted(summary.classes)
+    assert BalancedSampler({"y": bins.index % 2, "size": bins}, Equal(4)).unlabelled == 0
+    assert BalancedSampler(bins, Equal(4)).unlabelled == 1
 
 
 def test_a_long_epoch_has_no_seams():
@@ -102,6 +174,8 @@ NAMES = np.array(["ant", "bee", "cat"])[Y]
         pd.Series(Y, dtype="Int64"),
         pd.Series(NAMES, dtype="category"),
         pd.DataFrame({"label": NAMES}),
+        pd.cut(pd.Series(Y * 7 + 3), [2, 9, 11, 100]),
+        pd.cut(Y * 7.5, 3),
         pa.array(NAMES),
         pa.table({"label": Y}),
     ],

@@ -165,9 +165,17 @@ def _encode(name: str, rows: Array | Sequence[Any]) -> _Column:
         raise BalanceError(
             f"{name} mixes numbers and strings, such as {label_names.listed(list(kinds.values()))}. Use one type."
         )
-    values = label_names.in_order(present)
+    if (intervals := list(filter(_is_interval, found))) and len(intervals) == len(present):
+        values: list[Label] = [str(each) for each in sorted(intervals)]
+    else:
+        values = label_names.in_order(present)
     code: dict[Label | None, int] = {value: i for i, value in enumerate(values)}
     return _Column(values, np.array([code.get(value, MISSING) for value in meant], np.int64)[codes])
+
+
+def _is_interval(value: Any) -> bool:
+    """Whether it is a bin of `pandas.cut`. Its label is its text, but it is ordered by its edges."""
+    return type(value).__name__ == "Interval"
 
 
 def to_value(name: str, value: Any) -> Label | None:
@@ -175,6 +183,8 @@ def to_value(name: str, value: Any) -> Label | None:
     value = value.item() if hasattr(value, "item") else value
     if value is None or type(value).__name__ == "NAType" or value != value:
         return None
+    if _is_interval(value):
+        return str(value)
     if isinstance(value, str | bytes) and not value.strip():
         return None
     if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value) % 1 > 0:

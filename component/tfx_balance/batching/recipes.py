@@ -4,6 +4,7 @@ import abc
 import dataclasses
 import decimal
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
@@ -347,6 +348,16 @@ def _resolve(recipe: Recipe, classes: Classes) -> tuple[Indices, Schedule]:
     schedule = recipe.schedule(classes.select(drawn))
     whole_number(f"The batch size of {type(recipe).__name__}", schedule.batch_size, 1, MAX_BATCH_SIZE)
     return drawn, schedule
+
+
+def describe(recipe: Recipe, batches: int) -> str:
+    """Text that is the same for recipes whose first so many batches are the same, also in another process."""
+    if not isinstance(recipe, Phases):
+        return re.sub(r" at 0x\w+", "", repr(recipe))
+    begun = {
+        start: describe(each, batches - start) for start, each in recipe.recipes.items() if start < batches
+    }
+    return f"Phases({begun})"
 
 
 def in_phases(recipe: Recipe) -> list[Recipe]:

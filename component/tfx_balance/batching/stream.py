@@ -1,10 +1,11 @@
 """The one stream of batches, as rows of pools that are laid end to end."""
 
 import dataclasses
+import hashlib
 import itertools
 import math
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -68,7 +69,9 @@ class Stream:
             raise BalanceError(f'weights must be "natural" or None, not {weights!r}.')
         self.workers = whole_number("workers", workers, 1, MAX_WORKERS)
         self.worker = whole_number("worker", worker, 0, self.workers - 1)
-        self._key = stream_key(seed)
+        self._key, self._recipe = stream_key(seed), recipe
+        counts = (self._key, population.kept, population.block_rows, population.natural)
+        self._digest = hashlib.sha256(b"".join(each.astype("<f8").tobytes() for each in counts)).hexdigest()
         self.drawn, schedule = recipes.resolve(recipe, population)
         self._schedule, self.batch_size, self.shares = schedule, schedule.batch_size, schedule.peak_shares
         self.sets_y = _sets_y(recipe, population)
@@ -87,6 +90,24 @@ class Stream:
             if 0 <= index <= MAX_START_STEP and math.isclose(index, round(index), rel_tol=1e-15):
                 return round(index)
         return whole_number("start_step", start_step, 0, MAX_START_STEP // self.workers) * self.workers
+
+    def state(self, batch_index: int) -> dict[str, Any]:
+        """What a checkpoint needs to go on at this batch. It is the same on all workers."""
+        so_far = self._digest + recipes.describe(self._recipe, batch_index)
+        return {"batch_index": batch_index, "stream": hashlib.sha256(so_far.encode()).hexdigest()[:16]}
+
+    def restored(self, state: Any) -> int:
+        """The batch index of a `state`, if this stream has had the same batches up to there."""
+        if not isinstance(state, Mapping) or not state.keys() >= {"batch_index", "stream"}:
+            raise BalanceError(f"load_state_dict takes what state_dict returned, not {state!r}.")
+        batch_index = whole_number("The state's batch_index", state["batch_index"], 0, MAX_START_STEP)
+        if state["stream"] != self.state(batch_index)["stream"]:
+            raise BalanceError(
+                f"This state was saved after {batch_index:,} batches of other data, another seed or another "
+                "recipe, so going on from it would skip and repeat records. Use the same ones; only Phases may "
+                "gain phases that have not begun. To start anew, leave this state out."
+            )
+        return batch_index
 
     def steps_per_epoch(self) -> int:
         """The fewest steps, from step 0, in which the workers together see every record of the drawn strata."""
