@@ -124,10 +124,8 @@ def glob(pattern: str) -> list[str]:
     if wildcard is None:
         return [pattern] if exists(pattern) else []
     fixed = pattern[: pattern.rfind("/", 0, wildcard.start()) + 1]
-    part, slash, rest = pattern[len(fixed) :].partition("/")
-    return sorted(
-        _matches(fixed, [part, *filter(None, rest.split("/"))], bool(slash) and pattern.endswith("/"))
-    )
+    parts = [part for part in pattern[len(fixed) :].split("/") if part]
+    return sorted(_matches(fixed, parts, pattern.endswith("/")))
 
 
 def _matches(folder: str, parts: list[str], folders_only: bool) -> list[str]:
@@ -160,6 +158,7 @@ def in_threads(
         return
     pending: collections.deque[concurrent.futures.Future[_Result]] = collections.deque()
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
+        # The first items are taken out, so that their memory is freed like that of the others.
         for item in itertools.chain((first.popleft() for _ in range(3)), rest):
             pending.append(pool.submit(function, item))
             if len(pending) > threads:

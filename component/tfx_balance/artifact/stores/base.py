@@ -1,10 +1,9 @@
 """What every kind of store can do."""
 
-import abc
 import dataclasses
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, Protocol, TypeAlias
 
 from tfx_balance.errors import BalanceError
 
@@ -42,37 +41,19 @@ def not_utf8(folder: str, name: bytes) -> BalanceError:
     return BalanceError(f"{folder} holds {name!r}, and TensorFlow opens only UTF-8 names. Rename it.")
 
 
-class Store(abc.ABC):
-    """The functions of `artifact.files` with the same names say what each method promises."""
+class Store(Protocol):
+    """The functions of `artifact.files` with the same names say what each method promises.
 
-    @abc.abstractmethod
+    They also sort the entries, and refuse a range that comes back short because it passes the end of its file.
+    """
+
     def read(self, path: str) -> bytes: ...
-
-    @abc.abstractmethod
-    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        """Reads each range as it is given. One that passes the end of its file comes back short."""
-
-    @abc.abstractmethod
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]: ...
     def open_read(self, path: str, start: int) -> BinaryIO: ...
-
-    @abc.abstractmethod
     def write(self, path: str, data: Buffer) -> None: ...
-
-    @abc.abstractmethod
     def publish(self, path: str, data: Buffer, staging: str) -> None: ...
-
-    @abc.abstractmethod
     def size(self, path: str) -> int | None: ...
-
-    @abc.abstractmethod
     def is_folder(self, path: str) -> bool: ...
-
-    @abc.abstractmethod
     def make_folder(self, folder: str) -> None: ...
-
-    @abc.abstractmethod
-    def entries(self, folder: str, recursive: bool) -> Iterable[Entry]:
-        """In any order."""
-
-    @abc.abstractmethod
+    def entries(self, folder: str, recursive: bool) -> Iterable[Entry]: ...
     def remove_tree(self, folder: str) -> None: ...

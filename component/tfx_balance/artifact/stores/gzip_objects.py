@@ -5,15 +5,16 @@ unpacked into a temporary file, which serves the ranges.
 """
 
 import functools
+import gzip
 import mmap
 import shutil
 import tempfile
 import urllib.parse
+import zlib
 from typing import Any
 
 import requests
 import urllib3
-from isal import igzip, isal_zlib
 
 from tfx_balance.artifact.stores import buckets
 
@@ -24,7 +25,7 @@ def content(path: str) -> memoryview:
         return _download(path, _send("HEAD", path).headers["x-goog-generation"])
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         raise ConnectionError(str(error)) from error
-    except (OSError, EOFError, isal_zlib.error) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise OSError(f"{path} has Content-Encoding: gzip, and unpacking it failed: {error}") from error
 
 
@@ -45,6 +46,6 @@ def _download(path: str, generation: str) -> memoryview:
         answer.raw.enforce_content_length = True
         unpack = answer.headers.get("Content-Encoding") == "gzip" and not path.lower().endswith(".gz")
         with tempfile.TemporaryFile() as file:
-            shutil.copyfileobj(igzip.open(answer.raw) if unpack else answer.raw, file)
+            shutil.copyfileobj(gzip.open(answer.raw) if unpack else answer.raw, file)
             file.flush()
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b"")

@@ -54,17 +54,16 @@ class LocalStore(Store):
         os.replace(_plain(attempt), _plain(path))
 
     def size(self, path: str) -> int | None:
-        try:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             status = os.stat(_plain(path))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        return None if stat.S_ISDIR(status.st_mode) else status.st_size
+            return None if stat.S_ISDIR(status.st_mode) else status.st_size
+        return None
 
     def is_folder(self, path: str) -> bool:
-        try:
+        # os.path.isdir would turn a refusal into False.
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             return stat.S_ISDIR(os.stat(_plain(path)).st_mode)
-        except (FileNotFoundError, NotADirectoryError):
-            return False
+        return False
 
     def make_folder(self, folder: str) -> None:
         os.makedirs(_plain(folder), exist_ok=True)

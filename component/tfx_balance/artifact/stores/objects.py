@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import obstore
 
-from tfx_balance.artifact.stores import buckets
+from tfx_balance.artifact.stores import buckets, gzip_objects
 from tfx_balance.artifact.stores.base import Buffer, Entry, Range, Store, visible
 from tfx_balance.errors import BalanceError
 
@@ -34,23 +34,24 @@ class _Answer(NamedTuple):
 def _get(path: str, start: int = 0, **options: Any) -> _Answer:
     """`options` are obstore's. An object with `Content-Encoding: gzip` ignores them, and comes whole from `start`."""
 
+    def unpacked() -> _Answer:
+        content = gzip_objects.content(path)
+        return _Answer(content[start:], len(content), None)
+
     def ask(client: Any, key: str, options: Any = options) -> _Answer:
         try:
             answer = obstore.get(client, key, options=options)
-            if not (path.startswith("gs") and answer.attributes.get("Content-Encoding") == "gzip"):
-                meta = answer.meta
-                return _Answer(memoryview(answer.bytes()), meta["size"], meta["e_tag"])
         except obstore.exceptions.GenericError as error:
-            if not (path.startswith("gs") and _GZIP_ANSWER.search(str(error))):
-                if _PAST_THE_END.search(str(error)):
-                    found = ask(client, key, {"head": True})
-                    if found.data or found.file_size <= start:
-                        return found
-                raise
-        from tfx_balance.artifact.stores import gzip_objects
-
-        content = gzip_objects.content(path)
-        return _Answer(content[start:], len(content), None)
+            if path.startswith("gs") and _GZIP_ANSWER.search(str(error)):
+                return unpacked()
+            found = ask(client, key, {"head": True}) if _PAST_THE_END.search(str(error)) else None
+            if found and (found.data or found.file_size <= start):
+                return found
+            raise
+        if path.startswith("gs") and answer.attributes.get("Content-Encoding") == "gzip":
+            return unpacked()
+        meta = answer.meta
+        return _Answer(memoryview(answer.bytes()), meta["size"], meta["e_tag"])
 
     return buckets.request(path, ask)
 
