@@ -49,7 +49,7 @@ def test_a_relative_pattern(tmp_path, monkeypatch):
 
 
 def test_an_unknown_scheme_is_an_error_and_no_empty_folder():
-    with pytest.raises(OSError, match=r"^nothing://bucket/folder cannot be reached.* knows nothing://"):
+    with pytest.raises(OSError, match=r"^nothing://bucket cannot be reached.* knows nothing://"):
         files.exists("nothing://bucket/folder")
 
 
@@ -60,7 +60,7 @@ def test_an_unknown_scheme_is_an_error_and_no_empty_folder():
 def test_a_missing_extra_is_named(monkeypatch, scheme, module, extra):
     monkeypatch.setattr(files, "_STORES", {})
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(BalanceError, match=rf"^{scheme}://bucket/x needs .*tfx-balance\[{extra}\]"):
+    with pytest.raises(BalanceError, match=rf"^{scheme}://bucket needs .*tfx-balance\[{extra}\]"):
         files.exists(f"{scheme}://bucket/x")
 
 

@@ -30,13 +30,13 @@ _STORES: dict[str, Store] = {"file": LocalStore()}
 def _store(path: str) -> Store:
     scheme = match[1] if (match := _SCHEME.match(path)) else "file"
     if scheme not in _STORES:
-        _STORES.setdefault(scheme, _new_store(scheme, path))
+        _STORES.setdefault(scheme, _new_store(scheme, "/".join(path.split("/")[:3])))
     return _STORES[scheme]
 
 
-def _new_store(scheme: str, path: str) -> Store:
+def _new_store(scheme: str, root: str) -> Store:
     if scheme in ("s3", "gs"):
-        extras.require("stores", path)
+        extras.require("stores", root)
         from tfx_balance.artifact.stores.objects import ObjectStore
 
         return ObjectStore()
@@ -44,10 +44,10 @@ def _new_store(scheme: str, path: str) -> Store:
     tf = sys.modules.get("tensorflow")
     if scheme != "ram" and not (tf and scheme in tf.io.gfile.get_registered_schemes()):
         raise OSError(
-            f"{path} cannot be reached, because no file system here knows {scheme}://. Copy or mount the files at a "
+            f"{root} cannot be reached, because no file system here knows {scheme}://. Copy or mount the files at a "
             "local path, or use s3:// or gs://."
         )
-    extras.require("tfx", path, only="tensorflow")
+    extras.require("tfx", root, only="tensorflow")
     from tfx_balance.artifact.stores.gfile import GFileStore
 
     return GFileStore()

@@ -46,6 +46,6 @@ def _download(path: str, generation: str) -> memoryview:
         answer.raw.enforce_content_length = True
         unpack = answer.headers.get("Content-Encoding") == "gzip" and not path.lower().endswith(".gz")
         with tempfile.TemporaryFile() as file:
-            shutil.copyfileobj(gzip.open(answer.raw) if unpack else answer.raw, file)
+            shutil.copyfileobj(gzip.GzipFile(fileobj=answer.raw) if unpack else answer.raw, file)
             file.flush()
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b"")
