@@ -233,7 +233,7 @@ def test_a_reader_is_freed_with_its_dataset_unless_another_dataset_still_reads_i
     ):
         dataset = make()
         expected, reader = take(dataset, 3)[0], weakref.ref(dataset.reader)
-        planner = dataset.reader._planner
+        planner = dataset.reader._loader
         del dataset
         planner.shutdown()
         gc.collect()

@@ -14,8 +14,8 @@ _ORDERING_BYTES = 200
 
 _MB = 1 << 20
 
-# A smaller piece takes so few rows from each open block that inflating those blocks is most of the work.
-LEAST_PIECE_MEGABYTES = 8
+# A smaller table takes so few rows from each open block that inflating those blocks is most of the work.
+LEAST_TABLE_MEGABYTES = 8
 
 # What the least shares below come to, with the allocators' part.
 _WORKING_BYTES = 40 * _MB
@@ -26,25 +26,25 @@ class Budget:
     """Bytes for each use. They add up to about 0.9 of the budget, and the rest is what allocators hold back.
 
     Attributes:
-        whole: A table of all rows is kept if it is no larger. Otherwise the rows are streamed.
-        piece: When streaming, the table of one piece. One is in use while the next is loaded.
-        frames: When streaming from an object store, blocks that the next piece will need again.
-        early: When streaming from an object store, the new blocks of the piece after the one being loaded.
-        lot, fetchers: The blocks that one thread fetches together, and the number of threads that fetch ahead.
+        all_rows: A table of all rows is kept if it is no larger. Otherwise the rows are streamed.
+        table: When streaming, the table of one segment. One is in use while the next is loaded.
+        block_cache: When streaming from an object store, blocks that the next segment will need again.
+        prefetch: When streaming from an object store, the new blocks of the segment that is being planned.
+        fetch, fetchers: The blocks that one thread fetches together, and the number of threads that fetch ahead.
         decoding: What is in hand while records are decoded.
         group: The batches that are gathered together. About five such groups are on their way at a time.
-        piece_rows: The rows that are ordered at a time.
+        ordered_rows: The rows that are ordered at a time.
     """
 
-    whole: int
-    piece: int
-    frames: int
-    early: int
-    lot: int
+    all_rows: int
+    table: int
+    block_cache: int
+    prefetch: int
+    fetch: int
     fetchers: int
     decoding: int
     group: int
-    piece_rows: int
+    ordered_rows: int
 
     @classmethod
     def of(cls, memory_budget: float, is_local: bool) -> "Budget":
@@ -58,13 +58,13 @@ class Budget:
             return int(min(max(memory_budget * fraction, least * _MB), most * _MB))
 
         return cls(
-            whole=int(max(min(memory_budget * 0.6, memory_budget - _WORKING_BYTES), memory_budget * 0.25)),
-            piece=share(0.24 if is_local else 0.12, LEAST_PIECE_MEGABYTES, math.inf),
-            frames=0 if is_local else int(memory_budget * 0.25),
-            early=0 if is_local else int(memory_budget * 0.08),
-            lot=share(0.04, 2, 8) if is_local else share(0.02, 0.25, 8),
+            all_rows=int(max(min(memory_budget * 0.6, memory_budget - _WORKING_BYTES), memory_budget * 0.25)),
+            table=share(0.24 if is_local else 0.12, LEAST_TABLE_MEGABYTES, math.inf),
+            block_cache=0 if is_local else int(memory_budget * 0.25),
+            prefetch=0 if is_local else int(memory_budget * 0.08),
+            fetch=share(0.04, 2, 8) if is_local else share(0.02, 0.25, 8),
             fetchers=0 if is_local else 4,
-            decoding=share(0.08, 8, 16),
+            decoding=share(0.1, 10, 96),
             group=share(0.015, 1, 4),
-            piece_rows=share(0.1, 5, 50) // _ORDERING_BYTES,
+            ordered_rows=share(0.1, 5, 50) // _ORDERING_BYTES,
         )

@@ -1,7 +1,11 @@
 """What a reader takes from each record, and how much memory that needs."""
 
+import collections
+import dataclasses
+import functools
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -9,7 +13,7 @@ from tfx_balance.arrays import Array, Counts
 from tfx_balance.artifact.features import Feature
 from tfx_balance.errors import BalanceError
 from tfx_balance.reading.targets import Targets
-from tfx_balance.records.decoder import Decoder
+from tfx_balance.records.decoding import Decoder, SparseLists
 from tfx_balance.records.lists import Lists
 from tfx_balance.records.slices import Slices
 from tfx_balance.records.values import NUMPY_TYPES, ValueType
@@ -20,21 +24,79 @@ Key = str | None
 
 # In memory. A string's own bytes come on top of what Python and a pointer take.
 _VALUE_BYTES = {"int64": 8, "float32": 4, "string": 56}
-# The least that a value takes in a record.
-_STORED_BYTES = {"int64": 1, "float32": 4, "string": 2}
-# Where a list begins and ends.
-_LIST_BYTES = 16
-# What the parser holds for each feature of a record.
-_FINDING_BYTES = 32
+# The least that a value takes in a record, and the least that a feature with a value does.
+_STORED_VALUE_BYTES = {"int64": 1, "float32": 4, "string": 2}
+_STORED_FEATURE_BYTES = 11
+# Two integers that say where a list lies, or three with its column.
+_BOUNDS_BYTES, _LIST_BYTES = 16, 24
+# What the decoder holds for each feature of a record.
+_ENTRY_BYTES = 64
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnSet:
+    """Features of one type and form. They are decoded, held and gathered together, so that a feature more costs little.
+
+    Attributes:
+        held_as: The type of a table's values. The integers of lists take no more bytes than they need.
+    """
+
+    type: ValueType
+    features: dict[Key, Feature]
+    held_as: Any
+
+    @functools.cached_property
+    def lengths(self) -> Counts:
+        """For dense features, the number of values of each."""
+        return np.array([math.prod(feature.shape) for feature in self.features.values()])
+
+    def most_lists(self, record_bytes: Counts) -> Counts:
+        """For lists, the most that are not empty in a record of this length."""
+        return np.minimum(record_bytes // _STORED_FEATURE_BYTES + 1, len(self.features))
+
+    def most_values(self, record_bytes: Counts) -> Counts:
+        """For lists, the most values in a record of this length."""
+        fitting = record_bytes // _STORED_VALUE_BYTES[self.type] + 1
+        return fitting if self._most_values is None else np.minimum(fitting, self._most_values)
+
+    @functools.cached_property
+    def _most_values(self) -> int | None:
+        most = [feature.most for feature in self.features.values()]
+        return None if None in most else sum(filter(None, most))
+
+    def matrix(self, found: Lists) -> Array:
+        """From one list for each record and dense feature, one row for each record, with defaults filled in."""
+        counts, width = found.counts.reshape(-1, len(self.features)), int(self.lengths.sum())
+        whole = counts == self.lengths
+        if whole.all():
+            return found.values.reshape(len(counts), width)
+        default_row, has_default = self._defaults
+        for record, column in zip(*(~whole & ((counts > 0) | ~has_default)).nonzero(), strict=True):
+            raise BalanceError(
+                f"Feature {list(self.features)[column]!r} has {counts[record, column]:,} values in a record, and "
+                f"the feature spec needs {self.lengths[column]:,}. ClassSummary.spec(fill_missing=True) gives a "
+                "spec that fits, and fills in what is missing."
+            )
+        rows = np.tile(default_row, (len(counts), 1))
+        rows[whole.repeat(self.lengths, axis=1)] = found.values
+        return rows
+
+    @functools.cached_property
+    def _defaults(self) -> tuple[Array, Array]:
+        """A row of all defaults, and which features have one."""
+        has_default = np.array([feature.default is not None for feature in self.features.values()])
+        row = np.zeros(self.lengths.sum(), self.held_as)
+        given = [f.default_array().ravel() for f in self.features.values() if f.default is not None]
+        row[has_default.repeat(self.lengths)] = np.concatenate([row[:0], *given])
+        return row, has_default
 
 
 class Columns:
     """Dense features, lists, the label if y comes from it, and the whole record if that is wanted.
 
     Attributes:
-        dense: By type, the columns of one length. They are held side by side, so a row is gathered at once.
-        lists: The other columns.
-        list_types: By type, how a table holds the values of lists. Integers take no more bytes than they need.
+        dense: The sets of features with one length in every record. The label and the record have their own.
+        lists: The other sets. The label comes last.
     """
 
     def __init__(
@@ -46,87 +108,88 @@ class Columns:
     ) -> None:
         """`bits` says, by feature, how many the widest of its integers needs."""
         self.targets, self._whole_record = targets, whole_record
-        self._stored = {name: feature.value_key or name for name, feature in features.items()}
         types: dict[str, ValueType] = {}
-        for stored, feature in zip(self._stored.values(), features.values(), strict=True):
+        dense: dict[ValueType, dict[str, Feature]] = collections.defaultdict(dict)
+        lists: dict[tuple[ValueType, str, int], dict[str, Feature]] = collections.defaultdict(dict)
+        uses = collections.Counter[str]()
+        for name, feature in features.items():
+            stored = feature.value_key or name
             if types.setdefault(stored, feature.type) != feature.type:
                 raise BalanceError(
                     f"feature_spec reads {stored!r} as both {types[stored]} and {feature.type}. Give it one type."
                 )
-        held: dict[Key, Feature] = dict(features.items())
-        if targets:
-            types[targets.key], held[targets.key] = targets.stored_type, targets.held
-            bits = {**bits, targets.key: math.prod(targets.shape).bit_length()}
-        if whole_record:
-            held[RECORD] = Feature("dense", "string")
-        self._decoder = Decoder(types)
-        self.lists = {key: feature for key, feature in held.items() if feature.form != "dense"}
-        self.dense: dict[ValueType, dict[Key, Feature]] = {}
-        for key, feature in held.items():
             if feature.form == "dense":
-                self.dense.setdefault(feature.type, {})[key] = feature
-        widest = max(
-            (bits.get(str(key), 64) for key, feature in self.lists.items() if feature.type == "int64"),
-            default=64,
-        )
-        self.list_types = {
-            **NUMPY_TYPES,
-            "int64": np.min_scalar_type(2**widest - 1) if widest <= 32 else np.int64,
-        }
+                dense[feature.type][name] = feature
+            else:
+                # Through `value_key`, several lists can read one stored feature. A set has it only once.
+                lists[feature.type, feature.form, uses[stored]][name] = feature
+                uses[stored] += 1
+
+        self.dense = [_column_set(each, 64) for each in dense.values()]
+        self.lists = [_column_set(each, max(bits.get(name, 64) for name in each)) for each in lists.values()]
+        dense_names = [list(each) for each in dense.values()]
+        if targets:
+            types[targets.key] = targets.stored_type
+            dense_names.append([targets.key])
+            label = _column_set({targets.key: targets.held}, math.prod(targets.shape).bit_length())
+            (self.lists if targets.shape else self.dense).append(label)
+        if whole_record:
+            self.dense.append(ColumnSet("string", {RECORD: Feature("dense", "string")}, object))
+        list_names = [[f.value_key or name for name, f in each.items()] for each in lists.values()]
+        self._decoder = Decoder(types, dense_names, list_names)
         self._has_integers = "int64" in types.values()
-        self._has_strings = any(feature.type == "string" for feature in features.values())
+        self._copies_of_strings = whole_record + any(f.type == "string" for f in features.values())
 
-    def width(self, value_type: ValueType) -> int:
-        return sum(math.prod(feature.shape) for feature in self.dense[value_type].values())
-
-    def list_values(self, value_type: ValueType, record_bytes: Counts) -> Counts:
-        """The most values of this type that the lists of a record of this length can have."""
-        most = [feature.most for feature in self.lists.values() if feature.type == value_type]
-        fitting = record_bytes // _STORED_BYTES[value_type] + 1
-        return fitting if None in most else np.minimum(fitting, sum(filter(None, most)))
-
-    def row_bytes(self, record_bytes: Counts, in_table: bool = False) -> Counts:
-        """The most memory that the columns of a record of this length take."""
-        total = record_bytes * (self._has_strings + self._whole_record) + _LIST_BYTES * len(self.lists)
-        for value_type in self.dense:
-            total += self.width(value_type) * _VALUE_BYTES[value_type]
-        for value_type in {feature.type for feature in self.lists.values()}:
-            narrow = in_table and value_type == "int64"
-            each = np.dtype(self.list_types[value_type]).itemsize if narrow else _VALUE_BYTES[value_type]
-            total += self.list_values(value_type, record_bytes) * each
+    def held_bytes(self, record_bytes: Counts) -> Counts:
+        """The most memory that a record of this length takes in a table."""
+        total = self._dense_bytes(record_bytes)
+        for each in self.lists:
+            value_bytes = _VALUE_BYTES["string"] if each.type == "string" else np.dtype(each.held_as).itemsize
+            total += _BOUNDS_BYTES + each.most_lists(record_bytes) * _LIST_BYTES
+            total += each.most_values(record_bytes) * value_bytes
         return np.maximum(total, 1)
 
+    def batch_bytes(self, record_bytes: Counts) -> Counts:
+        """The most that it takes in a batch, where even an empty list has a length."""
+        total = self._dense_bytes(record_bytes) + (4 * math.prod(self.targets.shape) if self.targets else 8)
+        for each in self.lists:
+            total += (
+                len(each.features) * _BOUNDS_BYTES + each.most_values(record_bytes) * _VALUE_BYTES[each.type]
+            )
+        return total
+
     def decoding_bytes(self, record_bytes: Counts) -> Counts:
-        """The most memory that decoding a record of this length takes on the way, beside the record itself."""
-        numbers = self.row_bytes(record_bytes) - record_bytes * (self._has_strings + self._whole_record)
-        return numbers + record_bytes * (3 if self._has_integers else 1) + _FINDING_BYTES * len(self._stored)
-
-    def decode(self, records: Slices) -> tuple[dict[Key, Array], dict[Key, Lists]]:
-        """The dense columns, with one row for each record, and the lists."""
-        stored = self._decoder.decode(records)
-        found: dict[Key, Lists] = {name: stored[key] for name, key in self._stored.items()}
-        if self.targets:
-            found[self.targets.key] = self.targets.hold(stored[self.targets.key])
-        if self._whole_record:
-            found[RECORD] = Lists(records.to_objects(), np.ones(len(records), np.int64))
-        dense = {
-            key: _dense(key, f, found[key]) for features in self.dense.values() for key, f in features.items()
-        }
-        return dense, {key: found[key] for key in self.lists}
-
-
-def _dense(name: Key, feature: Feature, found: Lists) -> Array:
-    length = math.prod(feature.shape)
-    whole = found.counts == length
-    if whole.all():
-        return found.values.reshape(len(whole), length)
-    wrong = ~whole & ((found.counts > 0) | (feature.default is None))
-    if wrong.any():
-        raise BalanceError(
-            f"Feature {name!r} has {found.counts[wrong][0]:,} values in a record, and the feature spec needs "
-            f"{length:,}. ClassSummary.spec(fill_missing=True) gives a spec that fits, and fills in what is missing."
+        """The most that decoding it takes on the way, beside the record itself and the table."""
+        entries = sum(len(each.features) for each in self.dense) + sum(
+            each.most_lists(record_bytes) for each in self.lists
         )
-    rows = np.empty((len(whole), length), NUMPY_TYPES[feature.type])
-    rows[:] = feature.default_array().ravel()
-    rows[whole] = found.values.reshape(-1, length)
-    return rows
+        values = sum(int(each.lengths.sum()) * _VALUE_BYTES[each.type] for each in self.dense)
+        values += sum(each.most_values(record_bytes) * _VALUE_BYTES[each.type] for each in self.lists)
+        return record_bytes * (2 if self._has_integers else 1) + entries * _ENTRY_BYTES + values
+
+    def _dense_bytes(self, record_bytes: Counts) -> Counts:
+        values = sum(int(each.lengths.sum()) * _VALUE_BYTES[each.type] for each in self.dense)
+        return record_bytes * self._copies_of_strings + values
+
+    def decode(self, records: Slices) -> tuple[list[Array], list[SparseLists]]:
+        """A matrix for each of the `dense` sets, with one row for each record, and the lists of the others."""
+        dense, lists = self._decoder.decode(records)
+        if self.targets:
+            label = self.targets.hold(dense.pop())
+            if self.targets.shape:
+                lists.append(SparseLists(np.arange(len(records)), np.zeros(len(records), np.int64), label))
+            else:
+                dense.append(label)
+        if self._whole_record:
+            dense.append(Lists(records.to_objects(), np.ones(len(records), np.int64)))
+        return [each.matrix(found) for each, found in zip(self.dense, dense, strict=True)], lists
+
+
+def _column_set(features: Mapping[str, Feature], bits: int) -> ColumnSet:
+    value_type = next(iter(features.values())).type
+    narrow = value_type == "int64" and bits <= 32
+    return ColumnSet(
+        value_type,
+        dict(features.items()),
+        np.min_scalar_type(2**bits - 1) if narrow else NUMPY_TYPES[value_type],
+    )

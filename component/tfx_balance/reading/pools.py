@@ -1,4 +1,4 @@
-"""The pools of chosen strata, in all spans, as one sequence of rows that is fetched by block."""
+"""Fetches the blocks that hold given rows, from the pools of chosen strata in all artifacts."""
 
 import dataclasses
 import threading
@@ -13,23 +13,23 @@ from tfx_balance.reading.pooled_splits import PooledSplits
 
 
 @dataclasses.dataclass(frozen=True)
-class Lot:
-    """Blocks to fetch together, for a stretch of the rows that were asked for.
+class Fetch:
+    """Blocks to fetch together, and the rows that are wanted from them.
 
     Attributes:
         blocks, locations, block_rows: By block, its number, where it lies, and how many rows it has.
-        block_of, places: By row, its block among these, and its place there.
+        block_of, row_in_block: By wanted row, its block among these, and its number there.
     """
 
     blocks: Indices
     locations: Array
     block_rows: Counts
     block_of: Indices
-    places: Indices
+    row_in_block: Indices
 
 
-class Pools:
-    """Rows are numbered stratum by stratum, and within a stratum span by span.
+class PoolReader:
+    """Rows are numbered stratum by stratum, and within a stratum artifact by artifact.
 
     Attributes:
         sizes, record_bytes: By stratum, also for those not chosen, its rows here and their mean length.
@@ -61,70 +61,70 @@ class Pools:
         self.sizes = by_stratum(kept[pools])
         self.record_bytes = by_stratum(kept[pools] * (record_bytes[pools] + 1)) // np.maximum(self.sizes, 1)
 
-    def lots(self, rows: Indices, most_bytes: int) -> list[Lot]:
-        """The blocks of these ascending rows, in lots of about `most_bytes`."""
-        block_of_row, places = self.blocks.find(rows)
+    def fetches(self, rows: Indices, most_bytes: int) -> list[Fetch]:
+        """The blocks of these ascending rows, in fetches of about `most_bytes`."""
+        block_of_row, row_in_block = self.blocks.find(rows)
         opens = np.diff(block_of_row, prepend=-1) != 0
         needed, block_of = block_of_row[opens], np.cumsum(opens) - 1
         pool, block_rows = self.blocks.pool_of(needed), self.blocks.rows_of(needed)[1]
         locations = self._stored.locate(needed + self._to_stored[pool])
-        lots = []
+        fetches = []
         for some in pack(locations["size"], most_bytes):
             low, own = some.start, slice(*np.searchsorted(block_of, [some.start, some.stop]))
-            lots.append(
-                Lot(needed[some], locations[some], block_rows[some], block_of[own] - low, places[own])
+            fetches.append(
+                Fetch(needed[some], locations[some], block_rows[some], block_of[own] - low, row_in_block[own])
             )
-        return lots
+        return fetches
 
     def fetch(self, locations: Array) -> list[Frame]:
         return self._stored.fetch(locations)
 
 
-class KeptFrames:
+class BlockCache:
     """Keeps blocks of which some rows are still to come, so that an object store sends each about once.
 
     A block is dropped once as many rows have been taken from it as it has. Blocks that find no room are
     fetched again: pushing out older ones would lose each just before its next use.
     """
 
-    def __init__(self, pools: Pools, most_bytes: int) -> None:
+    def __init__(self, pools: PoolReader, most_bytes: int) -> None:
         self._pools, self._room, self._lock = pools, most_bytes, threading.Lock()
         self._kept: dict[int, tuple[bytes, int]] = {}
         self._overflowed = False
 
-    def make_room(self, lots: list[Lot]) -> None:
-        """Drops what these lots do not need, if room was short. The rest of such a block may never come."""
+    def make_room(self, fetches: list[Fetch]) -> None:
+        """Drops what these fetches do not need, if room was short. The rest of such a block may never come."""
         if self._overflowed:
             self._overflowed = False
-            needed = {block for lot in lots for block in lot.blocks.tolist()}
+            needed = {block for fetch in fetches for block in fetch.blocks.tolist()}
             for block in self._kept.keys() - needed:
                 self._room += len(self._kept.pop(block)[0])
 
-    def fetch_new(self, lots: list[Lot], loading: list[Lot], most_bytes: int) -> dict[int, Frame]:
-        """Up to `most_bytes` of the blocks of `lots` that are neither kept nor among those being loaded."""
+    def prefetch(self, fetches: list[Fetch], loading: list[Fetch], most_bytes: int) -> dict[int, Frame]:
+        """Up to `most_bytes` of the blocks of `fetches` that are neither kept nor among those being loaded."""
         numbers, locations = (
-            np.concatenate([getattr(lot, name) for lot in lots]) for name in ("blocks", "locations")
+            np.concatenate([getattr(fetch, name) for fetch in fetches]) for name in ("blocks", "locations")
         )
         with self._lock:
-            known = np.concatenate([np.fromiter(self._kept, np.int64), *(lot.blocks for lot in loading)])
+            known = np.concatenate([np.fromiter(self._kept, np.int64), *(fetch.blocks for fetch in loading)])
         new = np.flatnonzero(~np.isin(numbers, known))
         new = new[locations["size"][new].cumsum() <= most_bytes]
         return dict(zip(numbers[new].tolist(), self._pools.fetch(locations[new]), strict=True))
 
-    def fetch(self, lot: Lot, early: dict[int, Frame]) -> list[Frame]:
-        """Takes the lot's frames out of `early`, where they are in it."""
-        numbers = lot.blocks.tolist()
+    def fetch(self, fetch: Fetch, prefetched: dict[int, Frame]) -> list[Frame]:
+        """Takes the fetch's frames out of `prefetched`, where they are in it."""
+        numbers = fetch.blocks.tolist()
         with self._lock:
             found = {block: self._kept.pop(block) for block in numbers if block in self._kept}
-        missing = [block not in found and block not in early for block in numbers]
-        fetched = iter(self._pools.fetch(lot.locations[missing]))
+        missing = [block not in found and block not in prefetched for block in numbers]
+        fetched = iter(self._pools.fetch(fetch.locations[missing]))
         frames: list[Frame] = []
-        counts = zip(numbers, lot.block_rows.tolist(), np.bincount(lot.block_of).tolist(), strict=True)
+        counts = zip(numbers, fetch.block_rows.tolist(), np.bincount(fetch.block_of).tolist(), strict=True)
         with self._lock:
             self._room += sum(len(frame) for frame, _ in found.values())
             for block, rows, taken in counts:
                 frame, left = found.get(block) or (
-                    early.pop(block) if block in early else next(fetched),
+                    prefetched.pop(block) if block in prefetched else next(fetched),
                     rows,
                 )
                 frames.append(frame)

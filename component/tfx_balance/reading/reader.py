@@ -1,15 +1,26 @@
-"""The one reader under all input functions: from a place in an order to the decoded batches there.
+"""The one reader under all input functions: from the index of a batch to the decoded batches there.
 
-It works a piece at a time. A piece is a run of batches together with a table that holds their records, and
-the next one is loaded while it is in use. Pieces start at one batch and grow, so the first batch comes at once.
-If all records fit the budget, the pieces share one table that keeps them. Otherwise each has its own.
+It works a segment at a time. A segment is a run of consecutive batches, together with a table of their decoded
+records. Segments start at one batch and grow, so the first batch comes at once. If all records fit the memory
+budget, the segments share one table, which keeps them. Otherwise the reader streams, and each has its own.
+
+A streamed segment goes through four stages, each in a thread of its own, so that they run side by side:
+
+1. Plan: ask the order for the batches, and find the blocks that hold their records.
+2. Fetch and inflate those blocks, a few megabytes at a time.
+3. Decode the wanted records into the segment's table.
+4. Gather batches from the table, in the caller's thread.
+
+So while one segment is in use, the next is loaded, and the one after that is planned.
 """
 
 import concurrent.futures
 import contextlib
 import dataclasses
+import itertools
 import math
 import threading
+from collections.abc import Generator
 
 import numpy as np
 
@@ -20,10 +31,12 @@ from tfx_balance.reading.budget import Budget
 from tfx_balance.reading.columns import Columns, Key
 from tfx_balance.reading.orders import Order
 from tfx_balance.reading.pooled_splits import PooledSplits
-from tfx_balance.reading.pools import KeptFrames, Lot, Pools
-from tfx_balance.reading.tables import Table
+from tfx_balance.reading.pools import BlockCache, Fetch, PoolReader
+from tfx_balance.reading.tables import BatchedLists, DecodedTable
 from tfx_balance.records.lists import Lists
+from tfx_balance.records.slices import Slices
 
+# Each segment has up to this many times the batches of the one before.
 _GROWTH = 8
 
 # Pools of up to this many bytes take no time to load, so they are loaded, and thereby checked, on opening.
@@ -34,54 +47,61 @@ _LOADED_AT_ONCE_BYTES = 4 << 20
 _CACHED_BYTES = 2 << 20
 _CACHED_ROWS = 256
 
+# One buffer of inflated blocks is decoded, while the next is ready and a third may be begun.
+_INFLATED_BUFFERS = 3
+
 
 @dataclasses.dataclass(frozen=True)
 class Group:
     """Consecutive batches. `y` and `weights` begin with the dimensions (steps, batch size).
 
     Attributes:
-        columns: Of the batches laid end to end.
+        columns: The dense features, with the batches laid end to end.
+        lists: The other features.
     """
 
-    columns: dict[Key, Array | Lists]
+    columns: dict[Key, Array]
     y: Array
     weights: Floats | None
+    lists: list[BatchedLists]
 
 
 @dataclasses.dataclass(frozen=True)
-class _Piece:
-    """`slots`, `y` and `weights` are by step. `bytes_before` has one more entry than there are steps."""
-
-    places: range
-    table: Table
-    slots: Indices
-    y: Indices
-    weights: Floats | None
-    bytes_before: Counts
-    next_steps: int
-
-
-@dataclasses.dataclass(frozen=True)
-class _Wanted:
-    """What a streamed piece needs: the distinct records of its batches, and each place's slot among them.
+class _Plan:
+    """The batches of a segment, and what must be loaded for them.
 
     Attributes:
-        counts: By stratum, those records.
-        early: By block, frames that were fetched while the piece before was decoded.
+        batches: Their `rows` are those of the segment's table, and not of the pools.
+        next_steps: How many batches to ask for in the next segment.
+        counts: When streaming, by stratum, the number of different records.
+        fetches: When streaming, the blocks of those records, in the table's order.
+        prefetched: By block, those that came from an object store while the segment before was decoded.
     """
 
+    batch_indices: range
     batches: Batches
-    slots: Indices
+    next_steps: int
     counts: Counts
-    lots: list[Lot]
-    early: dict[int, blocks.Frame] = dataclasses.field(default_factory=dict)
+    fetches: list[Fetch]
+    prefetched: dict[int, blocks.Frame] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Segment:
+    """`bytes_before` has, for each batch and for the end, the memory that the batches before it take."""
+
+    batch_indices: range
+    batches: Batches
+    next_steps: int
+    table: DecodedTable
+    bytes_before: Counts
 
 
 class Reader:
-    """Any place can be asked for at any time, from any thread. Asking for them in order is fast.
+    """Any batch can be asked for at any time, from any thread. Asking for them in order is fast.
 
     Args:
-        end: The place at which a finite order ends. Its records are not kept, since each comes once.
+        end: The index at which a finite order ends. Its records are not kept, since each comes once.
     """
 
     def __init__(
@@ -93,155 +113,172 @@ class Reader:
         end: int | None = None,
     ) -> None:
         self.order, self.columns, self.end = order, columns, end
-        self._pools = pools = Pools(splits, order.drawn)
+        self._pools = pools = PoolReader(splits, order.drawn)
         self._budget = budget = Budget.of(memory_budget, pools.is_local)
-        self._row_bytes = columns.row_bytes(pools.record_bytes, in_table=True)
-        y_bytes = 4 * math.prod(columns.targets.shape) if columns.targets else 8
-        self._delivered_bytes = columns.row_bytes(pools.record_bytes) + y_bytes
-        self._growth = np.max(
-            (columns.decoding_bytes(pools.record_bytes) / np.maximum(pools.record_bytes, 1))[order.drawn]
-        )
+        # By stratum, what one record takes in a table and in a batch.
+        self._held_bytes = columns.held_bytes(pools.record_bytes)
+        self._batch_bytes = columns.batch_bytes(pools.record_bytes)
+        drawn_bytes = np.maximum(pools.record_bytes[order.drawn], 1)
+        self._decoding_factor = np.max(columns.decoding_bytes(drawn_bytes) / drawn_bytes)
+        self._cached_bytes = max(_CACHED_BYTES, _CACHED_ROWS * drawn_bytes.min())
 
-        self._cached_bytes = max(_CACHED_BYTES, _CACHED_ROWS * pools.record_bytes[order.drawn].min())
         self._lock = threading.Lock()
         self._planner = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-plan")
-        self._scout = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-scout")
-        self._scouted: dict[int, concurrent.futures.Future[_Wanted]] = {}
-        self._piece: _Piece | None = None
-        self._next: concurrent.futures.Future[_Piece] | None = None
+        self._loader = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-load")
+        self._segment: _Segment | None = None
+        self._next_segment: concurrent.futures.Future[_Segment] | None = None
+        self._next_plan: concurrent.futures.Future[_Plan] | None = None
 
-        keeps_all = end is None and self._row_bytes @ pools.sizes <= budget.whole
-        self._whole = Table(columns, pools.sizes, pools.record_bytes) if keeps_all else None
-        self._frames = KeptFrames(pools, budget.frames) if budget.frames and not keeps_all else None
-        self._loaded = np.zeros(pools.blocks.count if keeps_all else 0, bool)
-        if self._whole and pools.record_bytes @ pools.sizes <= _LOADED_AT_ONCE_BYTES:
-            self._load_blocks(self._whole, np.arange(pools.blocks.count))
+        keeps_all = end is None and self._held_bytes @ pools.sizes <= budget.all_rows
+        self._all_rows = DecodedTable(columns, pools.sizes, pools.record_bytes) if keeps_all else None
+        self._is_loaded = np.zeros(pools.blocks.count if keeps_all else 0, bool)
+        self._cache = BlockCache(pools, budget.block_cache) if budget.block_cache and not keeps_all else None
+        if self._all_rows and pools.record_bytes @ pools.sizes <= _LOADED_AT_ONCE_BYTES:
+            self._load_missing(self._all_rows, np.arange(pools.blocks.rows))
 
-    def group(self, place: int) -> Group:
-        """The batch at this place, and as many of the next ones as are worth gathering with it."""
-        piece = self.prepare(place)
-        first = piece.places.index(place)
-        fitting = np.searchsorted(piece.bytes_before, piece.bytes_before[first] + self._budget.group, "right")
+    def group(self, batch_index: int) -> Group:
+        """This batch, and as many of the next ones as are worth gathering with it."""
+        segment = self.prepare(batch_index)
+        first, batches = segment.batch_indices.index(batch_index), segment.batches
+        fitting = segment.bytes_before.searchsorted(segment.bytes_before[first] + self._budget.group, "right")
         steps = slice(first, max(fitting - 1, first + 1))
-        columns, y = piece.table.gather(piece.slots[steps].ravel()), piece.y[steps].copy()
-        if targets := self.columns.targets:
-            y = targets.y(columns.pop(targets.key)).reshape(*y.shape, *targets.shape)
-        return Group(columns, y, None if piece.weights is None else piece.weights[steps].copy())
+        (dense, lists), y = segment.table.gather(batches.rows[steps]), batches.y[steps].copy()
+        if (targets := self.columns.targets) and targets.shape:
+            labels = lists.pop()
+            y = targets.multi_hot(Lists(labels.values, labels.counts.ravel())).reshape(*y.shape, -1)
+        elif targets:
+            y = dense.pop(targets.key).reshape(y.shape)
+        return Group(dense, y, None if batches.weights is None else batches.weights[steps].copy(), lists)
 
-    def prepare(self, place: int) -> _Piece:
-        """Loads the piece that has this place, and starts on the one after it."""
+    def prepare(self, batch_index: int) -> _Segment:
+        """Loads the segment that has this batch, and starts on the one after it."""
         with self._lock:
-            if self._piece is not None and place in self._piece.places:
-                return self._piece
-            # Pieces that are not wanted are let go before another is loaded.
-            self._piece, pending, self._next = None, self._next, None
-            if pending is not None and pending.exception() is None and place in pending.result().places:
-                piece = pending.result()
+            if self._segment is not None and batch_index in self._segment.batch_indices:
+                return self._segment
+            # Segments that are not wanted are let go before another is loaded.
+            self._segment, pending, self._next_segment = None, self._next_segment, None
+            if pending and not pending.exception() and batch_index in pending.result().batch_indices:
+                segment = pending.result()
             else:
                 # If loading failed, this tries again, and raises the error if it lasts.
                 del pending
-                piece = self._load(place, 1)
-            self._piece = piece
-            if piece.places.stop != self.end:
-                self._next = self._planner.submit(self._load, piece.places.stop, piece.next_steps)
-            return piece
+                segment = self._load(batch_index, 1)
+            self._segment, following = segment, segment.batch_indices.stop
+            if following != self.end:
+                self._next_segment = self._loader.submit(self._load, following, segment.next_steps)
+            return segment
 
-    def _load(self, place: int, steps: int) -> _Piece:
-        if self._whole:
-            batches = self.order.batches(place, steps)
-            # In the table of all rows, a row's slot is its number.
-            table, slots = self._load_missing(self._whole, batches), batches.rows
+    def _load(self, batch_index: int, steps: int) -> _Segment:
+        # The order of a pass has state, so this waits for the planner even if its plan is of no use.
+        pending, self._next_plan = self._next_plan, None
+        if pending and not pending.exception() and pending.result().batch_indices.start == batch_index:
+            plan = pending.result()
         else:
-            table, wanted = self._load_streamed(place, steps)
-            batches, slots = wanted.batches, wanted.slots
-        fitting = len(slots)
-        step_bytes = self._delivered_bytes[batches.strata[:fitting]].sum(axis=1)
-        return _Piece(
-            range(place, place + fitting * self.order.workers, self.order.workers),
-            table,
-            slots,
-            batches.y[:fitting],
-            None if batches.weights is None else batches.weights[:fitting],
-            np.concatenate([[0], step_bytes.cumsum()]),
-            self._next_steps(steps, len(batches.rows), fitting),
+            plan = self._plan(batch_index, steps)
+        if table := self._all_rows:
+            self._load_missing(table, plan.batches.rows.ravel())
+        else:
+            if plan.batch_indices.stop != self.end:
+                self._next_plan = self._planner.submit(self._plan_after, plan)
+            if self._cache:
+                self._cache.make_room(plan.fetches)
+            table = DecodedTable(self.columns, plan.counts, self._pools.record_bytes)
+            self._fill(table, np.arange(plan.counts.sum()), plan.fetches, plan.prefetched)
+        bytes_before = np.append(0, self._batch_bytes[plan.batches.strata].sum(axis=1).cumsum())
+        return _Segment(plan.batch_indices, plan.batches, plan.next_steps, table, bytes_before)
+
+    def _plan_after(self, loading: _Plan) -> _Plan:
+        plan = self._plan(loading.batch_indices.stop, loading.next_steps)
+        if self._cache:
+            plan.prefetched.update(self._cache.prefetch(plan.fetches, loading.fetches, self._budget.prefetch))
+        return plan
+
+    def _plan(self, batch_index: int, steps: int) -> _Plan:
+        """Of these batches, as many as fit a segment, and at least one."""
+        batches = self.order.batches(batch_index, steps)
+        ordered, counts, fetches = len(batches.rows), self._pools.sizes, []
+        # In the table of all rows, a record has the same row as in the pools.
+        if not self._all_rows:
+            batches, pool_rows, strata = self._fitting(batches)
+            counts, fetches = (
+                np.bincount(strata, minlength=len(counts)),
+                self._pools.fetches(pool_rows, self._budget.fetch),
+            )
+        fitting, stride = len(batches.rows), self.order.workers
+        # After a cut, a little more than what fitted, so that the next segment is full and little is ordered in vain.
+        steps = fitting + fitting // 16 + 1 if fitting < ordered else max(steps, ordered * _GROWTH)
+        steps = max(min(steps, self._budget.ordered_rows // self.order.batch_size), 1)
+        return _Plan(
+            range(batch_index, batch_index + fitting * stride, stride), batches, steps, counts, fetches
         )
 
-    def _next_steps(self, asked: int, ordered: int, fitting: int) -> int:
-        # After a cut, a little more than what fitted, so that the next piece is full and little is ordered in vain.
-        steps = fitting + fitting // 16 + 1 if fitting < ordered else max(asked, ordered * _GROWTH)
-        return max(min(steps, self._budget.piece_rows // self.order.batch_size), 1)
-
-    def _load_missing(self, whole: Table, batches: Batches) -> Table:
-        if not self._loaded.all():
-            needed = np.zeros_like(self._loaded)
-            needed[self._pools.blocks.find(batches.rows.ravel())[0]] = True
-            self._load_blocks(whole, np.flatnonzero(needed & ~self._loaded))
-        return whole
-
-    def _load_blocks(self, whole: Table, numbers: Indices) -> None:
-        rows = ranges(*self._pools.blocks.rows_of(numbers))
-        self._fill(whole, self._pools.lots(rows, self._budget.lot), rows, {})
-        self._loaded[numbers] = True
-
-    def _load_streamed(self, place: int, steps: int) -> tuple[Table, _Wanted]:
-        """From an object store, the next piece is ordered and fetched meanwhile, so that it need not wait."""
-        # The order of a pass has state, so only one thread at a time may use it.
-        concurrent.futures.wait(self._scouted.values())
-        scouted, self._scouted = self._scouted.get(place), {}
-        wanted = scouted.result() if scouted and not scouted.exception() else self._wanted(place, steps)
-        if self._frames:
-            if (following := place + len(wanted.slots) * self.order.workers) != self.end:
-                steps = self._next_steps(steps, len(wanted.batches.rows), len(wanted.slots))
-                scouting = self._scout.submit(self._wanted_next, self._frames, following, steps, wanted.lots)
-                self._scouted = {following: scouting}
-            self._frames.make_room(wanted.lots)
-        table = Table(self.columns, wanted.counts, self._pools.record_bytes)
-        self._fill(table, wanted.lots, np.arange(wanted.counts.sum()), wanted.early)
-        return table, wanted
-
-    def _wanted_next(self, frames: KeptFrames, place: int, steps: int, loading: list[Lot]) -> _Wanted:
-        wanted = self._wanted(place, steps)
-        wanted.early.update(frames.fetch_new(wanted.lots, loading, self._budget.early))
-        return wanted
-
-    def _wanted(self, place: int, steps: int) -> _Wanted:
-        """Of these batches, as many as fit a piece, and at least one."""
-        batches = self.order.batches(place, steps)
-        steps, batch_size = batches.rows.shape
-        rows, first_use, slots = np.unique(batches.rows.ravel(), return_index=True, return_inverse=True)
-        strata, first_step = batches.strata.ravel()[first_use], first_use // batch_size
-        so_far = np.bincount(first_step, self._row_bytes[strata], steps).cumsum()
-        # Batches on their way out take room too, which the two pieces give up where batches are large.
+    def _fitting(self, batches: Batches) -> tuple[Batches, Indices, Indices]:
+        """The batches that fit a table, with their rows there. Then, by table row, the pools' row and its stratum."""
+        steps, size = batches.rows.shape
+        pool_rows, first_use, table_rows = np.unique(batches.rows.ravel(), True, True)
+        strata, first_step = batches.strata.ravel()[first_use], first_use // size
+        so_far = np.bincount(first_step, self._held_bytes[strata], steps).cumsum()
+        # Batches on their way out take room too, which the two tables give up where batches are large.
         room = max(
-            self._budget.piece - 2 * self._delivered_bytes[batches.strata[0]].sum(), self._budget.piece / 2
+            self._budget.table - 2 * self._batch_bytes[batches.strata[0]].sum(), self._budget.table / 2
         )
-        fitting = max(int(np.searchsorted(so_far, room, side="right")), 1)
+        fitting = max(int(so_far.searchsorted(room, "right")), 1)
         if fitting < steps:
             used = first_step < fitting
-            rows, strata, slots = (
-                rows[used],
+            pool_rows, strata, table_rows = (
+                pool_rows[used],
                 strata[used],
-                (np.cumsum(used) - 1)[slots[: fitting * batch_size]],
+                (used.cumsum() - 1)[table_rows[: fitting * size]],
             )
-        counts, lots = (
-            np.bincount(strata, minlength=len(self._row_bytes)),
-            self._pools.lots(rows, self._budget.lot),
+        weights = None if batches.weights is None else batches.weights[:fitting]
+        return (
+            Batches(
+                table_rows.reshape(fitting, size), batches.strata[:fitting], batches.y[:fitting], weights
+            ),
+            pool_rows,
+            strata,
         )
-        return _Wanted(batches, slots.reshape(fitting, batch_size), counts, lots)
 
-    def _fill(self, table: Table, lots: list[Lot], slots: Indices, early: dict[int, blocks.Frame]) -> None:
-        """One thread decodes. Two would pass Python's lock to and fro, and together be no faster."""
+    def _load_missing(self, all_rows: DecodedTable, rows: Indices) -> None:
+        """Loads the whole blocks of these rows."""
+        if not self._is_loaded.all():
+            needed = np.zeros_like(self._is_loaded)
+            needed[self._pools.blocks.find(rows)[0]] = True
+            missing = np.flatnonzero(needed & ~self._is_loaded)
+            rows = ranges(*self._pools.blocks.rows_of(missing))
+            self._fill(all_rows, rows, self._pools.fetches(rows, self._budget.fetch), {})
+            self._is_loaded[missing] = True
 
-        def fetch(lot: Lot) -> list[blocks.Frame]:
-            return self._frames.fetch(lot, early) if self._frames else self._pools.fetch(lot.locations)
+    def _fill(
+        self, table: DecodedTable, rows: Indices, fetches: list[Fetch], prefetched: dict[int, blocks.Frame]
+    ) -> None:
+        """One thread decodes. Two would pass Python's lock to and fro, whereas inflating does not need it."""
+        # After an error, no fetch may still be under way when the segment is loaded again.
+        with (
+            contextlib.closing(self._inflated(fetches, prefetched)) as inflated,
+            contextlib.closing(
+                files.in_threads(lambda _: next(inflated, None), itertools.count(), 1)
+            ) as ahead,
+        ):
+            for records in itertools.takewhile(lambda each: each is not None, ahead):
+                table.fill(rows[: len(records)], records)
+                rows = rows[len(records) :]
 
-        ahead = self._budget.fetchers if len(lots) > 1 else 0
-        fetched = files.in_threads(fetch, lots, ahead) if ahead else (fetch(lot) for lot in lots)
-        # After an error, no fetch may still be under way when the piece is loaded again.
+    def _inflated(
+        self, fetches: list[Fetch], prefetched: dict[int, blocks.Frame]
+    ) -> Generator[Slices, None, None]:
+        def frames_of(fetch: Fetch) -> list[blocks.Frame]:
+            return self._cache.fetch(fetch, prefetched) if self._cache else self._pools.fetch(fetch.locations)
+
+        threads = self._budget.fetchers if len(fetches) > 1 else 0
+        fetched = (
+            files.in_threads(frames_of, fetches, threads) if threads else (frames_of(f) for f in fetches)
+        )
         with contextlib.closing(fetched):
-            for lot, frames in zip(lots, fetched, strict=True):
-                taken = len(lot.places) / lot.block_rows.sum()
-                at_once = min(self._budget.decoding / (1 + self._growth * taken), self._cached_bytes / taken)
-                for records in blocks.inflate(frames, lot.block_of, lot.places, math.ceil(at_once)):
-                    table.fill(slots[: len(records)], records)
-                    slots = slots[len(records) :]
+            for fetch, frames in zip(fetches, fetched, strict=True):
+                wanted_share = len(fetch.row_in_block) / fetch.block_rows.sum()
+                at_once = min(
+                    self._budget.decoding / (_INFLATED_BUFFERS + self._decoding_factor * wanted_share),
+                    self._cached_bytes / wanted_share,
+                )
+                yield from blocks.inflate(frames, fetch.block_of, fetch.row_in_block, math.ceil(at_once))

@@ -1,77 +1,100 @@
 """Decoded records, from which batches are gathered. A record that comes many times is decoded once."""
 
-import math
-import threading
+from typing import NamedTuple
 
 import numpy as np
 
 from tfx_balance.arrays import Array, Counts, Indices, ranges, starts
-from tfx_balance.reading.columns import Columns, Key
+from tfx_balance.reading.columns import Columns, ColumnSet, Key
+from tfx_balance.records.decoding import SparseLists
 from tfx_balance.records.lists import Lists
 from tfx_balance.records.slices import Slices
-from tfx_balance.records.values import NUMPY_TYPES, ValueType
+from tfx_balance.records.values import NUMPY_TYPES
 
 
-class Table:
-    """Has a slot for each of `counts[i]` records of about `record_bytes[i]`, and takes memory as they are filled.
+class BatchedLists(NamedTuple):
+    """The lists of a set of features in some batches. `counts` has the shape (steps, features, batch size)."""
 
-    Several threads may fill it, while others gather from slots that are filled already.
+    names: list[Key]
+    values: Array
+    counts: Counts
+
+
+class DecodedTable:
+    """Has a row for each of `counts[i]` records of about `record_bytes[i]`, and takes memory as they are filled.
+
+    One thread may fill it, while others gather from rows that are filled already.
     """
 
     def __init__(self, columns: Columns, counts: Counts, record_bytes: Counts) -> None:
-        slots = int(counts.sum())
-        self._columns, self._lock = columns, threading.Lock()
-        self._dense = {
-            each: np.empty((slots, columns.width(each)), NUMPY_TYPES[each]) for each in columns.dense
-        }
-        # The values of all lists of a type lie in one heap, and a slot holds where its own begin and end.
-        self._bounds = {key: np.empty((slots, 2), np.int64) for key in columns.lists}
-        self._heaps = {
-            each: np.empty(int(columns.list_values(each, record_bytes) @ counts), columns.list_types[each])
-            for each in {feature.type for feature in columns.lists.values()}
-        }
-        self._used = dict.fromkeys(self._heaps, 0)
+        self._columns = columns
+        self._dense = [np.empty((counts.sum(), each.lengths.sum()), each.held_as) for each in columns.dense]
+        self._lists = [_ListTable(each, counts, record_bytes) for each in columns.lists]
 
-    def fill(self, slots: Indices, records: Slices) -> None:
+    def fill(self, rows: Indices, records: Slices) -> None:
+        """The rows ascend."""
         dense, lists = self._columns.decode(records)
-        # Slots ascend, and a stretch is copied faster than single rows.
-        where = slice(slots[0], slots[-1] + 1) if slots[-1] - slots[0] == len(slots) - 1 else slots
-        for value_type, features in self._columns.dense.items():
-            parts, rows = [dense[key] for key in features], self._dense[value_type]
-            if isinstance(where, slice):
-                np.concatenate(parts, axis=1, out=rows[where])
-            else:
-                rows[where] = np.concatenate(parts, axis=1)
-        for key, found in lists.items():
-            begin = self._append(self._columns.lists[key].type, found.values) + starts(found.counts)
-            self._bounds[key][where] = np.column_stack([begin, begin + found.counts])
+        # A slice is copied faster than single rows.
+        where = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
+        for matrix, decoded in zip(self._dense, dense, strict=True):
+            matrix[where] = decoded
+        for table, found in zip(self._lists, lists, strict=True):
+            table.fill(where, len(rows), found)
 
-    def _append(self, value_type: ValueType, values: Array) -> int:
-        with self._lock:
-            heap, used = self._heaps[value_type], self._used[value_type]
-            end = self._used[value_type] = used + len(values)
-            if end > len(heap):
-                grown = np.empty(end + end // 4, heap.dtype)
-                grown[:used] = heap[:used]
-                heap = self._heaps[value_type] = grown
-            heap[used:end] = values
-        return used
+    def gather(self, rows: Indices) -> tuple[dict[Key, Array], list[BatchedLists]]:
+        """New arrays for rows of the shape (steps, batch size). Dense columns have the batches end to end."""
+        dense: dict[Key, Array] = {}
+        for each, matrix in zip(self._columns.dense, self._dense, strict=True):
+            taken, ends = matrix.take(rows.ravel(), axis=0), each.lengths.cumsum().tolist()
+            for (key, feature), first, end in zip(each.features.items(), [0, *ends], ends, strict=False):
+                dense[key] = np.ascontiguousarray(taken[:, first:end]).reshape(rows.size, *feature.shape)
+        return dense, [table.gather(rows) for table in self._lists]
 
-    def gather(self, slots: Indices) -> dict[Key, Array | Lists]:
-        """Each column at these slots. The arrays are new and contiguous."""
-        gathered: dict[Key, Array | Lists] = {}
-        for value_type, features in self._columns.dense.items():
-            rows, first = self._dense[value_type].take(slots, axis=0), 0
-            for key, feature in features.items():
-                end = first + math.prod(feature.shape)
-                gathered[key] = np.ascontiguousarray(rows[:, first:end]).reshape(len(slots), *feature.shape)
-                first = end
-        for key, feature in self._columns.lists.items():
-            heap, (begin, stop) = self._heaps[feature.type], self._bounds[key].take(slots, axis=0).T
-            if feature.type == "string":
-                values = heap[ranges(begin, stop - begin)]
-            else:
-                in_bytes = Slices(heap.view(np.uint8), begin * heap.itemsize, stop * heap.itemsize)
-                values = in_bytes.joined().view(heap.dtype).astype(NUMPY_TYPES[feature.type], copy=False)
-            gathered[key] = Lists(values, stop - begin)
-        return gathered
+
+class _ListTable:
+    """Holds a set of list features as a sparse matrix does: a feature that a record lacks takes no room."""
+
+    def __init__(self, columns: ColumnSet, counts: Counts, record_bytes: Counts) -> None:
+        self._names, self._type = list(columns.features), NUMPY_TYPES[columns.type]
+        # By row, its first list and the number of its lists.
+        self._rows = np.empty((counts.sum(), 2), np.int64)
+        # By list, its column, its first value and the number of its values.
+        self._lists = _GrowingArray(np.empty((columns.most_lists(record_bytes) @ counts, 3), np.int64))
+        self._values = _GrowingArray(np.empty(columns.most_values(record_bytes) @ counts, columns.held_as))
+
+    def fill(self, where: Indices | slice, records: int, found: SparseLists) -> None:
+        first_value = self._values.append(found.lists.values) + starts(found.lists.counts)
+        first_list = self._lists.append(np.column_stack([found.column, first_value, found.lists.counts]))
+        lists = np.bincount(found.record, minlength=records)
+        self._rows[where] = np.column_stack([first_list + starts(lists), lists])
+
+    def gather(self, rows: Indices) -> BatchedLists:
+        (steps, size), features = rows.shape, len(self._names)
+        first_list, lists = self._rows.take(rows.ravel(), axis=0).T
+        column, first_value, values = self._lists.array.take(ranges(first_list, lists), axis=0).T
+        first, counts = np.zeros((2, steps * features * size), np.int64)
+        in_column_0 = np.add.outer(np.arange(steps) * features * size, np.arange(size)).repeat(lists)
+        where = in_column_0 + column * size
+        first[where], counts[where] = first_value, values
+        where.sort()
+        gathered = Lists.gather(self._values.array, first[where], counts[where]).values
+        return BatchedLists(
+            self._names, gathered.astype(self._type, copy=False), counts.reshape(steps, features, size)
+        )
+
+
+class _GrowingArray:
+    """Its first size is an estimate, from the mean length of the records."""
+
+    def __init__(self, empty: Array) -> None:
+        self.array, self._used = empty, 0
+
+    def append(self, items: Array) -> int:
+        """Returns where they begin."""
+        first, end = self._used, self._used + len(items)
+        if end > len(self.array):
+            grown = np.empty((end + end // 4, *self.array.shape[1:]), self.array.dtype)
+            grown[:first] = self.array[:first]
+            self.array = grown
+        self.array[first:end], self._used = items, end
+        return first

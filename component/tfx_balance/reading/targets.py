@@ -54,9 +54,7 @@ class Targets:
         )
         return label.keep(found >= 0, self._y[found])
 
-    def y(self, held: Array | Lists) -> Array:
-        if not isinstance(held, Lists):
-            return held
-        multi_hot = np.zeros((len(held.counts), *self.shape), np.float32)
-        multi_hot[owners(held.counts), held.values] = 1
-        return multi_hot
+    def multi_hot(self, held: Lists) -> Array:
+        y = np.zeros((len(held.counts), *self.shape), np.float32)
+        y[owners(held.counts), held.values] = 1
+        return y

@@ -1,6 +1,6 @@
-"""A protobuf class with the fields of tf.train.Example, which TensorFlow's own would take seconds to import.
+"""Protobuf classes with the fields of tf.train.Example and SequenceExample, which need no TensorFlow.
 
-It keeps the fields that it does not know, such as the feature lists of a SequenceExample.
+`Example` keeps the fields that it does not know, such as the feature lists of a SequenceExample.
 """
 
 from typing import Any
@@ -28,17 +28,38 @@ message_type {
   }
 }
 message_type { name: "Example" field { name: "features" number: 1 type: TYPE_MESSAGE type_name: ".Features" } }
+message_type {
+  name: "FeatureList"
+  field { name: "feature" number: 1 label: LABEL_REPEATED type: TYPE_MESSAGE type_name: ".Feature" }
+}
+message_type {
+  name: "FeatureLists"
+  field {
+    name: "feature_list" number: 1 label: LABEL_REPEATED type: TYPE_MESSAGE
+    type_name: ".FeatureLists.FeatureListEntry"
+  }
+  nested_type {
+    name: "FeatureListEntry" options { map_entry: true }
+    field { name: "key" number: 1 type: TYPE_STRING }
+    field { name: "value" number: 2 type: TYPE_MESSAGE type_name: ".FeatureList" }
+  }
+}
+message_type {
+  name: "SequenceExample"
+  field { name: "context" number: 1 type: TYPE_MESSAGE type_name: ".Features" }
+  field { name: "feature_lists" number: 2 type: TYPE_MESSAGE type_name: ".FeatureLists" }
+}
 """
 
 
-def _make_class() -> Any:
+def _make_classes(*names: str) -> list[Any]:
     pool = descriptor_pool.DescriptorPool()
     pool.Add(text_format.Parse(_DEFINITION, descriptor_pb2.FileDescriptorProto()))
     # Protobuf 4 replaced the factory by a function.
     make = (
         getattr(message_factory, "GetMessageClass", None) or message_factory.MessageFactory(pool).GetPrototype
     )
-    return make(pool.FindMessageTypeByName("Example"))
+    return [make(pool.FindMessageTypeByName(name)) for name in names]
 
 
-Example = _make_class()
+Example, SequenceExample = _make_classes("Example", "SequenceExample")

@@ -6,15 +6,17 @@ store fingerprints for `previous`, so these values must never change.
 """
 
 import dataclasses
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
 from tfx_balance import randomness, structs
-from tfx_balance.arrays import Array, Counts, Keys, owners, ranges
+from tfx_balance.arrays import Array, Counts, Keys, Mask, owners, ranges, starts
 from tfx_balance.records import decoding
+from tfx_balance.records.lists import reduce_runs
+from tfx_balance.records.slices import offsets_of
 from tfx_balance.records.values import CONTENT_KEY, PATH_KEY
 
 # What a serialised feature takes beside its name and its values.
@@ -27,6 +29,9 @@ _INTEGER_BYTES = np.clip((np.arange(4096) - 1023) // 7 + 1, 1, 10)
 
 # Texts this short on average are likely to repeat, so each different one is hashed once.
 _SHORT_TEXT_BYTES = 32
+
+# The arrays for this many values stay in the processor's cache, however long a list is.
+_VALUES_AT_ONCE = 1 << 15
 
 
 @dataclasses.dataclass
@@ -50,69 +55,94 @@ class Terms:
         return sum((terms for name, terms in self.apart.items() if name not in left_out), self.rest)
 
 
-def terms_of(batch: pa.RecordBatch, label_key: str, labels_are_a_set: bool, apart: Container[str]) -> Terms:
+def terms_of(batch: decoding.Batch, label_key: str, labels_are_a_set: bool, apart: Container[str]) -> Terms:
     rows = batch.num_rows
     terms = Terms(np.zeros((2, rows), np.uint64), {}, np.zeros(rows, np.uint64), np.zeros(rows, np.int64))
     is_file = _is_file(batch, label_key)
-    for name, column, in_sequence in decoding.columns_of(batch):
-        key = randomness.derive(xxhash.xxh3_64_intdigest(name.encode()), int(in_sequence))
-        high, low, size = _hash_lists(column, key, labels_are_a_set and name == label_key)
-        size = size + (size > 0) * (_FEATURE_BYTES + len(name))
-        if name == PATH_KEY and not in_sequence:
-            terms.path = high * is_file
-            high, low, size = high * ~is_file, low * ~is_file, size * ~is_file
-        if name in apart:
-            terms.apart[name] = np.stack([high, low])
-        else:
-            terms.rest[0] += high
-            terms.rest[1] += low
-        terms.size += size
+    for whole in decoding.groups_of(batch):
+        for group in whole.isolating(lambda name: name in (label_key, PATH_KEY) or name in apart):
+            name = group.names[0]
+            high, low, size = _hash_group(group, rows, labels_are_a_set and name == label_key)
+            if name == PATH_KEY and not group.in_sequence:
+                terms.path = high * is_file
+                high, low, size = high * ~is_file, low * ~is_file, size * ~is_file
+            if name in apart:
+                terms.apart[name] = np.stack([high, low])
+            else:
+                terms.rest[0] += high
+                terms.rest[1] += low
+            terms.size += size
     return terms
 
 
-def _is_file(batch: pa.RecordBatch, label_key: str) -> Array:
+def _is_file(batch: decoding.Batch, label_key: str) -> Mask:
     """Whether each record has just the features that `ClassFolderExampleGen` gives a file."""
     own = {CONTENT_KEY, PATH_KEY, label_key}
-    is_file = np.full(batch.num_rows, len(own) == 3 and own <= set(batch.schema.names))
-    for name, column, _ in decoding.columns_of(batch) if is_file.any() else ():
-        is_file &= decoding.unpack(column)[0] == (name in own)
-    return is_file
+    is_file = np.logical_and.reduce([decoding.values_of(batch, name)[0] == 1 for name in own])
+    if is_file.any():
+        groups = decoding.groups_of(batch)
+        is_file &= (
+            sum(each.sum_by_record(decoding.unpack(each.lists)[0], batch.num_rows) for each in groups) == 3
+        )
+    return np.logical_and(is_file, len(own) == 3)
 
 
-def _hash_lists(column: pa.Array, key: Keys, as_sets: bool = False) -> tuple[Keys, Keys, Counts]:
-    """For each list, two sums of its values' hashes, and their bytes. A set is its distinct values, sorted."""
-    lengths, values = decoding.unpack(column)
-    bits, sizes = _bits_of(values, key)
-    if as_sets:
-        owner = owners(lengths)
-        order = np.lexsort((bits, owner))
-        once = order[structs.opens_run(owner[order], bits[order])]
-        lengths, bits, sizes = np.bincount(owner[once], minlength=len(lengths)), bits[once], sizes[once]
-    one_each = len(bits) == len(lengths) and lengths.max(initial=1) == 1
-    high = randomness.derive(
-        key if one_each else key + ranges(0, lengths).view(np.uint64) * _PLACE_FACTOR, bits
-    )
-    low = high * (high >> np.uint64(29))
-    if one_each:
-        return high, low, sizes
-    filled = np.flatnonzero(lengths)
-    firsts = (np.cumsum(lengths) - lengths)[filled]
-
-    def by_list(terms: Array) -> Array:
-        sums = np.zeros(len(lengths), terms.dtype)
-        sums[filled] = np.add.reduceat(terms, firsts)
-        return sums
-
-    return by_list(high), by_list(low), by_list(sizes)
+def _hash_group(group: decoding.FeatureGroup, rows: int, as_sets: bool) -> Iterator[Array]:
+    """By record, the two sums of the hashes of these features' values, and their bytes."""
+    hashes = np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in group.names], np.uint64)
+    keys = randomness.derive(hashes, int(group.in_sequence))
+    around = _FEATURE_BYTES + np.array(list(map(len, group.names)))
+    if len(group.names) > 1:
+        keys, around = keys.repeat(group.sizes), around.repeat(group.sizes)
+    high, low, size = (_hash_sets if as_sets else _hash_lists)(group.lists, keys)
+    return (group.sum_by_record(each, rows) for each in (high, low, size + (size > 0) * around))
 
 
-def _bits_of(values: pa.Array, key: Keys) -> tuple[Keys, Counts]:
+def _hash_lists(lists: pa.Array, keys: Keys) -> tuple[Keys, Keys, Counts]:
+    """For each list, two sums of its values' hashes, and their bytes. `keys` has one for each list, or for all."""
+    lengths, values = decoding.unpack(lists)
+    if len(values) == len(lengths) and lengths.max(initial=1) == 1:
+        bits, sizes = _bits_of(values, keys)
+        return *_hashes(keys, bits), sizes
+    sums = np.zeros(len(lengths), np.uint64), np.zeros(len(lengths), np.uint64), np.zeros_like(lengths)
+    first, ends = starts(lengths), lengths.cumsum()
+    for start in range(0, len(values), _VALUES_AT_ONCE):
+        stop = start + _VALUES_AT_ONCE
+        some = slice(ends.searchsorted(start, "right"), first.searchsorted(stop))
+        begin = np.maximum(first[some], start)
+        counts = np.minimum(ends[some], stop) - begin
+        own = keys if len(keys) == 1 else keys[some].repeat(counts)
+        bits, sizes = _bits_of(values[start:stop], own)
+        places = ranges(begin - first[some], counts).view(np.uint64)
+        for total, terms in zip(sums, (*_hashes(own + places * _PLACE_FACTOR, bits), sizes), strict=True):
+            total[some] += reduce_runs(np.add, terms, counts)
+    return sums
+
+
+def _hash_sets(lists: pa.Array, key: Keys) -> tuple[Keys, Keys, Counts]:
+    """The same for one feature, where a list counts as its distinct values, sorted."""
+    lengths, values = decoding.unpack(lists)
+    (bits, sizes), owner = _bits_of(values, key), owners(lengths)
+    order = np.lexsort((bits, owner))
+    once = order[structs.opens_run(owner[order], bits[order])]
+    lengths = np.bincount(owner[once], minlength=len(lengths))
+    hashes = _hashes(key + ranges(0, lengths).view(np.uint64) * _PLACE_FACTOR, bits[once])
+    high, low, size = (reduce_runs(np.add, terms, lengths) for terms in (*hashes, sizes[once]))
+    return high, low, size
+
+
+def _hashes(keys: Keys, bits: Keys) -> tuple[Keys, Keys]:
+    high = randomness.derive(keys, bits)
+    return high, high * (high >> np.uint64(29))
+
+
+def _bits_of(values: pa.Array, keys: Keys) -> tuple[Keys, Counts]:
     """64 bits for each value, and its bytes. A value can be a list itself: a step of a sequence."""
     if pa.types.is_large_list(values.type) or pa.types.is_null(values.type):
-        bits, _, sizes = _hash_lists(values, key)
+        bits, _, sizes = _hash_lists(values, keys)
         return bits, sizes + 6
     if pa.types.is_large_binary(values.type):
-        sizes = np.diff(np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset))
+        sizes = np.diff(offsets_of(values))
         if sizes.sum() > _SHORT_TEXT_BYTES * len(sizes):
             return hash_texts(values), sizes + 2
         distinct = values.dictionary_encode()

@@ -33,6 +33,9 @@ class Slices:
     def __len__(self) -> int:
         return len(self.begin)
 
+    def take(self, which: Indices | slice) -> "Slices":
+        return Slices(self.data, self.begin[which], self.end[which])
+
     def to_arrow(self) -> pa.LargeBinaryArray:
         """A copy of each."""
         lengths = self.end - self.begin
@@ -61,11 +64,12 @@ class Slices:
     def joined(self) -> Array:
         """The bytes of all, end to end."""
         lengths = self.end - self.begin
-        total = int(lengths.sum())
-        if not total:
+        longest, filled = int(lengths.max(initial=0)), np.count_nonzero(lengths)
+        if not longest:
             return np.empty(0, np.uint8)
-        if lengths[0] * len(self) == total == lengths.max() * len(self):
-            return at_every_byte(self.data, f"V{lengths[0]}")[self.begin].view(np.uint8)
+        if lengths.sum() == longest * filled:
+            begin = self.begin if filled == len(self) else self.begin[lengths > 0]
+            return at_every_byte(self.data, f"V{longest}")[begin].view(np.uint8)
         return bytes_of(self.to_arrow())
 
 

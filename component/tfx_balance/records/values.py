@@ -6,12 +6,13 @@ from typing import Any, Literal
 import numpy as np
 
 from tfx_balance.errors import BalanceError
+from tfx_balance.limits import MAX_FEATURES
 
 ValueType = Literal["int64", "float32", "string"]
 
 NUMPY_TYPES: dict[str, Any] = {"int64": np.int64, "float32": np.float32, "string": object}
 
-# The struct column in which tfx_bsl puts the feature lists of SequenceExamples.
+# The struct column in which TFDV expects the feature lists of SequenceExamples.
 SEQUENCES = "##SEQUENCE##"
 
 # The features of a file from a class folder, beside its label.
@@ -40,3 +41,11 @@ class Seen:
 
 def mixed_types(detail: str) -> BalanceError:
     return BalanceError(f"The records disagree on a type: {detail}. Write each feature with one type.")
+
+
+def check_feature_count(names: int) -> None:
+    if names > MAX_FEATURES:
+        raise BalanceError(
+            f"The records have more than {MAX_FEATURES:,} different feature names, which is the limit. Where names "
+            "are data, such as words or ids, store them as the values of one feature, and their numbers in another."
+        )

@@ -1,18 +1,20 @@
 """A reader's groups as batches of NumPy arrays, in which lists are padded."""
 
-import itertools
-from collections.abc import Iterator, Mapping
+import collections
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from tfx_balance import labels
-from tfx_balance.arrays import Array, Counts, owners, ranges
+from tfx_balance.arrays import Array, Counts, groups, ranges, starts
 from tfx_balance.artifact.features import Feature
 from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.reading.columns import RECORD
 from tfx_balance.reading.reader import Group
-from tfx_balance.records.decoder import SequenceDecoder
+from tfx_balance.reading.tables import BatchedLists
+from tfx_balance.records import decoding
 from tfx_balance.records.lists import Lists
 
 Batch = tuple[Any, ...]
@@ -48,54 +50,70 @@ class Padding:
 
     def batches(self, group: Group) -> list[Batch]:
         steps, size = group.y.shape[:2]
+        # By name, an array for each step.
         by_name: dict[str, Any] = {}
         for name, column in group.columns.items():
-            if isinstance(column, Lists):
-                padded = [self._list(str(name), part) for part in _split(column, size)]
-                by_name[str(name)], lengths = zip(*padded, strict=True)
-                by_name |= {LENGTH.format(name): lengths} if self._lengths else {}
-            elif name is RECORD:
-                each = [self._feature_lists(records) for records in column.reshape(steps, size).tolist()]
-                by_name |= {key: [batch[key] for batch in each] for key in each[0]}
+            if name is RECORD:
+                by_name |= self._feature_lists(column, size)
             else:
                 by_name[name] = column.reshape(steps, size, *column.shape[1:])
+        for lists in group.lists:
+            by_name |= self._lists(lists)
         features = (dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True))
         return list(zip(features, group.y, *([] if group.weights is None else [group.weights]), strict=True))
 
-    def _list(self, name: str, lists: Lists) -> tuple[Array, Counts]:
-        feature = self._features[name]
-        width = self._pad_to.get(name) or feature.length or _few_widths(lists.counts, feature.most)
-        if lists.counts.max() > width:
-            lists = lists.keep(ranges(0, lists.counts) < width, lists.values)
-        return lists.padded(width), lists.counts
-
-    def _feature_lists(self, records: list[bytes]) -> dict[str, Array]:
-        batch = {}
-        for name, (steps, lists) in SequenceDecoder(self._sequences).decode(records).items():
-            width = self._pad_to.get(name) or _few_widths(steps, None)
-            nth = ranges(0, steps)
-            kept = nth < width
-            lists = Lists(lists.values[np.repeat(kept, lists.counts)], lists.counts[kept])
-            step_lengths = np.zeros((len(records), width), np.int64)
-            step_lengths[owners(steps)[kept], nth[kept]] = lists.counts
-            padded = Lists(lists.values, step_lengths.ravel()).padded(max(step_lengths.max(), 1))
-            batch[name] = padded.reshape(len(records), width, -1)
+    def _lists(self, batched: BatchedLists) -> dict[str, list[Array]]:
+        """All that have one width are padded together, whichever step and feature they are of."""
+        names, size = list(map(str, batched.names)), batched.counts.shape[2]
+        fixed = np.array([self._pad_to.get(name) or self._features[name].length or 0 for name in names])
+        most = np.array([self._features[name].most or 0 for name in names])
+        widths = np.where(fixed, fixed, _few_widths(batched.counts.max(axis=2), most)).ravel()
+        counts = batched.counts.reshape(-1, size)
+        first, kept = starts(counts.ravel()).reshape(counts.shape), np.minimum(counts, widths[:, None])
+        padded: dict[int, Array] = {}
+        for width, alike in groups(widths):
+            lists = Lists.gather(batched.values, first[alike].ravel(), kept[alike].ravel())
+            rows = _padded(lists, width, names[alike[0] % len(names)])
+            padded.update(zip(alike.tolist(), rows.reshape(-1, size, width), strict=True))
+        in_order, by_name = [padded[i] for i in range(len(padded))], {}
+        for i, name in enumerate(names):
+            by_name[name] = in_order[i :: len(names)]
             if self._lengths:
-                batch |= {
-                    LENGTH.format(name): np.minimum(steps, width),
-                    STEP_LENGTH.format(name): step_lengths,
-                }
-        return batch
+                by_name[LENGTH.format(name)] = list(kept[i :: len(names)])
+        return by_name
+
+    def _feature_lists(self, records: Array, size: int) -> dict[str, list[Array]]:
+        decoded = decoding.decode_values(pa.array(records, pa.large_binary()), "The artifact")
+        by_name = collections.defaultdict(list)
+        for name, value_type in self._sequences.items():
+            all_steps, lists = decoding.steps_of(decoded, name, value_type)
+            first_step, first_value = starts(all_steps).reshape(-1, size), starts(lists.counts)
+            for steps, first in zip(all_steps.reshape(-1, size), first_step, strict=True):
+                width = self._pad_to.get(name) or int(_few_widths(steps.max(), 0))
+                lengths = np.minimum(steps, width)
+                kept = ranges(first, lengths)
+                step_lengths = _padded(Lists(lists.counts[kept], lengths), width, name)
+                values = Lists.gather(lists.values, first_value[kept], lists.counts[kept]).values
+                rows = _padded(Lists(values, step_lengths.ravel()), max(step_lengths.max(), 1), name)
+                by_name[name].append(rows.reshape(size, width, -1))
+                if self._lengths:
+                    by_name[LENGTH.format(name)].append(lengths)
+                    by_name[STEP_LENGTH.format(name)].append(step_lengths)
+        return by_name
 
 
-def _few_widths(counts: Counts, most: int | None) -> int:
-    """The next power of two, or the longest length in the data if that is less. JAX compiles anew for each width."""
-    longest = max(int(counts.max()), 1)
-    width = 1 << (longest - 1).bit_length()
-    return max(min(width, most or width), longest)
+def _few_widths(longest: Counts, most: Counts | int) -> Counts:
+    """The next power of two, or the `most` in the data if that is less and not 0. JAX compiles anew for each width."""
+    longest = np.maximum(longest, 1)
+    power = 1 << np.frexp(longest - 1)[1].astype(np.int64)
+    return np.where((longest <= most) & (most < power), most, power)
 
 
-def _split(lists: Lists, size: int) -> Iterator[Lists]:
-    counts = lists.counts.reshape(-1, size)
-    edges = itertools.pairwise([0, *counts.sum(axis=1).cumsum().tolist()])
-    return (Lists(lists.values[first:end], each) for (first, end), each in zip(edges, counts, strict=True))
+def _padded(lists: Lists, width: int, name: str) -> Array:
+    try:
+        return lists.padded(width)
+    except MemoryError:
+        raise BalanceError(
+            f"There is no memory to pad {len(lists.counts):,} lists of {name!r} to {width:,} values each. "
+            f"Pass pad_to={{{name!r}: ...}} with a smaller width, which cuts longer lists, or make the batches smaller."
+        ) from None

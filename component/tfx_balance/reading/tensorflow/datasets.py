@@ -12,7 +12,6 @@ from tfx_balance.artifact.features import Feature
 from tfx_balance.reading.columns import RECORD, Key
 from tfx_balance.reading.reader import Reader
 from tfx_balance.reading.tensorflow.resumable import Stages
-from tfx_balance.records.lists import Lists
 
 Parse = Callable[[tf.Tensor], dict[str, Any]]
 
@@ -20,8 +19,8 @@ Parse = Callable[[tf.Tensor], dict[str, Any]]
 class Tensors:
     """Carries groups from NumPy into tf.data as a flat list of arrays, and makes batches of them there.
 
-    The arrays are y, the weights if there are any, and then each column. A dense column is one array. A list
-    is three: all values, where each step's begin among them, and where each record's begin in its step.
+    The arrays are y, the weights if there are any, and each dense column. Then each set of lists has three: all
+    values, where each step's begin among them, and where each list begins in its step, feature after feature.
 
     Args:
         spec: The feature spec. Features that are no column of the reader are left to `parse`.
@@ -38,9 +37,10 @@ class Tensors:
         weighted: bool,
     ) -> None:
         self._spec, self._parse, self._batch_size, self._weighted = spec, parse, batch_size, weighted
-        self._columns: dict[Key, Feature] = dict(columns.items())
+        self._dense: dict[Key, Feature] = {name: f for name, f in columns.items() if f.form == "dense"}
+        self._lists = [each for each in reader.columns.lists if each.features.keys() <= columns.keys()]
         if parse:
-            self._columns[RECORD] = Feature("dense", "string")
+            self._dense[RECORD] = Feature("dense", "string")
         targets = reader.columns.targets
         self._y = self._by_record(tf.float32, targets.shape) if targets else self._by_record(tf.int64)
 
@@ -48,19 +48,18 @@ class Tensors:
         """The stages do not keep `reader` alive. The dataset must."""
         held = _Held(reader, reopen)
         specs = [self._y, *[self._by_record(tf.float32)] * self._weighted]
-        for feature in self._columns.values():
-            if feature.form == "dense":
-                specs.append(self._by_record(feature.type, feature.shape))
-            else:
-                row_splits = tf.TensorSpec([None, self._batch_size and self._batch_size + 1], tf.int64)
-                specs += [tf.TensorSpec([None], feature.type), tf.TensorSpec([None], tf.int64), row_splits]
-        keys = list(self._columns)
-        has_lists = any(feature.form != "dense" for feature in self._columns.values())
+        specs += [self._by_record(feature.type, feature.shape) for feature in self._dense.values()]
+        for each in self._lists:
+            row_splits = tf.TensorSpec(
+                [None, self._batch_size and self._batch_size * len(each.features) + 1], tf.int64
+            )
+            specs += [tf.TensorSpec([None], each.type), tf.TensorSpec([None], tf.int64), row_splits]
+        keys = list(self._dense)
         return Stages(
-            lambda place: list(_arrays(held.get(), place, keys)),
+            lambda batch_index: list(_arrays(held.get(), batch_index, keys)),
             specs,
             identity,
-            self._by_step if has_lists else Stages.by_step,
+            self._by_step if self._lists else Stages.by_step,
             self._finish,
             costly_finish=self._parse is not None,
         )
@@ -70,50 +69,71 @@ class Tensors:
 
     def _by_step(self, *arrays: tf.Tensor) -> tuple[Any, ...]:
         rest = iter(arrays)
-        parts = [next(rest) for _ in range(1 + self._weighted)]
-        for feature in self._columns.values():
-            if feature.form != "dense":
-                parts.append(tf.RaggedTensor.from_row_splits(next(rest), next(rest), validate=False))
-            parts.append(next(rest))
+        parts = [next(rest) for _ in range(1 + self._weighted + len(self._dense))]
+        for _ in self._lists:
+            parts += [tf.RaggedTensor.from_row_splits(next(rest), next(rest), validate=False), next(rest)]
         return tuple(parts)
 
     def _finish(self, *parts: tf.Tensor) -> tuple[Any, ...]:
         rest = iter(parts)
         targets = [next(rest) for _ in range(1 + self._weighted)]
-        features: dict[str, Any] = {}
-        for name, feature in self._columns.items():
-            if name is RECORD and self._parse:
-                features |= self._parse(next(rest))
-            elif name is not RECORD:
-                dense = feature.form == "dense"
-                features[name] = next(rest) if dense else _list(self._spec[name], next(rest), next(rest))
+        features: dict[Key, Any] = {name: next(rest) for name in self._dense}
+        if self._parse:
+            features.update(self._parse(features.pop(RECORD)).items())
+        for each in self._lists:
+            entries = [self._spec[str(name)] for name in each.features]
+            make = _ragged if isinstance(entries[0], tf.io.RaggedFeature) else _sparse
+            features.update(zip(each.features, make(entries, next(rest), next(rest)), strict=True))
         for values in features.values():
             if isinstance(values, tf.SparseTensor):
                 values.set_shape([self._batch_size, *values.shape[1:]])
         return {name: features[name] for name in self._spec}, *targets
 
 
-def _arrays(reader: Reader, place: int, keys: list[Key]) -> Iterator[Array]:
-    group = reader.group(place)
+def _arrays(reader: Reader, batch_index: int, keys: list[Key]) -> Iterator[Array]:
+    group = reader.group(batch_index)
     steps, batch_size = group.y.shape[:2]
     yield group.y
     if group.weights is not None:
         yield group.weights
     for column in map(group.columns.__getitem__, keys):
-        if isinstance(column, Lists):
-            row_splits = np.zeros((steps, batch_size + 1), np.int64)
-            np.cumsum(column.counts.reshape(steps, batch_size), axis=1, out=row_splits[:, 1:])
-            yield from (column.values, np.concatenate([[0], row_splits[:, -1].cumsum()]), row_splits)
-        else:
-            yield column.reshape(steps, batch_size, *column.shape[1:])
+        yield column.reshape(steps, batch_size, *column.shape[1:])
+    for lists in group.lists:
+        row_splits = np.zeros((steps, lists.counts[0].size + 1), np.int64)
+        np.cumsum(lists.counts.reshape(steps, -1), axis=1, out=row_splits[:, 1:])
+        yield from (lists.values, np.append(0, row_splits[:, -1].cumsum()), row_splits)
 
 
-def _list(entry: Any, values: tf.Tensor, row_splits: tf.Tensor) -> Any:
-    if isinstance(entry, tf.io.RaggedFeature):
-        return tf.RaggedTensor.from_row_splits(
-            values, tf.cast(row_splits, entry.row_splits_dtype), validate=False
-        )
-    return tf.RaggedTensor.from_row_splits(values, row_splits, validate=False).to_sparse()
+def _ragged(entries: list[Any], values: tf.Tensor, row_splits: tf.Tensor) -> list[tf.RaggedTensor]:
+    """One tensor for each feature. The number of ops does not grow with the features, here and in `_sparse`."""
+    parts = [(values, row_splits)]
+    if len(entries) > 1:
+        own_splits = tf.pad(tf.cumsum(_lengths(row_splits, len(entries)), axis=1), [[0, 0], [1, 0]])
+        own_values = tf.split(values, own_splits[:, -1], num=len(entries))
+        parts = list(zip(own_values, tf.unstack(own_splits, len(entries)), strict=True))
+    return [
+        tf.RaggedTensor.from_row_splits(each, tf.cast(splits, entry.row_splits_dtype), validate=False)
+        for entry, (each, splits) in zip(entries, parts, strict=True)
+    ]
+
+
+def _sparse(entries: list[Any], values: tf.Tensor, row_splits: tf.Tensor) -> list[tf.SparseTensor]:
+    # This has the features one below the other.
+    stacked, features = (
+        tf.RaggedTensor.from_row_splits(values, row_splits, validate=False).to_sparse(),
+        len(entries),
+    )
+    if features == 1:
+        return [stacked]
+    lengths, batch_size = _lengths(row_splits, features), stacked.dense_shape[0] // features
+    sizes = tf.reduce_sum(lengths, axis=1)
+    indices = tf.split(stacked.indices % tf.stack([batch_size, tf.int64.max]), sizes, num=features)
+    shapes = tf.stack([tf.fill([features], batch_size), tf.reduce_max(lengths, axis=1)], axis=1)
+    return list(map(tf.SparseTensor, indices, tf.split(values, sizes, num=features), tf.unstack(shapes)))
+
+
+def _lengths(row_splits: tf.Tensor, features: int) -> tf.Tensor:
+    return tf.reshape(row_splits[1:] - row_splits[:-1], [features, -1])
 
 
 def parser(spec: Mapping[str, Any], in_sequence: set[str] | None) -> Parse:
