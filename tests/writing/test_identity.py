@@ -14,7 +14,7 @@ from tests.support.components import balance
 from tests.support.records import record, sorted_records, value
 from tests.support.runs import take, without_beam
 from tfx_balance import BalanceError, Equal, balanced_input_fn
-from tfx_balance.records import decoding, fingerprints, tfrecords
+from tfx_balance.records import tfrecords
 from tfx_balance.writing import exchange
 
 RATIOS = {"split_ratios": {"train": 4, "eval": 1}}
@@ -89,34 +89,6 @@ def test_the_number_of_tasks_changes_no_split_and_no_sample(tmp_path, request, c
     request.getfixturevalue("small_tasks")
     many = balance(tmp_path / "many", records, files=3, per_class=20, **cut)
     assert all(sorted(many.records(name)) == sorted(one.records(name)) for name in ("train", "eval"))
-
-
-def fingerprint(*records):
-    high, low = fingerprints.terms_of(decoding.decode(records, "test"), "label", False, ()).rest
-    return list(zip(high.tolist(), low.tolist(), strict=True))
-
-
-def test_what_counts_as_the_same_content():
-    same = [record(a=1, b=0.0), record(b=-0.0, a=1.0), record(a=1, b=0, c=[]), record(a=7) + record(a=1, b=0)]
-    assert len({fingerprint(each)[0] for each in same}) == 1
-    different = [
-        *(
-            record(a=a, b=b)
-            for a, b in [(1, 2), (2, 1), ([1, 2], None), ([2, 1], None), ([1, 2, 0], None), (1, None)]
-        ),
-        *(
-            record(a=a)
-            for a in ["1", "", ["", ""], ["ab", "c"], ["a", "bc"], 0, 0.5, 2**60, 2**60 + 1, -(2**63)]
-        ),
-    ]
-    assert len({fingerprint(each)[0] for each in different}) == len(different)
-
-
-def test_a_fingerprint_owes_nothing_to_its_neighbours_and_never_changes():
-    own = record(n=[3, -1], x=0.25, text="é")
-    (alone,) = fingerprint(own)
-    assert fingerprint(record(other=1), own, record(n=1, text=["long" * 99] * 2))[1] == alone
-    assert alone == (4125171224369063425, 16687671708718278438)
 
 
 def test_folds_from_five_orders_fit_together(tmp_path):

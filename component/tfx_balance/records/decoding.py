@@ -152,21 +152,11 @@ def _in_any_layout(read: Callable[[Slices], _Result], records: Slices) -> _Resul
     except wire.IrregularError:
         pass
     # Protobuf takes a while to load, and most records never need it.
-    from google.protobuf.message import DecodeError
+    from tfx_balance.records.example_message import written_again
 
-    from tfx_balance.records.example_message import SequenceExample
-
-    def written_again(record: bytes) -> bytes:
-        # A tf.Example parses as a SequenceExample that has only a context.
-        message = SequenceExample.FromString(record)
-        message.DiscardUnknownFields()
-        return bytes(message.SerializeToString())
-
-    try:
-        regular = pa.array(list(map(written_again, records.to_objects())), pa.large_binary())
-    except (DecodeError, UnicodeDecodeError):
-        raise wire.IrregularError from None
-    return read(Slices.padded(regular))
+    if None in (regular := list(map(written_again, records.to_objects()))):
+        raise wire.IrregularError
+    return read(Slices.padded(pa.array(regular, pa.large_binary())))
 
 
 def _all_groups(records: Slices) -> list[FeatureGroup]:

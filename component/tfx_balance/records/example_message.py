@@ -6,6 +6,7 @@
 from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+from google.protobuf.message import DecodeError
 
 _DEFINITION = """
 name: "example.proto" syntax: "proto3"
@@ -63,3 +64,24 @@ def _make_classes(*names: str) -> list[Any]:
 
 
 Example, SequenceExample = _make_classes("Example", "SequenceExample")
+
+
+def written_again(record: bytes) -> bytes | None:
+    """The record as protobuf lays it out, with each name once and no unknown field. None if it is malformed."""
+    # A tf.Example parses as a SequenceExample that has only a context.
+    message, clean = SequenceExample(), SequenceExample()
+    try:
+        # Protobuf 3.20 stops at some faults with no error.
+        if message.ParseFromString(record) != len(record):
+            return None
+    except (DecodeError, UnicodeDecodeError):
+        return None
+    # Protobuf 3.20 would leave the unknown fields in a map, so its entries are copied one by one.
+    for entries, copies in (
+        (message.context.feature, clean.context.feature),
+        (message.feature_lists.feature_list, clean.feature_lists.feature_list),
+    ):
+        for name, value in entries.items():
+            value.DiscardUnknownFields()
+            copies[name].CopyFrom(value)
+    return bytes(clean.SerializeToString())

@@ -98,9 +98,12 @@ def _hash_group(group: decoding.FeatureGroup, rows: int, as_sets: bool) -> Itera
     return (group.sum_by_record(each, rows) for each in (high, low, size + (size > 0) * around))
 
 
-def _hash_lists(lists: pa.Array, keys: Keys) -> tuple[Keys, Keys, Counts]:
+def _hash_lists(lists: pa.Array, keys: Keys, are_steps: bool = False) -> tuple[Keys, Keys, Counts]:
     """For each list, two sums of its values' hashes, and their bytes. `keys` has one for each list, or for all."""
     lengths, values = decoding.unpack(lists)
+    if are_steps and values.type == pa.int64():
+        # The fingerprints in artifacts count only the low 32 bits of a step's integers, as tfx_bsl decodes them.
+        values = pa.array(values.to_numpy().astype(np.int32).astype(np.int64))
     if len(values) == len(lengths) and lengths.max(initial=1) == 1:
         bits, sizes = _bits_of(values, keys)
         return *_hashes(keys, bits), sizes
@@ -139,7 +142,7 @@ def _hashes(keys: Keys, bits: Keys) -> tuple[Keys, Keys]:
 def _bits_of(values: pa.Array, keys: Keys) -> tuple[Keys, Counts]:
     """64 bits for each value, and its bytes. A value can be a list itself: a step of a sequence."""
     if pa.types.is_large_list(values.type) or pa.types.is_null(values.type):
-        bits, _, sizes = _hash_lists(values, keys)
+        bits, _, sizes = _hash_lists(values, keys, are_steps=True)
         return bits, sizes + 6
     if pa.types.is_large_binary(values.type):
         sizes = np.diff(offsets_of(values))
