@@ -137,12 +137,13 @@ class Columns:
             self.dense.append(ColumnSet("string", {RECORD: Feature("dense", "string")}, object))
         list_names = [[f.value_key or name for name, f in each.items()] for each in lists.values()]
         self._decoder = Decoder(types, dense_names, list_names)
+        self._dense_bytes = sum(int(each.lengths.sum()) * _VALUE_BYTES[each.type] for each in self.dense)
         self._has_integers = "int64" in types.values()
         self._copies_of_strings = whole_record + any(f.type == "string" for f in features.values())
 
     def held_bytes(self, record_bytes: Counts) -> Counts:
         """The most memory that a record of this length takes in a table."""
-        total = self._dense_bytes(record_bytes)
+        total = record_bytes * self._copies_of_strings + self._dense_bytes
         for each in self.lists:
             value_bytes = _VALUE_BYTES["string"] if each.type == "string" else np.dtype(each.held_as).itemsize
             total += _BOUNDS_BYTES + each.most_lists(record_bytes) * _LIST_BYTES
@@ -151,7 +152,11 @@ class Columns:
 
     def batch_bytes(self, record_bytes: Counts) -> Counts:
         """The most that it takes in a batch, where even an empty list has a length."""
-        total = self._dense_bytes(record_bytes) + (4 * math.prod(self.targets.shape) if self.targets else 8)
+        total = (
+            record_bytes * self._copies_of_strings
+            + self._dense_bytes
+            + (4 * math.prod(self.targets.shape) if self.targets else 8)
+        )
         for each in self.lists:
             total += (
                 len(each.features) * _BOUNDS_BYTES + each.most_values(record_bytes) * _VALUE_BYTES[each.type]
@@ -163,13 +168,10 @@ class Columns:
         entries = sum(len(each.features) for each in self.dense) + sum(
             each.most_lists(record_bytes) for each in self.lists
         )
-        values = sum(int(each.lengths.sum()) * _VALUE_BYTES[each.type] for each in self.dense)
-        values += sum(each.most_values(record_bytes) * _VALUE_BYTES[each.type] for each in self.lists)
+        values = self._dense_bytes + sum(
+            each.most_values(record_bytes) * _VALUE_BYTES[each.type] for each in self.lists
+        )
         return record_bytes * (2 if self._has_integers else 1) + entries * _ENTRY_BYTES + values
-
-    def _dense_bytes(self, record_bytes: Counts) -> Counts:
-        values = sum(int(each.lengths.sum()) * _VALUE_BYTES[each.type] for each in self.dense)
-        return record_bytes * self._copies_of_strings + values
 
     def decode(self, records: Slices) -> tuple[list[Array], list[SparseLists]]:
         """A matrix for each of the `dense` sets, with one row for each record, and the lists of the others."""

@@ -260,7 +260,7 @@ class Reader:
                 files.in_threads(lambda _: next(inflated, None), itertools.count(), 1)
             ) as ahead,
         ):
-            for records in itertools.takewhile(lambda each: each is not None, ahead):
+            while (records := next(ahead)) is not None:
                 table.fill(rows[: len(records)], records)
                 rows = rows[len(records) :]
 

@@ -59,8 +59,10 @@ class _ListTable:
         # By row, its first list and the number of its lists.
         self._rows = np.empty((counts.sum(), 2), np.int64)
         # By list, its column, its first value and the number of its values.
-        self._lists = _GrowingArray(np.empty((columns.most_lists(record_bytes) @ counts, 3), np.int64))
-        self._values = _GrowingArray(np.empty(columns.most_values(record_bytes) @ counts, columns.held_as))
+        self._lists = _GrowingArray(np.empty((int(columns.most_lists(record_bytes) @ counts), 3), np.int64))
+        self._values = _GrowingArray(
+            np.empty(int(columns.most_values(record_bytes) @ counts), columns.held_as)
+        )
 
     def fill(self, where: Indices | slice, records: int, found: SparseLists) -> None:
         first_value = self._values.append(found.lists.values) + starts(found.lists.counts)

@@ -160,7 +160,7 @@ def _in_any_layout(read: Callable[[Slices], _Result], records: Slices) -> _Resul
 
 
 def _all_groups(records: Slices) -> list[FeatureGroup]:
-    groups = []
+    groups: list[FeatureGroup] = []
     for find in (Parser.features, Parser.feature_lists):
         parser = Parser(None)
         if len((entries := find(parser, records)).record):

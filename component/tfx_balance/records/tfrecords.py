@@ -56,7 +56,7 @@ class _CorruptError(Exception):
 
 
 # What reading a file raises if it is cut short or corrupt.
-FAULTS: tuple[type[Exception], ...] = (_CorruptError, EOFError, igzip.BadGzipFile, isal_zlib.error)
+FAULTS: Any = (_CorruptError, EOFError, igzip.BadGzipFile, isal_zlib.error)
 
 
 def _checksums(items: Sequence[bytes]) -> Array:
