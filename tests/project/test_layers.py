@@ -33,7 +33,9 @@ BUILDS_ON = {
 EXCEPTIONS = {"reporting": {"tfx_balance.writing.outcome"}}
 
 # The modules that import the libraries of the extra `stores`.
-STORES = {f"tfx_balance.artifact.stores.{name}" for name in ("accounts", "buckets", "objects")}
+STORES = {
+    f"tfx_balance.artifact.stores.{name}" for name in ("accounts", "buckets", "gzip_objects", "objects")
+}
 
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
