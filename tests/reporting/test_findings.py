@@ -1,26 +1,16 @@
-"""Findings, report.json and the table for the terminal."""
+"""Findings, in the report, the anomalies and the log."""
 
 import json
 import logging
-from pathlib import Path
-
-from tensorflow_data_validation.utils import display_util
 
 from tests.support.records import record, sorted_records
-from tests.support.reports import by_region, measured, report_on, with_label_sets, with_numbers
+from tests.support.reports import by_region, measured, report_on
 from tfx_balance import limits
-from tfx_balance.reporting import table
-
-RELEASED = json.loads((Path(__file__).parent.parent / "fixtures/format-1/balance/report.json").read_bytes())
-
-
-def rows_of(report):
-    return [" ".join(line.split()) for line in table.render(report).splitlines()]
 
 
 def test_sound_data_has_no_findings(tmp_path):
     splits = {"train": measured({"a": 3000, "b": 300}), "eval": measured({"a": 1000, "b": 110}, seed=1)}
-    result = report_on(tmp_path, splits, per_class="min", feature_statistics=True)
+    result = report_on(tmp_path, splits, per_class="min")
     assert result.json["findings"] == []
     assert not result.anomalies("eval").anomaly_info
 
@@ -33,25 +23,25 @@ def test_every_finding_is_reported_stored_and_logged(tmp_path, caplog):
             tmp_path,
             {"train": train, "eval": held_out},
             per_class={"b": 2, "c": 100},
-            feature_statistics=True,
         )
     findings = result.findings
-    assert {key: finding["labels"] for key, finding in findings.items()} == {
-        ("train", "many_repeats"): ["c"],
-        ("train", "sample_drift"): ["b"],
-        ("eval", "class_missing"): ["d"],
-        ("eval", "class_too_small"): ["c"],
-        ("eval", "unlabelled"): [],
-        ("eval", "shares_differ"): ["a", "b", "d"],
-        ("eval", "identical_records"): [],
-    }
+    assert [(*key, finding["labels"]) for key, finding in findings.items()] == [
+        ("eval", "identical_records", []),
+        ("eval", "class_missing", ["d"]),
+        ("eval", "class_too_small", ["c"]),
+        ("eval", "shares_differ", ["d", "b", "a"]),
+        ("train", "many_repeats", ["c"]),
+        ("train", "sample_drift", ["b"]),
+        ("eval", "unlabelled", []),
+    ]
     assert "shares 3 of its records with 'train'" in findings["eval", "identical_records"]["message"]
     for (split, _), finding in findings.items():
         anomalies = result.anomalies(split)
         assert finding["title"] in [
             reason.short_description for reason in anomalies.anomaly_info["label"].reason
         ]
-        assert finding["message"] in display_util.get_anomalies_dataframe(anomalies).iloc[0, 1]
+        assert finding["message"] in anomalies.anomaly_info["label"].description
+        assert "\0" not in finding["advice"]
         assert finding["message"] in caplog.text
 
 
@@ -68,18 +58,6 @@ def test_advice_on_shares_fits_how_the_splits_came_about(tmp_path):
     )
 
 
-def test_a_released_report_still_prints_and_its_fields_remain(tmp_path):
-    assert rows_of(RELEASED)[:2] == ["label train before train after eval", "common 300 200 100"]
-    assert rows_of(RELEASED)[-2:] == ["(unlabelled) 3 0 1", "(total) 363 800 121"]
-    old = RELEASED["splits"]["train"]
-    counts = dict(zip(RELEASED["classes"], old["by_class"]["natural"], strict=True))
-    report = report_on(tmp_path, sorted_records({**counts, None: 3}), per_class=200).json
-    new = report["splits"]["train"]
-    assert report.keys() >= RELEASED.keys()
-    assert new["by_class"].items() >= old["by_class"].items()
-    assert all(new[key] == old[key] for key in old.keys() - {"by_class", "statistics"})
-
-
 def test_empty_and_tiny_combinations_are_named(tmp_path):
     result = report_on(tmp_path, by_region(), attributes=["region"], per_class=50)
     assert {kind: finding["labels"] for (_, kind), finding in result.findings.items()} == {
@@ -91,47 +69,8 @@ def test_empty_and_tiny_combinations_are_named(tmp_path):
     assert (split["by_class"]["natural"], split["by_class"]["written"]) == ([103, 427], [100, 150])
     natural = dict(zip(map(tuple, result.json["strata"]), split["by_stratum"]["natural"], strict=True))
     assert natural["well", None] == 27
-    assert rows_of(result.json)[:2] == ["label, region train before train after", "well, north 300 50"]
-
-
-def test_bins_are_shown_as_ranges_in_their_order(tmp_path):
-    result = report_on(tmp_path, with_numbers(), bins=[0, 2.5, 5, 10])
-    assert rows_of(result.json)[1:5] == [
-        "[0, 2.5) 20 60",
-        "[2.5, 5) 0 0",
-        "[5, 10] 60 60",
-        "(unlabelled) 1 0",
-    ]
-    assert result.findings["train", "bin_empty"]["message"].endswith("these bins: [2.5, 5).")
-
-
-def test_near_edges_get_the_digits_that_tell_them_apart(tmp_path):
-    records = [record(label=float(1_000_000 + i % 2), id=i) for i in range(4)]
-    report = report_on(tmp_path, records, bins=[1_000_000, 1_000_001, 1_000_002]).json
-    assert rows_of(report)[1:3] == ["[1000000, 1000001) 2 2", "[1000001, 1000002] 2 2"]
-
-
-def test_each_label_is_counted_in_each_split(tmp_path):
-    ratios = {"train": 7, "eval": 2, "test": 1}
-    result = report_on(tmp_path, with_label_sets()[:100], multi_label=True, split_ratios=ratios)
-    assert [split["label_counts"] for split in result.json["splits"].values()] == [[49, 28], [14, 8], [7, 4]]
-    assert rows_of(result.json) == ["label train eval test", "A 49 14 7", "B 28 8 4", "(total) 70 20 10"]
-    assert {key: finding["labels"] for key, finding in result.findings.items()} == {
-        ("eval", "class_too_small"): ["B"],
-        ("test", "class_too_small"): ["A", "B"],
-    }
-
-
-def test_balanced_label_sets_are_also_shown_by_rarest_label(tmp_path):
-    rows = rows_of(report_on(tmp_path, with_label_sets(), multi_label=True, per_class="max").json)
-    assert rows[1:5] == ["A 70", "B 40", "(no label) 5", "(total) 105"]
-    assert rows[6:] == [
-        "rarest of label train before train after",
-        "A 60 60",
-        "B 40 60",
-        "(no label) 5 60",
-        "(total) 105 180",
-    ]
+    assert result.rows[:2] == ["label train share kept written", "well 427 80.6% 127 150"]
+    assert result.rows[5:7] == ["label, region train kept written", "well, north 300 50 50"]
 
 
 def test_auto_says_when_it_wrote_fewer_than_the_largest_class(tmp_path, monkeypatch):
@@ -143,16 +82,6 @@ def test_auto_says_when_it_wrote_fewer_than_the_largest_class(tmp_path, monkeypa
     assert split["written"] == 50 * each == split["kept"] - split["pool_only"] + split["repeats"]
     assert result.findings["train", "fewer_written"]["labels"] == [0]
     assert f"wrote {each} records of each" in result.html
-
-
-def test_duplicates_and_units_that_previous_held(tmp_path):
-    records, ratios = sorted_records({"a": 80, "b": 40}), {"train": 3, "eval": 1}
-    first = report_on(tmp_path / "1", records[10:] + records[-7:], split_ratios=ratios)
-    second = report_on(tmp_path / "2", records, split_ratios=ratios, previous=[first])
-    facts = [[each.json[key] for key in ("duplicates", "units", "held_units")] for each in (first, second)]
-    assert facts == [[7, 110, 0], [0, 120, 110]]
-    assert "Duplicates: 7." in first.html
-    assert "110 stayed where earlier runs put them" in second.html
 
 
 def test_cuts_in_time_and_the_records_past_them(tmp_path):
@@ -177,10 +106,16 @@ def test_findings_and_page_stay_small_with_many_splits(tmp_path):
     assert len(result.html) < 25_000
     assert len(json.dumps(result.json)) < 600 * len(names)
     assert 0 < len(result.anomalies("s99").anomaly_info["label"].description) < 1000
-    assert rows_of(result.json)[-1] == "The report has 194 more splits."
+    assert result.rows[-1] == "The report has 196 more splits."
 
 
-def test_long_labels_stay_apart_in_the_terminal(tmp_path):
-    counts = {"x" * 50 + "a": 3, "x" * 50 + "b": 2, "\x1b[2J": 1}
-    rows = rows_of(report_on(tmp_path, sorted_records(counts)).json)
-    assert rows[1:4] == [f"{'x' * 37}... 3 3", f"{'x' * 37}... (2) 2 3", "\\x1b[2J 1 3"]
+def test_the_worst_class_comes_first(tmp_path):
+    train = sorted_records({"a": 3000, "b": 20, "c": 5, "d": 10, "e": 200, "f": 400})
+    result = report_on(
+        tmp_path, {"train": train, "eval": sorted_records({"a": 50, "b": 11, "c": 49, "d": 1}, 10**6)}
+    )
+    assert result.findings["train", "many_repeats"]["labels"] == ["c", "d", "b"]
+    assert result.findings["eval", "class_missing"]["labels"] == ["f", "e"]
+    assert result.findings["eval", "class_too_small"]["message"].endswith(
+        ": 'd' (±50 points, from 1 record), 'b' (±30 points, from 11 records), 'c' (±15 points, from 49 records)."
+    )

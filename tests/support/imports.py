@@ -29,7 +29,7 @@ SHELL = {
     "tfx_balance.artifact.stores.gfile",
     "tfx_balance.components",
     "tfx_balance.reading.tensorflow",
-    "tfx_balance.reporting.descriptions",
+    "tfx_balance.reporting.feature_statistics",
     "tfx_balance.writing.beam_runner",
     "tfx_balance.writing.dask_jobs",
 }

@@ -11,6 +11,7 @@ from tests.support.records import record, write_tfrecords
 from tfx_balance import engine
 from tfx_balance.inputs import tfrecord_files
 from tfx_balance.planning.settings import Settings
+from tfx_balance.reporting import table
 from tfx_balance.writing.runners import LocalRunner
 
 
@@ -25,6 +26,11 @@ class Reports:
     @property
     def html(self):
         return (self.folder / "class_report/report.html").read_text(encoding="utf-8")
+
+    @property
+    def rows(self):
+        """The lines of the table for the terminal, with single spaces."""
+        return [" ".join(line.split()) for line in table.render(self.json).splitlines()]
 
     @property
     def findings(self):

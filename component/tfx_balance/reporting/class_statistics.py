@@ -1,6 +1,7 @@
 """Assembles a split's file of `class_statistics`, with the exact count of every class."""
 
 import collections
+from typing import TypeAlias
 
 import numpy as np
 from tensorflow_metadata.proto.v0 import statistics_pb2
@@ -9,26 +10,27 @@ from tfx_balance import labels
 from tfx_balance.arrays import Counts, Indices
 from tfx_balance.planning.plan import LABELLED
 from tfx_balance.reporting.names import Names, distinct, has_own_strata, value_text
-from tfx_balance.reporting.statistics import Dataset, SplitStatistics
+from tfx_balance.reporting.statistics import Description
 from tfx_balance.strata import NO_CLASS, Strata
 from tfx_balance.writing.outcome import Outcome
 
+Dataset: TypeAlias = statistics_pb2.DatasetFeatureStatistics
 _Feature = statistics_pb2.FeatureNameStatistics
 
 _TYPES = {"string": _Feature.STRING, "int64": _Feature.INT, "float32": _Feature.FLOAT}
 _TOP_VALUES = 20
 
-# TFDV's `constants.NON_UTF8_PLACEHOLDER`, which cannot be imported without TensorFlow.
+# What TFDV writes for a value that is not UTF-8.
 NOT_UTF8 = "__BYTES_VALUE__"
 
 
 def assemble(
-    outcome: Outcome, names: Names, split: int, statistics: SplitStatistics | None
+    outcome: Outcome, names: Names, split: int, description: Description | None
 ) -> statistics_pb2.DatasetFeatureStatisticsList:
     plan = outcome.plan
     result = statistics_pb2.DatasetFeatureStatisticsList()
     all_examples = result.datasets.add()
-    all_examples.ParseFromString(statistics.all_examples if statistics else b"")
+    all_examples.ParseFromString(description.all_examples if description else b"")
     all_examples.name, all_examples.num_examples = "All Examples", int(plan.natural[split].sum())
 
     feature, totals = _label_feature(all_examples, outcome, split), plan.label_totals[split]
@@ -38,7 +40,7 @@ def assemble(
     if outcome.label_type == "string":
         _set_values(feature.string_stats, plan.strata, totals)
 
-    slices = statistics.slices if statistics else {}
+    slices = description.slices if description else {}
     titles = distinct(_slice_name(plan.strata, names, stratum) for stratum in slices)
     for title, data in zip(titles, slices.values(), strict=True):
         result.datasets.append(Dataset.FromString(data))

@@ -1,4 +1,4 @@
-"""Findings about the labels of each split, and their form as TFDV anomalies."""
+"""Findings: what may be wrong with the labels and the splits, and their form as TFDV anomalies."""
 
 import collections
 import dataclasses
@@ -10,26 +10,31 @@ import numpy as np
 from tensorflow_metadata.proto.v0 import anomalies_pb2
 
 from tfx_balance import labels
-from tfx_balance.arrays import Counts, Mask
+from tfx_balance.arrays import Array, Indices, Mask
+from tfx_balance.errors import arg, spelt
 from tfx_balance.planning.plan import LABELLED, UNLABELLED
-from tfx_balance.reporting.names import Names, has_own_strata
+from tfx_balance.reporting import shares
+from tfx_balance.reporting.comparison import Comparison
+from tfx_balance.reporting.names import Names, has_own_strata, percent, points
 from tfx_balance.reporting.samples import main_split
-from tfx_balance.reporting.statistics import SplitStatistics
-from tfx_balance.strata import NO_CLASS, Strata, StratumName
+from tfx_balance.reporting.shares import Mix, TwoRuns
+from tfx_balance.strata import StratumName
 from tfx_balance.writing.outcome import Outcome
 
-FEW_RECORDS = 10
-MANY_REPEATS = 100
-DRIFT = 0.15
+# With fewer records, a recall may be off by about 15 points or more.
+_FEW_TO_EVALUATE = 50
+FEW_IN_COMBINATION = 10
+_MANY_REPEATS = 100
+_FAR_FROM_STRATUM = 0.15
+_HARDLY_ANY = 0.05
 
-# Shares differ if chance cannot explain it, and the difference is large in relative or absolute terms.
-_STANDARD_ERRORS = 4
-_SHARE_FACTOR = 1.5
-_SHARE_POINTS = 0.05
+# By what factor a share must differ to matter. Calibration suffers from less than the scores of a split do.
+_BETWEEN_SPLITS, _BETWEEN_RUNS = 1.5, 1.2
 
 # Empty combinations can number classes times values, which is far more than there are records.
 _MOST_EMPTY_NAMED = 1_000
 _MOST_SPLITS_NAMED = 3
+_MOST_LABELS_NAMED = 5
 
 _Info = anomalies_pb2.AnomalyInfo
 
@@ -43,22 +48,75 @@ class _Kind(NamedTuple):
     advice_if_cut: str | None = None
 
 
+# The gravest come first: leaks, then changes in the data, then scores that say little, and then the rest.
 _KINDS = {
+    "identical_records": _Kind(
+        "Identical records in two splits",
+        _Info.UNKNOWN_TYPE,
+        f"Scores may be too good. Remove duplicates upstream, or cut new splits with {arg('split_ratios')}, which "
+        f"keeps them together unless {arg('separate_duplicates')} is set.",
+    ),
+    "few_returned": _Kind(
+        "Hardly anything of the last run came back",
+        _Info.UNKNOWN_TYPE,
+        "If the key's values are now made or spelt in another way, what was trained on may be evaluated on. "
+        "If this is simply new data, nothing is wrong.",
+    ),
+    "times_overlap": _Kind(
+        "Splits overlap in time",
+        _Info.UNKNOWN_TYPE,
+        f"Scores may be too good for the future. Cut the splits by time, with {arg('split_times')}.",
+    ),
+    "past_cut": _Kind(
+        "Records later than their split's end",
+        _Info.UNKNOWN_TYPE,
+        f"A group goes by its earliest time, and {arg('previous')} keeps what it placed. If the model must see "
+        f"nothing from the next split's period, cut with {arg('split_times')}.",
+    ),
+    "share_changed": _Kind(
+        "Class shares changed since the last run",
+        _Info.COMPARATOR_L_INFTY_HIGH,
+        "Check the labelling and any sampling upstream. If the change is real, thresholds and probabilities that "
+        "were fitted to the last run no longer hold.",
+    ),
+    "label_conflicts": _Kind(
+        "Equal records with different labels",
+        _Info.UNKNOWN_TYPE,
+        "No model can get all of these right. Correct the labels, unless the features cannot tell the classes apart.",
+    ),
     "class_missing": _Kind(
         "Class missing from a split",
         _Info.FEATURE_TYPE_LOW_UNIQUE,
-        "Cut stratified splits with split_ratios, or collect more records of the class.",
+        f"Cut stratified splits with {arg('split_ratios')}, or collect more records of the class.",
         "The class has too few records, groups or times to reach every split. Collect more, or cut fewer splits.",
+    ),
+    "class_too_small": _Kind(
+        "Class too small to evaluate",
+        _Info.FEATURE_TYPE_LOW_NUMBER_PRESENT,
+        f"Treat its scores as rough. Give this split a larger ratio, or cross-validate with {arg('fold', ...)}.",
+    ),
+    "shares_differ": _Kind(
+        "Class shares differ between splits",
+        _Info.COMPARATOR_L_INFTY_HIGH,
+        "Compare scores class by class. If the splits were meant to have the same mix, cut new ones with "
+        f"{arg('split_ratios')}.",
+        "Compare scores class by class. Tiny classes, large groups or cuts by time can skew even new splits.",
+    ),
+    "unused_ignore_labels": _Kind(
+        "Ignored label that no record has",
+        _Info.UNKNOWN_TYPE,
+        f"Check its spelling in {arg('ignore_labels')}. The label that was meant may now be a class.",
+    ),
+    "tied_elsewhere": _Kind(
+        "Records tied to another split",
+        _Info.DATASET_LOW_NUM_EXAMPLES,
+        "Keeping them would break either the times or the groups. If a group may be in two periods, leave out "
+        f"{arg('group_key')}.",
     ),
     "bin_empty": _Kind(
         "Empty bin",
         _Info.FEATURE_TYPE_LOW_UNIQUE,
         "Balancing passes over an empty bin. Use fewer bins, or give edges that follow the data.",
-    ),
-    "class_too_small": _Kind(
-        "Class too small to evaluate",
-        _Info.FEATURE_TYPE_LOW_NUMBER_PRESENT,
-        "Treat its scores as rough. Give this split a larger ratio, or evaluate over all folds with fold=(i, k).",
     ),
     "combination_empty": _Kind(
         "Label never seen with an attribute value",
@@ -75,46 +133,29 @@ _KINDS = {
         _Info.DATASET_HIGH_NUM_EXAMPLES,
         "A model can learn these records by heart. Augment them, or try Tempered(batch_size, 0.5).",
     ),
+    "sample_drift": _Kind(
+        "Kept records differ from their class",
+        _Info.COMPARATOR_JENSEN_SHANNON_DIVERGENCE_HIGH,
+        f"Keep more of them, through {arg('per_class')} or {arg('keep')}.",
+    ),
     "fewer_written": _Kind(
         "Largest classes written only in part",
         _Info.DATASET_LOW_NUM_EXAMPLES,
         "The pools keep every record, so balanced_input_fn draws from all of them. To have them all in the "
-        "split's own files too, pass per_class=None or 'max'.",
+        f"split's own files too, pass {arg('per_class', None)} or {arg('per_class', 'max')}.",
     ),
     "unlabelled": _Kind(
         "Unlabelled records",
         _Info.FEATURE_TYPE_LOW_FRACTION_PRESENT,
         "Balanced splits and both input functions leave them out. Label them upstream if that is not intended.",
     ),
-    "shares_differ": _Kind(
-        "Class shares differ between splits",
-        _Info.COMPARATOR_L_INFTY_HIGH,
-        "Compare scores class by class. If the splits were meant to have the same mix, cut new ones with "
-        "split_ratios.",
-        "Compare scores class by class. Tiny classes, large groups or cuts by time can skew even new splits.",
-    ),
-    "identical_records": _Kind(
-        "Identical records in two splits",
-        _Info.UNKNOWN_TYPE,
-        "Scores may be too good. Remove duplicates upstream, or cut new splits with split_ratios, which keeps "
-        "them together unless separate_duplicates is set.",
-    ),
-    "past_cut": _Kind(
-        "Records later than their split's end",
-        _Info.UNKNOWN_TYPE,
-        "A group goes by its earliest time, and previous keeps what it placed. If the model must see nothing "
-        "from the next split's period, drop these records upstream.",
-    ),
-    "sample_drift": _Kind(
-        "Kept records differ from their class",
-        _Info.COMPARATOR_JENSEN_SHANNON_DIVERGENCE_HIGH,
-        "Raise per_class, or keep every record with per_class='max' or None.",
-    ),
 }
 
 
 @dataclasses.dataclass
 class Finding:
+    """`labels` has the classes or strata concerned, the worst first."""
+
     kind: str
     split: str
     title: str
@@ -123,141 +164,16 @@ class Finding:
     labels: list[StratumName]
 
 
-class _Fact(NamedTuple):
-    """`total` is the number of names, where only the first ones are given."""
-
-    kind: str
-    text: str
-    names: Sequence[StratumName] = ()
-    total: int = 0
-
-
-def by_class(strata: Strata, counts: Counts) -> Counts:
-    """Adds up the counts of each class's strata."""
-    class_of = np.asarray(strata.class_of, np.int64)
-    totals = np.zeros(len(strata.labels), np.int64)
-    np.add.at(totals, class_of[class_of != NO_CLASS], counts[class_of != NO_CLASS])
-    return totals
-
-
-class Finder:
-    """Finds at most one finding of each kind in a split."""
-
-    def __init__(self, outcome: Outcome, names: Names, statistics: Mapping[int, SplitStatistics]) -> None:
-        self._outcome, self._names, self._statistics = outcome, names, statistics
-        self._plan, self._strata = outcome.plan, outcome.plan.strata
-        self._main = main_split(outcome.plan)
-        self._classes = {"classes": "classes", "bins": "bins", "multi_label": "labels"}[self._strata.task]
-        self._pools = "strata" if has_own_strata(self._strata) else self._classes
-        # Each pair of splits is reported once, and on the side that is evaluated.
-        self._shared: dict[int, dict[int, int]] = collections.defaultdict(dict)
-        for (split, other), count in sorted(outcome.shared_records.items()):
-            if count and split != self._main and (other == self._main or other < split):
-                self._shared[split][other] = count
-
-    def find(self, split: int) -> list[Finding]:
-        name = self._plan.splits[split]
-        checks = (self._scarce, self._combinations, self._balancing, self._comparisons)
-        findings = []
-        for fact in itertools.chain.from_iterable(check(split, f"'{name}'") for check in checks):
+def find(outcome: Outcome, names: Names, comparisons: Mapping[int, Comparison]) -> list[Finding]:
+    """At most one of each kind for each split, the gravest first. Those about all the data go to the main split."""
+    finder, gravity = _Finder(outcome, names, comparisons), list(_KINDS)
+    found = []
+    for split, name in enumerate(outcome.plan.splits):
+        for fact in finder.facts(split):
             kind = _KINDS[fact.kind]
-            names = labels.listed(fact.names, quote=self._names.quoted, total=fact.total)
-            message = f"{fact.text}: {names}." if names else f"{fact.text}."
-            advice = (self._outcome.units is not None and kind.advice_if_cut) or kind.advice
-            findings.append(Finding(fact.kind, name, kind.title, message, advice, list(fact.names)))
-        return findings
-
-    def _scarce(self, split: int, name: str) -> Iterator[_Fact]:
-        plan, task = self._plan, self._strata.task
-        totals = plan.label_totals[split]
-        if missing := self._labels(totals == 0):
-            kind = "bin_empty" if task == "bins" else "class_missing"
-            yield _Fact(kind, f"Split {name} has no record of these {self._classes}", missing)
-        kept = totals if task == "multi_label" else by_class(self._strata, plan.kept[split, LABELLED])
-        if split != self._main and (small := self._labels((kept > 0) & (kept < FEW_RECORDS))):
-            text = f"Split {name} has fewer than {FEW_RECORDS} records of these {self._classes}"
-            yield _Fact("class_too_small", text, small)
-        if unlabelled := plan.natural[split, UNLABELLED]:
-            records = plan.natural[split].sum()
-            yield _Fact(
-                "unlabelled", f"{unlabelled:,} of the {records:,} records in split {name} have no label"
-            )
-
-    def _combinations(self, split: int, name: str) -> Iterator[_Fact]:
-        """A combination is a class of the split with attribute values that some record of any split has."""
-        strata, natural = self._strata, self._plan.natural[split, LABELLED]
-        if not strata.attributes:
-            return
-        of = f"of {labels.listed([strata.label_key, *strata.attributes])}"
-        classes = [strata.labels[i] for i in np.flatnonzero(self._plan.label_totals[split])]
-        values, present = dict.fromkeys(strata.values), set(self._strata_names(natural > 0))
-        if count := len(classes) * len(values) - len(present):
-            combinations = ((label, *each) for label in classes for each in values)
-            empty = list(itertools.islice((c for c in combinations if c not in present), _MOST_EMPTY_NAMED))
-            yield _Fact(
-                "combination_empty", f"Split {name} has no record of these combinations {of}", empty, count
-            )
-        if tiny := self._strata_names((natural > 0) & (natural < FEW_RECORDS)):
-            text = f"Split {name} has fewer than {FEW_RECORDS} records of these combinations {of}"
-            yield _Fact("combination_tiny", text, tiny)
-
-    def _balancing(self, split: int, name: str) -> Iterator[_Fact]:
-        kept, written = self._plan.kept[split, LABELLED], self._plan.written[split, LABELLED]
-        repeats = written / np.maximum(kept, 1)
-        if many := self._strata_names(repeats >= MANY_REPEATS):
-            most = np.ceil(repeats.max())
-            text = f"Split {name} holds a record of these {self._pools} up to {most:,.0f} times"
-            yield _Fact("many_repeats", text, many)
-        if in_part := self._strata_names(written < kept):
-            text = (
-                f"To limit its growth, per_class='auto' wrote {written.max():,} records of each to split {name}, "
-                f"where these {self._pools} have up to {kept.max():,}"
-            )
-            yield _Fact("fewer_written", text, in_part)
-        drift = self._statistics[split].drift if split in self._statistics else {}
-        if worst := {stratum: distance for stratum, distance in drift.items() if distance.value > DRIFT}:
-            top = max(worst.values(), key=lambda distance: distance.value)
-            text = (
-                f"In split {name}, the kept records of these {self._pools} differ from all their records, most in "
-                f"{labels.quoted(top.feature)} ({top.measure} {top.value:.2f})"
-            )
-            yield _Fact("sample_drift", text, [self._strata.names[stratum] for stratum in worst])
-
-    def _comparisons(self, split: int, name: str) -> Iterator[_Fact]:
-        plan, both = self._plan, [split, self._main]
-        records = plan.natural[both, LABELLED].sum(axis=1)
-        if differing := self._labels(_shares_differ(plan.label_totals[both], records)):
-            text = (
-                f"Before balancing, these {self._classes} have another share in split {name} "
-                f"than in '{plan.splits[self._main]}'"
-            )
-            yield _Fact("shares_differ", text, differing)
-        if shared := sorted(self._shared[split].items(), key=lambda item: -item[1]):
-            (other, count), *rest = shared
-            text = f"Split {name} shares {count:,} of its records with '{plan.splits[other]}'"
-            text += "".join(f", {n:,} with '{plan.splits[s]}'" for s, n in rest[: _MOST_SPLITS_NAMED - 1])
-            if len(shared) > _MOST_SPLITS_NAMED:
-                text += f", and some with {len(shared) - _MOST_SPLITS_NAMED:,} more splits"
-            yield _Fact("identical_records", text)
-        if self._outcome.past_cut is not None and (late := self._outcome.past_cut[split]):
-            yield _Fact("past_cut", f"{late:,} of the records in split {name} lie past its cut in time")
-
-    def _labels(self, chosen: Mask) -> list[StratumName]:
-        return [self._strata.labels[i] for i in np.flatnonzero(chosen).tolist()]
-
-    def _strata_names(self, chosen: Mask) -> list[StratumName]:
-        return [self._strata.names[i] for i in np.flatnonzero(chosen).tolist()]
-
-
-def _shares_differ(counts: Counts, records: Counts) -> Mask:
-    """By class, for the counts of two splits with this many records each."""
-    if not records.all():
-        return np.zeros(counts.shape[1], bool)
-    shares, pooled = counts / records[:, None], counts.sum(axis=0) / records.sum()
-    gap = np.abs(shares[0] - shares[1])
-    beyond_chance = gap > _STANDARD_ERRORS * np.sqrt(pooled * (1 - pooled) * (1 / records).sum())
-    large = (gap > _SHARE_POINTS) | (gap > (_SHARE_FACTOR - 1) * shares.min(axis=0))
-    return np.asarray(beyond_chance & large)
+            advice = (outcome.units is not None and kind.advice_if_cut) or kind.advice
+            found.append(Finding(fact.kind, name, kind.title, fact.message, spelt(advice), list(fact.names)))
+    return sorted(found, key=lambda finding: gravity.index(finding.kind))
 
 
 def to_anomalies(findings: Sequence[Finding], label_key: str) -> anomalies_pb2.Anomalies:
@@ -276,3 +192,193 @@ def to_anomalies(findings: Sequence[Finding], label_key: str) -> anomalies_pb2.A
         info.short_description = "; ".join(finding.title for finding in findings)
         info.description = " ".join(reason.description for reason in info.reason)
     return anomalies
+
+
+class _Fact(NamedTuple):
+    kind: str
+    message: str
+    names: Sequence[StratumName] = ()
+
+
+class _Finder:
+    def __init__(self, outcome: Outcome, names: Names, comparisons: Mapping[int, Comparison]) -> None:
+        self._outcome, self._names, self._comparisons = outcome, names, comparisons
+        self._plan, self._strata = outcome.plan, outcome.plan.strata
+        self._main, self._totals = main_split(outcome.plan), outcome.plan.label_totals.sum(axis=0)
+        self._class_word = {"classes": "classes", "bins": "bins", "multi_label": "labels"}[self._strata.task]
+        self._stratum_word = "strata" if has_own_strata(self._strata) else self._class_word
+        # Each pair of splits is reported once, and on the side that is evaluated.
+        self._shared: dict[int, dict[int, int]] = collections.defaultdict(dict)
+        for (split, other), count in sorted(outcome.shared_records.items()):
+            if count and split != self._main and (other == self._main or other < split):
+                self._shared[split][other] = count
+        self._overlapping: dict[int, list[str]] = collections.defaultdict(list)
+        for pair in outcome.overlapping_times:
+            other, split = pair[::-1] if pair[1] == self._main else pair
+            self._overlapping[split].append(outcome.plan.splits[other])
+
+    def facts(self, split: int) -> Iterator[_Fact]:
+        name = f"'{self._plan.splits[split]}'"
+        yield from self._of_input() if split == self._main else self._against_main(split, name)
+        for check in (self._leaks, self._missing, self._combinations, self._balancing):
+            yield from check(split, name)
+
+    def _of_input(self) -> Iterator[_Fact]:
+        outcome, units = self._outcome, self._outcome.units
+        if runs := TwoRuns.of(self._plan, outcome.previous):
+            changed = shares.changed_shares(runs.before, runs.now, _BETWEEN_RUNS)
+            before, now = runs.before.shares, runs.now.shares
+            yield from self._naming(
+                "share_changed",
+                f"These {self._class_word} have another share than in the last run",
+                _at(runs.labels, changed),
+                [f"from {percent(before[i])} to {percent(now[i])}" for i in changed[:_MOST_LABELS_NAMED]],
+            )
+        if (
+            units
+            and units.kind != "records"
+            and units.new
+            and units.held < _HARDLY_ANY * (units.held + units.gone)
+        ):
+            yield _Fact(
+                "few_returned",
+                f"Only {units.held:,} of the {units.held + units.new:,} {units.kind} were in an earlier run, and "
+                f"{units.gone:,} of the last run's are gone.",
+            )
+        if conflicts := outcome.label_conflicts:
+            yield _Fact("label_conflicts", f"{conflicts:,} records equal another in all but their label.")
+        if unused := outcome.unused_ignore_labels:
+            yield _Fact(
+                "unused_ignore_labels",
+                f"No record has these ignored labels: {labels.listed(unused)}.",
+                unused,
+            )
+        if tied := outcome.tied_elsewhere:
+            yield _Fact(
+                "tied_elsewhere",
+                f"{tied:,} of the records are left out, because their time belongs to one split, and their group "
+                "or an earlier run ties them to another.",
+            )
+
+    def _against_main(self, split: int, name: str) -> Iterator[_Fact]:
+        plan, classes = self._plan, self._strata.labels
+        scored = shares.scored_records(plan, split)
+        small = _ascending(scored, (scored > 0) & (scored < _FEW_TO_EVALUATE))
+        fewest = scored[small[:_MOST_LABELS_NAMED]]
+        yield from self._naming(
+            "class_too_small",
+            f"Split {name} has too few records of these {self._class_word} to measure their recall",
+            _at(classes, small),
+            [
+                f"{points(margin)} points, from {count} record{'s' * (count > 1)}"
+                for margin, count in zip(shares.recall_margin(fewest), fewest.tolist(), strict=True)
+            ],
+        )
+        ours, main = Mix.of(plan, split), Mix.of(plan, self._main)
+        differing = shares.changed_shares(ours, main, _BETWEEN_SPLITS)
+        yield from self._naming(
+            "shares_differ",
+            f"Before balancing, these {self._class_word} have another share in split {name} "
+            f"than in '{plan.splits[self._main]}'",
+            _at(classes, differing),
+            [
+                f"{percent(ours.shares[i])} against {percent(main.shares[i])}"
+                for i in differing[:_MOST_LABELS_NAMED]
+            ],
+        )
+
+    def _leaks(self, split: int, name: str) -> Iterator[_Fact]:
+        splits = self._plan.splits
+        if shared := sorted(self._shared[split].items(), key=lambda item: -item[1]):
+            (other, count), *rest = shared
+            text = f"Split {name} shares {count:,} of its records with '{splits[other]}'"
+            text += "".join(f", {n:,} with '{splits[s]}'" for s, n in rest[: _MOST_SPLITS_NAMED - 1])
+            if len(shared) > _MOST_SPLITS_NAMED:
+                text += f", and some with {len(shared) - _MOST_SPLITS_NAMED:,} more splits"
+            yield _Fact("identical_records", f"{text}.")
+        if others := labels.listed(self._overlapping[split], _MOST_SPLITS_NAMED):
+            yield _Fact("times_overlap", f"The times in split {name} overlap those in {others}.")
+        if self._outcome.past_cut is not None and (late := self._outcome.past_cut[split]):
+            yield _Fact("past_cut", f"{late:,} of the records in split {name} lie past its cut in time.")
+
+    def _missing(self, split: int, name: str) -> Iterator[_Fact]:
+        plan = self._plan
+        yield from self._naming(
+            "bin_empty" if self._strata.task == "bins" else "class_missing",
+            f"Split {name} has no record of these {self._class_word}",
+            _at(self._strata.labels, _ascending(-self._totals, plan.label_totals[split] == 0)),
+        )
+        if unlabelled := plan.natural[split, UNLABELLED]:
+            records = plan.natural[split].sum()
+            yield _Fact(
+                "unlabelled", f"{unlabelled:,} of the {records:,} records in split {name} have no label."
+            )
+
+    def _combinations(self, split: int, name: str) -> Iterator[_Fact]:
+        """A combination is a class of the split with attribute values that some record of any split has."""
+        strata, natural = self._strata, self._plan.natural[split, LABELLED]
+        if not strata.attributes:
+            return
+        these = f"these combinations of {labels.listed([strata.label_key, *strata.attributes])}"
+        classes = [strata.labels[i] for i in np.flatnonzero(self._plan.label_totals[split])]
+        values, present = dict.fromkeys(strata.values), set(_at(strata.names, np.flatnonzero(natural)))
+        empty = ((label, *each) for label in classes for each in values if (label, *each) not in present)
+        yield from self._naming(
+            "combination_empty",
+            f"Split {name} has no record of {these}",
+            list(itertools.islice(empty, _MOST_EMPTY_NAMED)),
+            total=len(classes) * len(values) - len(present),
+        )
+        yield from self._naming(
+            "combination_tiny",
+            f"Split {name} has fewer than {FEW_IN_COMBINATION} records of {these}",
+            _at(strata.names, _ascending(natural, (natural > 0) & (natural < FEW_IN_COMBINATION))),
+        )
+
+    def _balancing(self, split: int, name: str) -> Iterator[_Fact]:
+        names, word = self._strata.names, self._stratum_word
+        kept, written = self._plan.kept[split, LABELLED], self._plan.written[split, LABELLED]
+        repeats = written / np.maximum(kept, 1)
+        many = _ascending(-repeats, repeats >= _MANY_REPEATS)
+        yield from self._naming(
+            "many_repeats",
+            f"Split {name} holds each record of these {word} many times",
+            _at(names, many),
+            [f"{repeats[i]:,.0f} times" for i in many[:_MOST_LABELS_NAMED]],
+        )
+        yield from self._naming(
+            "fewer_written",
+            f"To limit the growth of split {name}, the run wrote {written.max():,} records of each, where these "
+            f"{word} have up to {kept.max():,}",
+            _at(names, _ascending(-kept, written < kept)),
+        )
+        pools = self._comparisons[split].of_pool if split in self._comparisons else {}
+        worst = {stratum: max(found, key=lambda d: d.value) for stratum, found in pools.items() if found}
+        far = sorted((s for s in worst if worst[s].value > _FAR_FROM_STRATUM), key=lambda s: -worst[s].value)
+        yield from self._naming(
+            "sample_drift",
+            f"In split {name}, the kept records of these {word} differ from all their records",
+            [names[s] for s in far],
+            [f"by {worst[s].value:.2f} in {labels.quoted(worst[s].feature)}" for s in far],
+        )
+
+    def _naming(
+        self, kind: str, text: str, names: Sequence[StratumName], details: Sequence[str] = (), total: int = 0
+    ) -> Iterator[_Fact]:
+        """A fact about these classes or strata, if there are any. `total` counts them, if not all are given."""
+        if names:
+            first = [self._names.quoted(name) for name in names[:_MOST_LABELS_NAMED]]
+            if details:
+                first = [f"{name} ({detail})" for name, detail in zip(first, details, strict=False)]
+            listed = labels.listed(first, _MOST_LABELS_NAMED, quote=str, total=total or len(names))
+            yield _Fact(kind, f"{text}: {listed}.", names)
+
+
+def _ascending(values: Array, chosen: Mask) -> Indices:
+    """The chosen positions, in the order of their values."""
+    positions = np.flatnonzero(chosen)
+    return positions[np.argsort(values[positions], kind="stable")]
+
+
+def _at(names: Sequence[StratumName], positions: Indices) -> list[StratumName]:
+    return [names[i] for i in positions.tolist()]

@@ -1,9 +1,10 @@
-"""The text that stands for a class or a stratum. No two of them get the same text."""
+"""The text that stands for a class, a stratum or a share. No two classes or strata get the same text."""
 
 import collections
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -17,9 +18,7 @@ MISSING = "(missing)"
 
 @dataclasses.dataclass
 class Names:
-    """Attributes:
-    edges: For bins, whose labels are their numbers. A bin is shown as its range.
-    """
+    """`edges` is for bins, whose labels are their numbers. A bin is shown as its range."""
 
     classes: Sequence[Label]
     strata: Sequence[StratumName]
@@ -31,9 +30,8 @@ class Names:
 
     @classmethod
     def in_report(cls, report: dict[str, Any]) -> "Names":
-        """A report that was written with format 1 has only classes."""
-        strata = [from_json(name) for name in report.get("strata") or report["classes"]]
-        return cls(report["classes"], strata, report.get("edges") or [])
+        strata = [from_json(name) for name in report["strata"] or report["classes"]]
+        return cls(report["classes"], strata, report["edges"])
 
     @functools.cached_property
     def by_class(self) -> list[str]:
@@ -46,7 +44,8 @@ class Names:
     def text(self, name: StratumName) -> str:
         if isinstance(name, tuple):
             return ", ".join([self.text(name[0]), *map(value_text, name[1:])])
-        return NO_LABEL if name is None else self._text_of_label[name]
+        # A class that only the last run had is not among ours.
+        return NO_LABEL if name is None else self._text_of_label.get(name) or labels.display(name)
 
     def quoted(self, name: StratumName) -> str:
         if isinstance(name, tuple):
@@ -66,6 +65,17 @@ def has_own_strata(strata: Strata) -> bool:
 
 def value_text(value: Label | None) -> str:
     return MISSING if value is None else labels.display(value)
+
+
+def percent(share: float) -> str:
+    """With one decimal, or as many as a small share needs to show two digits."""
+    decimals = max(1, -1 - math.floor(math.log10(share))) if share > 0 else 0
+    return f"{share:.{decimals}%}"
+
+
+def points(margin: float | None) -> str:
+    """A margin of error, in percentage points."""
+    return "-" if margin is None else f"±{100 * margin:.{0 if margin >= 0.0995 else 1}f}"
 
 
 def to_json(name: StratumName) -> Any:

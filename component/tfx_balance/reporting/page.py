@@ -1,35 +1,49 @@
 """Renders a report as one HTML page of bounded size, with no script and nothing from the network."""
 
 import collections
-import dataclasses
 import html
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
 
 from tfx_balance import labels
-from tfx_balance.arrays import Counts, Indices
-from tfx_balance.reporting.findings import FEW_RECORDS
-from tfx_balance.reporting.names import Names, distinct, from_json, value_text
-from tfx_balance.reporting.report import imbalance
-from tfx_balance.reporting.table import leading_splits
+from tfx_balance.reporting import table
+from tfx_balance.reporting.findings import FEW_IN_COMBINATION
+from tfx_balance.reporting.names import Names, distinct, from_json, percent, points, value_text
+from tfx_balance.reporting.report import Report, upgraded
 
-# With more strata than this, a split gets a chart, and a table of its two ends.
-_ROWS = 30
-_ENDS = 8
-_CHART_BARS = 200
-
-# So many splits are shown in full, and so many more get a line each.
-_FULL_SPLITS = 4
-_BRIEF_SPLITS = 20
+# With more strata than this, a chart takes the place of the bars in the table's rows.
+_ROWS_WITH_BARS = 30
+_CHART_STEPS = 200
+_MOST_ROWS = 5_000
+_MOST_SPLITS = 24
 
 # A grid of label against attribute shows the largest classes and values.
 _GRIDS, _GRID_CLASSES, _GRID_VALUES = 4, 8, 12
 
 
-@dataclasses.dataclass
-class _Grid:
+class _Precision(NamedTuple):
+    """How far the recall of a split's classes could be off: the worst of them, the median, and how many have none."""
+
+    split: str
+    worst_class: str
+    worst: float
+    median: float
+    classes: int
+    missing: int
+
+
+class _Chart(NamedTuple):
+    """Polygons, and ticks as (count, height). Heights are in per cent, on a log scale."""
+
+    natural: str
+    written: str
+    different: str
+    ticks: list[tuple[int, float]]
+
+
+class _Grid(NamedTuple):
     """Each row is an attribute's value, its records, and how many of them are of each class shown."""
 
     attribute: str
@@ -45,7 +59,9 @@ def framed(page: str) -> str:
     return f'<div><iframe sandbox srcdoc="{html.escape(page)}" {looks}></iframe></div>'
 
 
-def render(report: dict[str, Any]) -> str:
+def render(report: Report) -> str:
+    report = upgraded(report)
+    names, splits = Names.in_report(report), table.leading_splits(report)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -53,63 +69,95 @@ def render(report: dict[str, Any]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    names = Names.in_report(report)
     environment.filters |= {
         "label": labels.display,
-        "number": "{:,}".format,
+        "number": "{:,.0f}".format,
+        "percent": percent,
+        "points": points,
         "stratum": lambda name: names.text(from_json(name)),
     }
-    full = leading_splits(report, _FULL_SPLITS)
-    others = [name for name in report["splits"] if name not in full]
+    # Bars, the chart and the grids draw the first split that is not one to evaluate on.
+    drawn = min(splits, key=lambda name: splits[name]["recall_margins"] is not None)
+    split, classes, strata = (
+        splits[drawn],
+        table.class_table(report, names),
+        table.stratum_table(report, names),
+    )
+    by_class = _drawn_counts(split["by_class"], split["label_counts"])
+    by_stratum = _drawn_counts(split["by_stratum"], None) if strata else None
     return environment.get_template("page.html").render(
         report=report,
-        views={name: _view(report, names, split) for name, split in full.items()},
-        brief=others[:_BRIEF_SPLITS],
-        hidden_splits=len(others[_BRIEF_SPLITS:]),
-        few=FEW_RECORDS,
+        drawn=drawn,
+        precisions=[
+            _precision(name, names, each)
+            for name, each in splits.items()
+            if any(each["recall_margins"] or ())
+        ],
+        tables=[
+            (each, counts, _chart(counts, each.order) if len(each.order) > _ROWS_WITH_BARS else None)
+            for each, counts in ((classes, by_class), (strata, by_stratum))
+            if each and counts
+        ],
+        grids=[
+            _grid(names, split["by_stratum"]["natural"], position, attribute)
+            for position, attribute in enumerate(report["attributes"][:_GRIDS], 1)
+        ],
+        label_totals=dict(zip(report["classes"], _label_totals(report), strict=False)),
+        most_rows=_MOST_ROWS,
+        most_splits=_MOST_SPLITS,
+        few=FEW_IN_COMBINATION,
     )
 
 
-def _view(report: dict[str, Any], names: Names, split: dict[str, Any]) -> dict[str, Any]:
-    counts = split["by_stratum"] or split["by_class"]
-    natural, written = np.array(counts["natural"]), np.array(counts["written"])
-    order = np.arange(len(natural)) if names.edges else np.argsort(-natural, kind="stable")
-    top, shown = int(max(natural.max(), written.max(), 1)), _ends(order)
-    attributes = report["attributes"][:_GRIDS]
-    return {
-        "top": top,
-        "rows": [
-            {"text": names.by_stratum[i], **{key: each[i] for key, each in counts.items()}} for i in shown
-        ],
-        "hidden": len(order) - len(shown),
-        "chart": _chart(natural[order], written[order], top) if len(order) > _ROWS else None,
-        "labels": _label_counts(names, np.array(split["label_counts"])) if split["label_counts"] else None,
-        "grids": [_grid(names, counts["natural"], i, name) for i, name in enumerate(attributes, 1)],
-    }
+def _drawn_counts(counts: Report, label_counts: list[int] | None) -> dict[str, list[int]]:
+    """The records before balancing, those written, and how many of those are different ones."""
+    natural, written = label_counts or counts["natural"], label_counts or counts["written"]
+    different = label_counts or np.minimum(counts["kept"], written).tolist()
+    return {"natural": natural, "written": written, "different": different}
 
 
-def _ends(order: Indices) -> list[int]:
-    return [int(i) for i in ([*order[:_ENDS], *order[-_ENDS:]] if len(order) > _ROWS else order)]
+def _label_totals(report: Report) -> list[int]:
+    return [
+        sum(each)
+        for each in zip(*(split["label_counts"] or () for split in report["splits"].values()), strict=True)
+    ]
 
 
-def _label_counts(names: Names, counts: Counts) -> dict[str, Any]:
-    shown = _ends(np.argsort(-counts, kind="stable"))
-    return {
-        "top": int(max(counts.max(), 1)),
-        "imbalance": imbalance(counts),
-        "rows": [(names.by_class[i], int(counts[i])) for i in shown],
-        "hidden": len(counts) - len(shown),
-    }
+def _precision(name: str, names: Names, split: Report) -> _Precision:
+    margins = np.array(split["recall_margins"], float)
+    worst, missing = int(np.nanargmax(margins)), int(np.isnan(margins).sum())
+    return _Precision(
+        name, names.by_class[worst], margins[worst], np.nanmedian(margins), len(margins) - missing, missing
+    )
 
 
-def _grid(names: Names, natural: list[int], place: int, attribute: str) -> _Grid:
-    """`place` is where the attribute's value stands in the name of a stratum."""
+def _chart(counts: dict[str, list[int]], order: list[int]) -> _Chart:
+    """With more rows than steps, a step shows the first of the rows that it covers."""
+    steps = min(len(order), _CHART_STEPS)
+    rows, top = (
+        [order[len(order) * i // steps] for i in range(steps)],
+        max(*counts["natural"], *counts["written"], 1),
+    )
+
+    def height(count: int) -> float:
+        return round(100 * float(np.log1p(count) / np.log1p(top)), 1)
+
+    def polygon(values: list[int]) -> str:
+        path = (f"V{100 - height(values[row]):.1f}H{100 * (i + 1) / steps:.1f}" for i, row in enumerate(rows))
+        return f"M0 100{''.join(path)}V100Z"
+
+    ticks = [(10**power, height(10**power)) for power in range(len(str(top)))]
+    return _Chart(polygon(counts["natural"]), polygon(counts["written"]), polygon(counts["different"]), ticks)
+
+
+def _grid(names: Names, natural: list[int], position: int, attribute: str) -> _Grid:
+    """`position` is where the attribute's value stands in the name of a stratum."""
     cells, by_label, by_value = (collections.Counter[Any]() for _ in range(3))
     for name, count in zip(names.strata, natural, strict=True):
         assert isinstance(name, tuple)
-        cells[name[0], name[place]] += count
+        cells[name[0], name[position]] += count
         by_label[name[0]] += count
-        by_value[name[place]] += count
+        by_value[name[position]] += count
     largest = {label for label, _ in by_label.most_common(_GRID_CLASSES)}
     shown = [label for label in by_label if label in largest]
     values = [value for value, _ in by_value.most_common(_GRID_VALUES)]
@@ -119,16 +167,3 @@ def _grid(names: Names, natural: list[int], place: int, attribute: str) -> _Grid
     ]
     texts = [names.text(label) for label in shown]
     return _Grid(attribute, texts, rows, len(by_label) - len(shown), len(by_value) - len(values))
-
-
-def _chart(natural: Counts, written: Counts, top: int) -> dict[str, Any]:
-    """Heights in per cent, on a log scale. A bar shows the largest of the strata that it covers."""
-
-    def height(count: float) -> float:
-        return round(100 * float(np.log1p(count) / np.log1p(top)), 1)
-
-    def bars(counts: Counts) -> list[float]:
-        return [height(part.max()) for part in np.array_split(counts, min(len(counts), _CHART_BARS))]
-
-    ticks = [(10**power, height(10**power)) for power in range(len(str(top)))]
-    return {"before": bars(natural), "after": bars(written), "ticks": ticks}

@@ -1,54 +1,65 @@
-"""Builds the content of report.json. docs/report.md describes its fields."""
+"""The content of report.json, whose fields docs/report.md describes, and today's form of an older one."""
 
 import collections
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tfx_balance.arrays import Counts
+from tfx_balance.arrays import Counts, Floats
 from tfx_balance.planning.plan import LABELLED, UNLABELLED
 from tfx_balance.planning.settings import Settings
-from tfx_balance.reporting.findings import Finding, by_class
+from tfx_balance.reporting import shares
+from tfx_balance.reporting.comparison import Comparison, Distance
+from tfx_balance.reporting.findings import Finding
 from tfx_balance.reporting.names import has_own_strata, to_json
-from tfx_balance.reporting.statistics import SplitStatistics
+from tfx_balance.reporting.samples import main_split
+from tfx_balance.reporting.statistics import Description
 from tfx_balance.strata import Strata
 from tfx_balance.writing.outcome import Outcome
 
+Report = dict[str, Any]
+
 _DIFFERING_FEATURES = 10
 _SPLITS_FOR_EACH_KIND = 5
+_LABEL_PAIRS = 10
 
-
-class ListedFindings:
-    """The findings of each kind in the first few splits that have it. The others are only counted."""
-
-    def __init__(self) -> None:
-        self.listed: list[Finding] = []
-        self.by_kind: collections.Counter[str] = collections.Counter()
-        self.by_split: collections.Counter[str] = collections.Counter()
-
-    def add(self, finding: Finding) -> None:
-        self.by_kind[finding.kind] += 1
-        self.by_split[finding.split] += 1
-        if self.by_kind[finding.kind] <= _SPLITS_FOR_EACH_KIND:
-            self.listed.append(finding)
-
-    @property
-    def left_out(self) -> dict[str, int]:
-        return dict(self.by_kind - collections.Counter(finding.kind for finding in self.listed))
+# What reports of formats 1 and 2 may lack, and what that stands for.
+_ADDED: Report = {
+    **dict.fromkeys(["group_key", "time_key", "weight_key", "strata", "units", "unit_kind", "time_cuts"]),
+    **dict.fromkeys(
+        ["duplicates", "replaced", "out_of_range", "tied_elsewhere", "held_units", "gone_units"], 0
+    ),
+    **dict.fromkeys(["attributes", "edges", "label_pairs", "findings_left_out"], ()),
+    "task": "classes",
+    "previous": None,
+    "labels_per_record": None,
+}
+_ADDED_TO_SPLIT: Report = {
+    **dict.fromkeys(["by_stratum", "label_counts", "past_cut", "times", "weight", "class_weights"]),
+    "pool_only": 0,
+    "thinned": 0,
+}
 
 
 def build_report(
-    outcome: Outcome, settings: Settings, statistics: Mapping[int, SplitStatistics], findings: ListedFindings
-) -> dict[str, Any]:
-    plan, strata, per_class = outcome.plan, outcome.plan.strata, settings.per_class
+    outcome: Outcome,
+    settings: Settings,
+    comparisons: Mapping[int, Comparison],
+    descriptions: Mapping[int, Description],
+    findings: Sequence[Finding],
+) -> Report:
+    plan, strata, units, per_class = outcome.plan, outcome.plan.strata, outcome.units, settings.per_class
+    keys = ("group_key", "time_key", "id_key", "weight_key", "sample_weight_key", "feature_statistics")
+    counts = ("duplicates", "label_conflicts", "replaced", "out_of_range", "tied_elsewhere")
+    by_split = collections.Counter(finding.split for finding in findings)
+    by_kind = {kind: list(same) for kind, same in itertools.groupby(findings, lambda finding: finding.kind)}
     return {
         "label_key": strata.label_key,
         "per_class": {str(k): v for k, v in per_class.items()} if isinstance(per_class, dict) else per_class,
         "seed": plan.seed,
-        "group_key": settings.group_key,
-        "time_key": settings.time_key,
-        "feature_statistics": settings.feature_statistics,
+        **{key: getattr(settings, key) for key in keys},
         "task": strata.task,
         "attributes": strata.attributes,
         "edges": strata.edges,
@@ -56,36 +67,59 @@ def build_report(
         "y": strata.y,
         "strata": [to_json(name) for name in strata.names] if has_own_strata(strata) else None,
         "input_records": outcome.input_records,
-        "duplicates": int(outcome.duplicates),
-        "units": None if outcome.units is None else outcome.units.held + outcome.units.new,
-        "held_units": outcome.units.held if outcome.units else 0,
+        **{key: int(getattr(outcome, key)) for key in counts},
+        "units": int(units.held + units.new) if units else None,
+        "unit_kind": units.kind if units else None,
+        "held_units": int(units.held) if units else 0,
+        "gone_units": int(units.gone) if units else 0,
         "time_cuts": outcome.time_cuts,
+        "previous": _previous(outcome),
         "splits": {
             name: _split(outcome, split)
-            | {"statistics": _sampled(strata, statistics.get(split)), "findings": findings.by_split[name]}
+            | {"statistics": _sampled(strata, descriptions.get(split)), "findings": by_split[name]}
             for split, name in enumerate(plan.splits)
         },
-        "differing_features": _differing_features(strata, statistics),
+        **_label_sets(outcome),
+        "differing_features": _differing_features(strata, comparisons.get(main_split(plan))),
         "findings": [
             vars(finding) | {"labels": [to_json(name) for name in finding.labels]}
-            for finding in findings.listed
+            for same in by_kind.values()
+            for finding in same[:_SPLITS_FOR_EACH_KIND]
         ],
-        "findings_left_out": findings.left_out,
+        "findings_left_out": {
+            kind: left_out
+            for kind, same in by_kind.items()
+            if (left_out := len(same[_SPLITS_FOR_EACH_KIND:]))
+        },
     }
 
 
-def _split(outcome: Outcome, split: int) -> dict[str, Any]:
+def upgraded(report: Report) -> Report:
+    """A report of any format, with all the fields that the page and the table read."""
+    splits = {name: _ADDED_TO_SPLIT | split for name, split in report["splits"].items()}
+    main = "train" if "train" in splits else max(splits, key=lambda name: splits[name]["records"])
+    for name, split in splits.items():
+        if "recall_margins" not in split:
+            scored = np.array(split["label_counts"] or split["by_class"]["kept"])
+            split["recall_margins"] = None if name == main else _rounded(shares.recall_margin(scored))
+    return _ADDED | report | {"splits": splits}
+
+
+def _split(outcome: Outcome, split: int) -> Report:
     plan, strata = outcome.plan, outcome.plan.strata
-    natural, kept, written = (counts[split, LABELLED] for counts in (plan.natural, plan.kept, plan.written))
+    natural, available, kept, written = (
+        counts[split, LABELLED] for counts in (plan.natural, plan.available, plan.kept, plan.written)
+    )
     changes = {
         "kept": kept,
         "not_sampled": natural - kept,
+        "thinned": natural - available,
         "repeats": np.maximum(written - kept, 0),
         "pool_only": np.maximum(kept - written, 0),
     }
     lists = {"natural": natural, **changes, "written": written}
-    by_stratum = {name: counts.tolist() for name, counts in lists.items()}
-    own = has_own_strata(strata)
+    mix, weighted = shares.Mix.of(plan, split), plan.natural_weight is not None
+    margins = shares.recall_margin(shares.scored_records(plan, split))
     return {
         "balanced": bool(plan.balanced[split]),
         "records": int(plan.natural[split].sum()),
@@ -93,49 +127,87 @@ def _split(outcome: Outcome, split: int) -> dict[str, Any]:
         "unlabelled": int(plan.natural[split, UNLABELLED]),
         "written": int(plan.written[split].sum()),
         "past_cut": None if outcome.past_cut is None else int(outcome.past_cut[split]),
-        "imbalance_before": imbalance(natural),
-        "imbalance_after": imbalance(written),
-        "by_class": {name: by_class(strata, each).tolist() for name, each in lists.items()}
-        if own
-        else by_stratum,
-        "by_stratum": by_stratum if own else None,
-        "label_counts": plan.label_totals[split].tolist() if strata.task == "multi_label" else None,
+        "times": outcome.time_ranges and list(outcome.time_ranges[split]),
+        "imbalance_before": _imbalance(natural),
+        "imbalance_after": _imbalance(written),
+        "by_class": {name: shares.by_class(strata, each).tolist() for name, each in lists.items()},
+        "by_stratum": {name: each.tolist() for name, each in lists.items()}
+        if has_own_strata(strata)
+        else None,
+        "label_counts": mix.records.tolist() if strata.task == "multi_label" else None,
+        "weight": mix.all_weight if weighted else None,
+        "class_weights": mix.weights.tolist() if weighted else None,
+        "recall_margins": None if split == main_split(plan) else _rounded(margins),
     }
 
 
-def imbalance(counts: Counts) -> float | None:
+def _imbalance(counts: Counts) -> float | None:
     """The largest count over the smallest that is not 0."""
     return float(counts.max() / counts[counts > 0].min()) if counts.any() else None
 
 
-def _sampled(strata: Strata, statistics: SplitStatistics | None) -> dict[str, Any] | None:
-    if statistics is None:
+def _rounded(margins: Floats) -> list[float | None]:
+    return [None if np.isnan(margin) else margin for margin in margins.round(4).tolist()]
+
+
+def _previous(outcome: Outcome) -> Report | None:
+    if (runs := shares.TwoRuns.of(outcome.plan, outcome.previous)) is None:
         return None
-    sample = statistics.sample
+    return {"classes": runs.labels, "shares": runs.before.shares.tolist()}
+
+
+def _label_sets(outcome: Outcome) -> Report:
+    """Over all splits, the records by their number of labels, and the pairs of labels that most records have."""
+    if outcome.label_sets is None:
+        return {"labels_per_record": None, "label_pairs": []}
+    sets, records = outcome.label_sets[0].tocsr().astype(np.int64), outcome.label_sets[1].sum(axis=0)
+    together = (sets.T @ sets.multiply(records[:, None])).tocoo()
+    first, second, counts = (
+        each[together.row < together.col] for each in (together.row, together.col, together.data)
+    )
+    top, classes = np.lexsort([second, first, -counts])[:_LABEL_PAIRS], outcome.plan.strata.labels
     return {
-        "all_examples": int(sample.in_all.sum()),
-        "features": statistics.features,
-        "features_left_out": statistics.features_left_out,
-        "slices": [{"label": to_json(strata.names[s.stratum]), "records": s.records} for s in sample.slices],
-        "slice_features": min(sample.slice_features, statistics.features) if sample.slices else 0,
+        "labels_per_record": np.trim_zeros(np.bincount(sets.getnnz(axis=1), records), "b")
+        .astype(int)
+        .tolist(),
+        "label_pairs": [
+            {"labels": [classes[first[i]], classes[second[i]]], "records": int(counts[i])}
+            for i in top
+            if counts[i]
+        ],
     }
 
 
-def _differing_features(strata: Strata, statistics: Mapping[int, SplitStatistics]) -> list[dict[str, Any]]:
-    """Ranks features by the mean distance between a stratum and all examples."""
-    by_feature: dict[tuple[str, str], dict[int, float]] = collections.defaultdict(dict)
-    for each in statistics.values():
-        for stratum, distances in each.from_all.items():
-            for feature, measure, value in distances:
-                by_feature[feature, measure][stratum] = value
-    rows: list[dict[str, Any]] = [
-        {
-            "feature": feature,
-            "measure": measure,
-            "mean": round(sum(values.values()) / len(values), 4),
-            "largest": max(values.values()),
-            "largest_in": to_json(strata.names[max(values, key=values.__getitem__)]),
-        }
-        for (feature, measure), values in by_feature.items()
-    ]
+def _sampled(strata: Strata, description: Description | None) -> Report | None:
+    if description is None:
+        return None
+    sample = description.sample
+    return {
+        "all_examples": int(sample.in_all.sum()),
+        "features": description.features,
+        "features_left_out": description.features_left_out,
+        "slices": [
+            {"label": to_json(strata.names[s]), "records": int(sample.in_slice[s])} for s in sample.sliced
+        ],
+        "slice_features": description.slice_features,
+    }
+
+
+def _differing_features(strata: Strata, comparison: Comparison | None) -> list[Report]:
+    """Ranks features by the mean distance between a stratum and all records."""
+    if comparison is None or len(comparison.from_all) < 2:
+        return []
+    names, rows = [to_json(strata.names[stratum]) for stratum in comparison.from_all], []
+    by_stratum: tuple[Distance, ...]
+    for by_stratum in zip(*comparison.from_all.values(), strict=True):
+        values = np.array([distance.value for distance in by_stratum])
+        rows.append(
+            {
+                "feature": by_stratum[0].feature,
+                "measure": by_stratum[0].measure,
+                "mean": round(float(values.mean()), 4),
+                "largest": float(values.max()),
+                "largest_in": names[values.argmax()],
+            }
+        )
     return sorted(rows, key=lambda row: (-row["mean"], row["feature"]))[:_DIFFERING_FEATURES]

@@ -1,70 +1,62 @@
-"""Which records TFDV sees.
+"""Which records the features are studied on, so that the cost is bounded whatever the data.
 
-Its cost grows with the values that it reads, and with the descriptions that it writes: one for each feature
-of each dataset. Both are bounded here, whatever the number of features, strata and splits.
+A sample takes the first records of each stratum's random order, so it is uniform and seeded.
 """
 
-import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
 from tfx_balance.arrays import Counts, Indices, ceil_div
 from tfx_balance.planning.plan import LABELLED, Plan
-from tfx_balance.planning.settings import Settings
-from tfx_balance.records.values import Seen
 
 MOST_FEATURES = 5_000
-
-# A split's "All Examples", and one slice.
-ALL_RECORDS, ALL_BYTES = 50_000, 32 << 20
-SLICE_RECORDS, SLICE_BYTES = 2_000, 4 << 20
 MOST_SLICES = 50
 
 # This many splits have slices and full samples. With more splits, all share the records of this many.
 FULL_SPLITS = 4
 
-# Over all splits: for "All Examples", and as many again for slices.
-MOST_DESCRIPTIONS = FULL_SPLITS * MOST_FEATURES
+# TFDV takes about 3 ms for each feature of each dataset, however few its records. These bound their number over
+# all splits.
+FEATURES_OF_SPLITS, FEATURES_OF_SLICES = 20_000, 5_000
 
-# A decoded sample has a cell for each record and feature, also where the record lacks the feature. A wide one
-# gets fewer records, to keep to the usual number of cells, and more cells only for the sake of enough records.
-_USUAL_CELLS, _MOST_CELLS = 1_000_000, 10_000_000
+# A decoded sample has an entry for each record and feature, also where the record lacks the feature. A wide one
+# gets fewer records, to keep to the usual number of entries, and more entries only for the sake of enough records.
+_USUAL_ENTRIES, _MOST_ENTRIES = 1_000_000, 10_000_000
 _ENOUGH_RECORDS, _LEAST_RECORDS = 1_000, 20
 
 
-@dataclasses.dataclass
-class Slice:
-    """The first `records` of a stratum that has `natural` records in all, of which `kept` are in its pool."""
+class Size(NamedTuple):
+    """The most records and bytes in the sample of a whole split, and in that of one stratum."""
 
-    stratum: int
     records: int
-    natural: int
-    kept: int
+    bytes: int
+    slice_records: int
+    slice_bytes: int
 
 
-@dataclasses.dataclass
-class Sample:
-    """What TFDV sees of a split. A sample is the head of a stratum's random order, so it is uniform and seeded.
+COMPARED = Size(2_000, 2 << 20, 500, 256 << 10)
+DESCRIBED = Size(50_000, 32 << 20, 2_000, 4 << 20)
+
+
+class Sample(NamedTuple):
+    """Records of one split, counted by stratum with the unlabelled last.
 
     Attributes:
-        in_all: By stratum, the records in "All Examples", which has the natural mix.
-        slice_features: The most features that a slice describes.
+        in_all: Those that stand for the whole split, in its natural mix.
+        in_slice: Those that stand for the stratum alone, or 0 if it has no slice.
     """
 
-    split: int
     in_all: Counts
-    slices: list[Slice]
-    slice_features: int
+    in_slice: Counts
 
+    @property
+    def counts(self) -> Counts:
+        return np.maximum(self.in_all, self.in_slice)
 
-def wanted(plan: Plan, features: dict[str, Seen], settings: Settings) -> Counts:
-    """By split and stratum, with the unlabelled last: how many records the writer must set aside."""
-    counts = np.zeros_like(plan.natural)
-    for sample in choose(plan, features, settings):
-        counts[sample.split] = sample.in_all
-        for each in sample.slices:
-            counts[sample.split, each.stratum] = max(each.records, sample.in_all[each.stratum])
-    return counts
+    @property
+    def sliced(self) -> Indices:
+        return np.flatnonzero(self.in_slice)
 
 
 def main_split(plan: Plan) -> int:
@@ -72,31 +64,39 @@ def main_split(plan: Plan) -> int:
     return plan.splits.index("train") if "train" in plan.splits else int(plan.natural.sum(axis=1).argmax())
 
 
-def choose(plan: Plan, features: dict[str, Seen], settings: Settings) -> list[Sample]:
-    """A sample for the main split, and then for as many of the others as the bounds allow, in their order."""
-    if not settings.feature_statistics:
-        return []
-    width, main = max(len(features), 1), main_split(plan)
-    splits = [main, *(split for split in range(len(plan.splits)) if split != main)]
-    del splits[MOST_DESCRIPTIONS // min(width, MOST_FEATURES) :]
-    share = min(1.0, FULL_SPLITS / len(splits))
-    by_width = max(_USUAL_CELLS // width, min(_ENOUGH_RECORDS, _MOST_CELLS // width), _LEAST_RECORDS)
-    most_records = max(int(min(ALL_RECORDS, by_width) * share), _LEAST_RECORDS)
+def to_compare(plan: Plan, width: int) -> dict[int, Sample]:
+    """For `comparison`, by split: the main one, and those that keep only a few records of some stratum."""
+    few_kept = (plan.kept > 0) & (plan.kept < np.minimum(plan.natural, COMPARED.slice_records))
+    splits = dict.fromkeys([main_split(plan), *np.flatnonzero(few_kept.any(axis=1)).tolist()])
+    return _choose(plan, list(splits)[:FULL_SPLITS], max(width, 1), COMPARED)
 
-    sliced = _sliced_strata(plan)
-    # The slices of a wide split share the records of two "All Examples".
-    in_slice = min(SLICE_RECORDS, by_width, max(2 * by_width // max(len(sliced), 1), _LEAST_RECORDS))
-    slices = {split: _slices(plan, split, sliced, in_slice) for split in splits[:FULL_SPLITS]}
-    slice_features = min(MOST_DESCRIPTIONS // max(sum(map(len, slices.values())), 1), MOST_FEATURES)
-    return [
-        Sample(
-            split,
-            _natural_mix(plan, split, most_records, int(ALL_BYTES * share)),
-            slices.get(split, []),
-            slice_features,
+
+def to_describe(plan: Plan, width: int) -> dict[int, Sample]:
+    """For TFDV, by split: the main one, and then as many of the others as the bounds allow."""
+    width, splits = max(width, 1), dict.fromkeys([main_split(plan), *range(len(plan.splits))])
+    return _choose(plan, list(splits)[: FEATURES_OF_SPLITS // min(width, MOST_FEATURES)], width, DESCRIBED)
+
+
+def slice_features(described: dict[int, Sample]) -> int:
+    """The most features that TFDV describes in each of these samples' slices."""
+    return FEATURES_OF_SLICES // max(sum(len(sample.sliced) for sample in described.values()), 1)
+
+
+def _choose(plan: Plan, splits: list[int], width: int, size: Size) -> dict[int, Sample]:
+    by_width = max(_USUAL_ENTRIES // width, min(_ENOUGH_RECORDS, _MOST_ENTRIES // width), _LEAST_RECORDS)
+    records, share = min(size.records, by_width), min(1.0, FULL_SPLITS / len(splits))
+    sliced = _largest_and_smallest(plan)
+    # A split's slices share twice the records of its whole sample.
+    each = min(size.slice_records, by_width, max(2 * records // max(len(sliced), 1), _LEAST_RECORDS))
+    in_slice = np.zeros_like(plan.record_bytes)
+    in_slice[sliced] = np.minimum(each, ceil_div(size.slice_bytes, plan.record_bytes[sliced]))
+    return {
+        split: Sample(
+            _natural_mix(plan, split, max(int(records * share), _LEAST_RECORDS), int(size.bytes * share)),
+            np.minimum(plan.natural[split], in_slice if position < FULL_SPLITS else 0),
         )
-        for split in splits
-    ]
+        for position, split in enumerate(splits)
+    }
 
 
 def _natural_mix(plan: Plan, split: int, most_records: int, most_bytes: int) -> Counts:
@@ -107,21 +107,8 @@ def _natural_mix(plan: Plan, split: int, most_records: int, most_bytes: int) -> 
     return np.diff((np.cumsum(natural) * size + records // 2) // records, prepend=0)
 
 
-def _sliced_strata(plan: Plan) -> Indices:
-    """The largest and the smallest of those that have records."""
+def _largest_and_smallest(plan: Plan) -> Indices:
+    """The strata that get a slice. Empty ones get none."""
     totals = plan.natural[:, LABELLED].sum(axis=0)
     by_size = np.argsort(totals, kind="stable")[np.count_nonzero(totals == 0) :]
     return np.union1d(by_size[: MOST_SLICES // 2], by_size[-MOST_SLICES // 2 :])
-
-
-def _slices(plan: Plan, split: int, strata: Indices, most_records: int) -> list[Slice]:
-    return [
-        Slice(
-            stratum,
-            min(natural, most_records, ceil_div(SLICE_BYTES, int(plan.record_bytes[stratum]))),
-            natural,
-            int(plan.kept[split, stratum]),
-        )
-        for stratum in strata.tolist()
-        if (natural := int(plan.natural[split, stratum]))
-    ]

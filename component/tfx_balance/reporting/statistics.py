@@ -1,150 +1,132 @@
-"""Feature statistics of the natural data: computed on samples, scaled to the exact counts, and compared."""
+"""The work on samples that the writer runs for the report: our comparisons, and TFDV's statistics if asked."""
 
 import dataclasses
-import functools
-from collections.abc import Mapping
-from typing import TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
-from google.protobuf.message import Message
-from tensorflow_metadata.proto.v0 import schema_pb2, statistics_pb2
+from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tfx_balance.arrays import Counts
 from tfx_balance.planning.plan import Plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import decoding
 from tfx_balance.records.values import Seen
-from tfx_balance.reporting import samples
-from tfx_balance.reporting.distances import Distance, Distribution, Path, distances
+from tfx_balance.reporting import comparison, samples
+from tfx_balance.reporting.comparison import Comparison
 from tfx_balance.reporting.samples import Sample
 from tfx_balance.writing.outcome import ReadSample, SampleTask
-
-Dataset: TypeAlias = statistics_pb2.DatasetFeatureStatistics
-
-_COUNT_FIELDS = {"num_non_missing", "num_missing", "tot_num_values", "num_zeros", "num_nan"}
-_COUNT_FIELDS |= {"sample_count", "frequency", "invalid_utf8_count"}
 
 # The values of a category that are listed with their counts. SchemaGen takes domains from "All Examples".
 _RANKED_IN_ALL, _RANKED_IN_SLICE = 1_000, 100
 
 
-@dataclasses.dataclass
-class SplitStatistics:
-    """Datasets are serialised, and the dicts are by stratum.
+class Description(NamedTuple):
+    """TFDV's serialised statistics of a split, and by stratum those of its slices.
 
     Attributes:
-        features: How many "All Examples" describes.
-        features_left_out: How many more its records have.
-        from_all: In the main split, how far each slice is from "All Examples".
-        drift: For a stratum whose pool is smaller than its slice, the feature in which they differ most.
+        features, slice_features: How many "All Examples" and a slice describe.
+        features_left_out: How many more the data has.
     """
 
     sample: Sample
     all_examples: bytes
+    slices: dict[int, bytes]
     features: int
+    slice_features: int
     features_left_out: int
-    slices: dict[int, bytes] = dataclasses.field(default_factory=dict)
-    from_all: dict[int, list[Distance]] = dataclasses.field(default_factory=dict)
-    drift: dict[int, Distance] = dataclasses.field(default_factory=dict)
+
+
+class SplitStatistics(NamedTuple):
+    split: int
+    comparison: Comparison | None
+    description: Description | None
 
 
 def tasks(
     plan: Plan, features: dict[str, Seen], settings: Settings, schema: schema_pb2.Schema | None
 ) -> list[SampleTask]:
-    """One for each split that has a sample."""
-    keys = [plan.strata.label_key, *plan.strata.attributes]
+    """One for each split that has a sample. Each gives a `SplitStatistics`."""
+    compared = samples.to_compare(plan, len(features))
+    described = samples.to_describe(plan, len(features)) if settings.feature_statistics else {}
     by_presence = sorted(features, key=lambda name: (-features[name].present, name))
-    task = _DescribeSplit(
-        plan.splits,
-        plan.natural.sum(axis=1),
-        samples.main_split(plan),
-        keys,
-        list(dict.fromkeys([*keys, *by_presence]))[: samples.MOST_FEATURES],
-        schema.SerializeToString() if schema else None,
-    )
-    wanted = samples.wanted(plan, features, settings)
-    return [
-        SampleTask(sample.split, wanted[sample.split], functools.partial(task, sample))
-        for sample in samples.choose(plan, features, settings)
+    ranked = list(dict.fromkeys([settings.label_key, *settings.attributes, *by_presence]))
+    chosen = ranked[: samples.MOST_FEATURES]
+    # A model does not learn from keys, which would only hide the features that matter.
+    keys = {settings.sample_weight_key, *(name for _, name in settings.named_features)}
+    not_keys = {name: features[name] for name in chosen if name not in keys}
+    serialized_schema = schema.SerializeToString() if schema else b""
+    in_slice = samples.slice_features(described)
+    work = [
+        _StudySplit(
+            split=split,
+            source=f"split '{plan.splits[split]}'",
+            natural=plan.natural[split],
+            kept=plan.kept[split],
+            compared=compared.get(split),
+            compared_features=not_keys,
+            described=described.get(split),
+            described_features=chosen,
+            slice_features=in_slice,
+            features_left_out=len(ranked) - len(chosen),
+            schema=serialized_schema,
+        )
+        for split in compared | described
     ]
+    return [SampleTask(each.split, each.counts, each) for each in work]
 
 
 @dataclasses.dataclass
-class _DescribeSplit:
-    """Holds one dataset's records at a time.
+class _StudySplit:
+    """It is sent to a worker. `described_features` has those first that a slice keeps if not all fit."""
 
-    Attributes:
-        records: By split, all its records.
-        keys: The features that make the strata, which therefore differ between them.
-        preferred: Where not all features fit, these come first, so that all datasets describe the same ones.
-    """
+    split: int
+    source: str
+    natural: Counts
+    kept: Counts
+    compared: Sample | None
+    compared_features: dict[str, Seen]
+    described: Sample | None
+    described_features: list[str]
+    slice_features: int
+    features_left_out: int
+    schema: bytes
 
-    splits: list[str]
-    records: Counts
-    main: int
-    keys: list[str]
-    preferred: list[str]
-    schema: bytes | None
+    @property
+    def counts(self) -> Counts:
+        return np.max([sample.counts for sample in (self.compared, self.described) if sample], axis=0)
 
-    def __call__(self, sample: Sample, read: ReadSample) -> SplitStatistics:
-        # Importing TFDV takes seconds, which a run without feature statistics must not spend.
-        from tfx_balance.reporting import descriptions
-
-        schema = None if self.schema is None else schema_pb2.Schema.FromString(self.schema)
-        rank = {name: i for i, name in enumerate(self.preferred)}
-
-        def narrowed(batch: pa.RecordBatch, most: int) -> pa.RecordBatch:
-            paths = sorted(descriptions.paths(batch), key=lambda path: (rank.get(path[-1], len(rank)), path))
-            return descriptions.select(batch, paths[:most])
-
-        batch = self._read(read, sample.split, sample.in_all)
-        width = len(descriptions.paths(batch))
-        whole = descriptions.Describer(schema, _RANKED_IN_ALL).describe(
-            narrowed(batch, samples.MOST_FEATURES)
+    def __call__(self, read: ReadSample) -> SplitStatistics:
+        return SplitStatistics(
+            self.split,
+            self._compare(self.compared, read) if self.compared else None,
+            self._describe(self.described, read) if self.described else None,
         )
-        features = min(width, samples.MOST_FEATURES)
-        all_examples = _scaled(whole.dataset, int(self.records[sample.split]))
-        result = SplitStatistics(sample, all_examples, features, width - features)
 
-        describer = descriptions.Describer(schema, _RANKED_IN_SLICE)
-        for each in sample.slices:
-            counts = np.zeros_like(sample.in_all)
-            counts[each.stratum] = each.records
-            batch = narrowed(self._read(read, sample.split, counts), sample.slice_features)
-            part = describer.describe(batch)
-            result.slices[each.stratum] = _scaled(part.dataset, each.natural)
-            if sample.split == self.main:
-                result.from_all[each.stratum] = self._distances(part.distributions, whole.distributions)
-            # A pool is a head of the same order. One that is as large as the slice cannot differ from it.
-            if 0 < each.kept < each.records:
-                pool = describer.describe(batch.slice(0, each.kept))
-                if found := self._distances(pool.distributions, part.distributions):
-                    result.drift[each.stratum] = found[0]
-        return result
+    def _compare(self, sample: Sample, read: ReadSample) -> Comparison:
+        batch = decoding.decode_values(read(sample.counts), self.source)
+        return comparison.compare(batch, sample, self.kept, self.compared_features)
 
-    def _read(self, read: ReadSample, split: int, counts: Counts) -> pa.RecordBatch:
-        return decoding.decode(read(counts).to_pylist(), f"split '{self.splits[split]}'")
+    def _describe(self, sample: Sample, read: ReadSample) -> Description:
+        # TFDV is optional, and importing it takes seconds.
+        from tfx_balance.reporting import feature_statistics
 
-    def _distances(
-        self, part: Mapping[Path, Distribution], whole: Mapping[Path, Distribution]
-    ) -> list[Distance]:
-        return distances({path: each for path, each in part.items() if path[0] not in self.keys}, whole)
+        def describe(counts: Counts, features: list[str], records: int, ranked_values: int) -> bytes:
+            batch = decoding.decode(read(counts).to_pylist(), self.source)
+            return feature_statistics.describe(
+                batch, features, self.schema, records=records, ranked_values=ranked_values
+            )
 
-
-def _scaled(sample: Dataset, records: int) -> bytes:
-    """Scales the counts of a sample up, so that presence and frequencies agree with `num_examples`."""
-
-    def scale(message: Message, factor: float) -> None:
-        for field, value in message.ListFields():
-            if field.name in _COUNT_FIELDS:
-                scaled = value * factor
-                setattr(message, field.name, round(scaled) if isinstance(value, int) else scaled)
-            elif field.message_type:
-                for part in [value] if isinstance(value, Message) else value:
-                    scale(part, factor)
-
-    if sample.num_examples < records:
-        scale(sample, records / sample.num_examples)
-    sample.num_examples = records
-    return bytes(sample.SerializeToString())
+        features, in_slice = self.described_features, self.described_features[: self.slice_features]
+        all_examples = describe(sample.in_all, features, int(self.natural.sum()), _RANKED_IN_ALL)
+        slices = {}
+        for stratum in sample.sliced.tolist():
+            counts = np.where(np.arange(len(self.natural)) == stratum, sample.in_slice, 0)
+            slices[stratum] = describe(counts, in_slice, int(self.natural[stratum]), _RANKED_IN_SLICE)
+        return Description(
+            sample,
+            all_examples,
+            slices,
+            len(features),
+            len(in_slice) if slices else 0,
+            self.features_left_out,
+        )

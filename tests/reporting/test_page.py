@@ -13,7 +13,7 @@ from tfx.types import standard_artifacts
 
 from tests.support.components import BEAM_ARGS, write_examples
 from tests.support.records import record, sorted_records
-from tests.support.reports import by_region, report_on, with_label_sets, with_numbers
+from tests.support.reports import by_region, measured, report_on, with_label_sets, with_numbers
 from tfx_balance import ClassBalancer
 
 HOSTILE = ["<script>document.title='x'</script>", '"><img src=missing.png>', "{{ 7*7 }}", "&amp;", "W" * 300]
@@ -38,61 +38,71 @@ def show(browser, html, width=1100):
     return page
 
 
+def cells_of(page, table):
+    return [row.split() for row in page.locator(f"{table} tbody tr").all_inner_texts()]
+
+
 @pytest.mark.parametrize("width", [390, 1100])
 def test_two_classes(browser, tmp_path, width):
-    result = report_on(
-        tmp_path, sorted_records({"yes": 2, "no": 800, None: 3}), per_class=400, feature_statistics=True
-    )
+    splits = {"train": measured({"no": 800, "yes": 20}), "eval": measured({"no": 400, "yes": 11}, seed=1)}
+    result = report_on(tmp_path, splits, per_class=400)
     page = show(browser, result.html, width)
-    assert page.locator("dd").all_inner_texts() == ["805", "402", "400", "3", "398", "800", "400 : 1 → 1 : 1"]
-    rows = page.locator("section tbody tr")
-    assert [row.split() for row in rows.all_inner_texts()] == [
-        ["no", "800", "400", "400", "0", "400"],
-        ["yes", "2", "2", "0", "398", "400"],
+    assert cells_of(page, ".counts") == [
+        ["no", "800", "97.6%", "400", "400", "400", "97.3%", "±5.0"],
+        ["yes", "20", "2.4%", "20", "400", "11", "2.7%", "±30"],
     ]
-    before, kept = (rows.first.locator(kind).bounding_box()["width"] for kind in (".before", ".kept"))
-    assert before == pytest.approx(2 * kept, abs=1)
-    assert rows.last.locator(".before").is_visible()
-    for finding in result.json["findings"]:
-        assert page.get_by_text(finding["advice"]).is_visible()
-    assert page.get_by_text("Features that differ most").is_visible()
-
-
-def test_ten_thousand_classes(browser, tmp_path):
-    html = report_on(
-        tmp_path, sorted_records({c: 2 + 3000 // (c + 1) for c in range(10_000)}), per_class=4
-    ).html
-    assert len(html) < 100_000
-    page = show(browser, html)
-    assert page.evaluate("document.documentElement.scrollHeight") < 1600
-    before, after = (
-        page.eval_on_selector_all(f".chart .{when}", "bars => bars.map(b => b.offsetHeight)")
-        for when in ("before", "after")
+    assert cells_of(page, "#splits")[0][:5] == ["train", "820", "400", "380", "800"]
+    assert page.locator("#features tbody th").all_inner_texts()[-1] == "noise"
+    first_screen = [page.get_by_text(finding["advice"]) for finding in result.json["findings"]]
+    first_screen += [page.get_by_text("the recall of class yes is the least sure, at ±30 points")]
+    assert len(first_screen) > 1
+    assert all(
+        each.bounding_box()["y"] < page.locator(".counts").bounding_box()["y"] < 800 for each in first_screen
     )
-    assert before == sorted(before, reverse=True)
-    assert before[0] > after[0] == after[-1] > before[-1] > 0
-    assert page.get_by_text("9,984 more classes").is_visible()
+    if width > 390:
+        rows = page.locator(".counts tbody tr")
+        before, kept = (
+            rows.first.locator(kind).bounding_box()["width"] for kind in (".natural", ".different")
+        )
+        assert before == pytest.approx(2 * kept, abs=1)
+
+
+def test_a_long_tail_shows_its_repeats_and_every_class(browser, tmp_path):
+    result = report_on(tmp_path, sorted_records({c: 1 + 300 // (c + 1) for c in range(2000)}), per_class=10)
+    page = show(browser, result.html)
+    assert page.evaluate("document.documentElement.scrollHeight") < 1600
+    assert page.locator(".counts tbody th").all_text_contents() == list(map(str, range(2000)))
+    box = page.locator(".chart").bounding_box()
+
+    def drawn_at(x, y):
+        point = [box["x"] + x * box["width"], box["y"] + (1 - y) * box["height"]]
+        return page.evaluate("p => document.elementFromPoint(...p).getAttribute('class')", point)
+
+    assert [drawn_at(0.002, y) for y in (0.3, 0.9)] == ["different", "natural"]
+    assert [drawn_at(0.9, y) for y in (0.05, 0.3, 0.9)] == ["different", "written", None]
+
+
+def test_the_page_is_bounded_beyond_some_thousands_of_classes(tmp_path):
+    html = report_on(tmp_path, sorted_records(dict.fromkeys(range(6000), 3))).html
+    assert len(html) < 600_000
+    assert "1,000 more are in report.json" in html
 
 
 def test_labels_stay_text(browser, tmp_path):
     key = "<b>key</b>"
-    records = [record(**{key: label, "<i>x</i>": i}) for i, label in enumerate([*HOSTILE, b"\xff\x1b"])]
-    result = report_on(tmp_path, records, label_key=key, per_class=100, feature_statistics=True)
+    records = [record(**{key: label, "<i>x</i>": i}) for i, label in enumerate([*HOSTILE, b"\xff\x1b"] * 10)]
+    result = report_on(tmp_path, records, label_key=key, per_class=1000)
     page = show(browser, result.html)
     assert page.locator("script, img, i").count() == 0
     assert page.title() == f"Class report: {key}"
-    assert set(page.locator("section tbody th").all_inner_texts()) == {*HOSTILE, "\\xff\\x1b"}
-
-
-def cells_of(page, table):
-    return [row.split() for row in page.locator(f"table.{table} tbody tr").all_inner_texts()]
+    assert set(page.locator(".counts tbody th").all_inner_texts()) == {*HOSTILE, "\\xff\\x1b"}
 
 
 @pytest.mark.parametrize("width", [390, 1100])
 def test_label_against_attribute(browser, tmp_path, width):
     page = show(browser, report_on(tmp_path, by_region(), attributes=["region"]).html, width)
     assert page.locator(".grid thead th").all_inner_texts() == ["region", "ill", "well"]
-    assert cells_of(page, "grid") == [
+    assert cells_of(page, ".grid") == [
         ["north", "100", "25%", "300", "75%"],
         ["south", "0", "0%", "100", "100%"],
         ["(missing)", "3", "10%", "27", "90%"],
@@ -104,16 +114,16 @@ def test_label_against_attribute(browser, tmp_path, width):
 
 def test_attributes_stay_text(browser, tmp_path):
     records = [record(label=i % 2, id=i, **{"<i>x</i>": HOSTILE[i % 5]}) for i in range(100)]
-    page = show(browser, report_on(tmp_path, records, attributes=["<i>x</i>"], feature_statistics=True).html)
+    page = show(browser, report_on(tmp_path, records, attributes=["<i>x</i>"]).html)
     assert page.locator("script, img, i").count() == 0
     assert set(page.locator(".grid tbody th").all_inner_texts()) == set(HOSTILE)
 
 
 def test_bins_and_labels(browser, tmp_path):
     page = show(browser, report_on(tmp_path / "bins", with_numbers(), bins=[0, 2.5, 5, 10]).html)
-    assert page.locator("section tbody th").all_inner_texts() == ["[0, 2.5)", "[2.5, 5)", "[5, 10]"]
+    assert page.locator(".counts tbody th").all_inner_texts() == ["[0, 2.5)", "[2.5, 5)", "[5, 10]"]
     page = show(browser, report_on(tmp_path / "labels", with_label_sets(), multi_label=True).html)
-    assert cells_of(page, "labels") == [["A", "70", "66.67%"], ["B", "40", "38.10%"]]
+    assert cells_of(page, ".counts") == [["A", "70", "66.7%"], ["B", "40", "38.1%"]]
 
 
 def test_a_notebook_shows_the_report(request, tmp_path, monkeypatch):
@@ -125,7 +135,7 @@ def test_a_notebook_shows_the_report(request, tmp_path, monkeypatch):
         str(tmp_path / "in"), standard_artifacts.Examples, properties={"split_names": '["train"]'}
     )
     context.run(importer.with_id("Importer"))
-    balancer = ClassBalancer(importer.outputs["result"], "label")
+    balancer = ClassBalancer(importer.outputs["result"], "label", feature_statistics=False)
     context.run(balancer)
     with capture_output() as shown:
         context.show(balancer.outputs["class_report"])
@@ -133,4 +143,4 @@ def test_a_notebook_shows_the_report(request, tmp_path, monkeypatch):
     html = shown.outputs[-1].data["text/html"]
     assert "<iframe sandbox" in html
     page = show(request.getfixturevalue("browser"), html)
-    assert page.frame_locator("iframe").locator("section tbody th").all_inner_texts() == [HOSTILE[1], "b"]
+    assert page.frame_locator("iframe").locator(".counts tbody th").all_inner_texts() == [HOSTILE[1], "b"]

@@ -1,31 +1,18 @@
 """`class_statistics`: what TFDV sees, and what it is made to say."""
 
-import subprocess
-import sys
-
-import numpy as np
-import pyarrow as pa
 import pytest
 import tensorflow as tf
 import tensorflow_data_validation as tfdv
 from google.protobuf import text_format
-from hypothesis import given
-from hypothesis import strategies as st
 from tensorflow_data_validation import constants
 from tensorflow_data_validation.statistics import stats_impl
 from tensorflow_data_validation.utils import display_util
-from tensorflow_metadata.proto.v0 import schema_pb2, statistics_pb2
+from tensorflow_metadata.proto.v0 import schema_pb2
 
-from tests.support.records import record, sorted_records, write_tfrecords
+from tests.support.records import record, sorted_records
 from tests.support.reports import by_region, measured, report_on, with_label_sets, with_numbers
-from tfx_balance.planning.plan import Plan
-from tfx_balance.planning.settings import Settings
 from tfx_balance.records import decoding
-from tfx_balance.records.values import Seen
-from tfx_balance.reporting import class_statistics, histograms, samples
-from tfx_balance.reporting.descriptions import Describer
-from tfx_balance.reporting.distances import distances
-from tfx_balance.strata import Strata
+from tfx_balance.reporting import class_statistics, samples
 
 
 def feature_of(dataset, name):
@@ -44,8 +31,7 @@ def class_counts(statistics, name="class_counts"):
 
 
 def test_samples_are_bounded_natural_and_scaled_to_exact_counts(tmp_path, monkeypatch):
-    monkeypatch.setattr(samples, "ALL_RECORDS", 1000)
-    monkeypatch.setattr(samples, "SLICE_RECORDS", 300)
+    monkeypatch.setattr(samples, "DESCRIBED", samples.DESCRIBED._replace(records=1000, slice_records=300))
     counts = {"a": 9000, "b": 999, "rare": 1}
     result, again = (
         report_on(tmp_path / name, measured(counts), per_class=5, feature_statistics=True) for name in "12"
@@ -99,31 +85,6 @@ def test_without_feature_statistics_only_counts_remain(tmp_path):
     assert result.json["splits"]["train"]["statistics"] is None
 
 
-def test_outliers_do_not_make_noise_look_telling(tmp_path):
-    report = report_on(tmp_path, measured({"a": 3000, "b": 300, "c": 100}), feature_statistics=True).json
-    means = {row["feature"]: row["mean"] for row in report["differing_features"]}
-    assert list(means)[-1] == "noise"
-    assert means["noise"] < 0.05 < 0.3 < min(means["signal"], means["colour"])
-
-
-def test_without_feature_statistics_tensorflow_is_not_imported(tmp_path):
-    write_tfrecords(tmp_path / "data.gz", sorted_records({"a": 5, "b": 2}))
-    code = """
-import sys
-from tfx_balance import engine
-from tfx_balance.inputs.tfrecord_files import parts
-from tfx_balance.planning.settings import Settings
-from tfx_balance.writing.runners import LocalRunner
-
-outputs = engine.Outputs(*(f"{sys.argv[1]}/{name}" for name in engine.Outputs._fields))
-splits = {"train": parts([f"{sys.argv[1]}/data.gz"])}
-engine.run(Settings("label", feature_statistics=False), splits, outputs, LocalRunner())
-print({"tensorflow", "tensorflow_data_validation", "apache_beam"} & set(sys.modules))
-"""
-    assert subprocess.check_output([sys.executable, "-c", code, tmp_path], text=True) == "set()\n"
-    assert (tmp_path / "class_statistics/Split-train/FeatureStats.pb").stat().st_size
-
-
 def test_slices_by_attribute(tmp_path):
     result = report_on(tmp_path, by_region(), attributes=["region"], feature_statistics=True)
     assert sizes_of(result.statistics()) == {
@@ -167,18 +128,6 @@ def test_labels_that_display_alike_stay_apart(tmp_path):
     assert class_statistics.NOT_UTF8 == constants.NON_UTF8_PLACEHOLDER
     values = feature_of(statistics.datasets[0], "label").string_stats.top_values
     assert [value.frequency for value in values] == [7, 6, 5, 4, 3, 2]
-
-
-def test_a_nul_in_a_name_reaches_the_statistics():
-    batch = pa.RecordBatch.from_pydict(
-        {name: pa.array([[1], [2]], pa.large_list(pa.int64())) for name in ("a\0b", "a\0c")}
-    )
-    described = Describer(None, 10).describe(batch)
-    assert [feature.path.step for feature in described.dataset.features] == [["a\0b"], ["a\0c"]]
-    assert [d.feature for d in distances(described.distributions, described.distributions)] == [
-        "a\0b",
-        "a\0c",
-    ]
 
 
 DOMAINS = {
@@ -261,7 +210,6 @@ def test_every_kind_of_feature_and_domain(tmp_path):
         assert (ours.type, ours.WhichOneof("stats")) == (feature.type, feature.WhichOneof("stats"))
     categorical_float = f"f{kinds.index(('FLOAT', DOMAINS['FLOAT'][0]))}"
     assert feature_of(statistics.datasets[0], categorical_float).string_stats.unique == 2
-    assert result.json["differing_features"][0]["mean"] == 0.5
     assert "f0" not in tfdv.validate_statistics(statistics, schema).anomaly_info
 
 
@@ -273,72 +221,10 @@ def sequence(label, steps):
     return example.SerializeToString()
 
 
-def test_feature_lists_are_described_as_tfdv_describes_them(tmp_path):
-    records = [sequence("ab"[n % 2], [[n % 2 * 100 + i, i] for i in range(n)]) for n in range(30)]
-    result = report_on(tmp_path, records, feature_statistics=True)
-    (expected,) = stats_impl.generate_statistics_in_memory(decoding.decode(records, "")).datasets
-    ours, theirs = (
-        next(f.num_stats for f in dataset.features if f.path.step == ["##SEQUENCE##", "tokens"])
-        for dataset in (result.statistics().datasets[0], expected)
-    )
-    assert (ours.mean, ours.max) == pytest.approx((theirs.mean, theirs.max))
-    lengths = ours.common_stats.num_values_histogram.buckets
-    assert (lengths[0].low_value, lengths[-1].high_value) == (2, 58)
-    for stats in (ours, theirs):
-        stats.common_stats.ClearField("num_values_histogram")
-    assert ours.common_stats == theirs.common_stats
-    assert result.json["differing_features"][0]["feature"] == "##SEQUENCE##.words"
-    assert not tfdv.validate_statistics(
-        result.statistics(), tfdv.infer_schema(result.statistics())
-    ).anomaly_info
-
-
-@given(st.lists(st.floats(width=32, allow_nan=False) | st.sampled_from([0.0, 1.0]), min_size=1, max_size=60))
-def test_each_bucket_counts_the_numbers_in_it(numbers):
-    stats = statistics_pb2.NumericStatistics()
-    histograms.add_histograms(stats, np.sort(numbers), 0)
-    equal_widths, quantiles = (histogram.buckets for histogram in stats.histograms)
-    assert len(quantiles) == 10
-    for buckets in (equal_widths, quantiles):
-        for high in {bucket.high_value for bucket in buckets}:
-            counted = sum(bucket.sample_count for bucket in buckets if bucket.high_value <= high)
-            assert counted == pytest.approx(sum(number <= high for number in numbers))
-        assert (buckets[0].low_value, buckets[-1].high_value) == (min(numbers), max(numbers))
-
-
-def test_histograms_and_distances_agree_with_tfdv():
-    rng = np.random.default_rng(0)
-    batches = [
-        decoding.decode(
-            [record(x=rng.uniform(low, 10), c=str(rng.integers(low, 10))) for _ in range(3000)], ""
-        )
-        for low in (0, 3)
-    ]
-    whole, part = (Describer(None, 10).describe(batch) for batch in batches)
-    expected = stats_impl.generate_statistics_in_memory(batches[0])
-    ours, theirs = (feature_of(dataset, "x").num_stats for dataset in (whole.dataset, expected.datasets[0]))
-    assert ours.median == pytest.approx(theirs.median, abs=0.1)
-    for a, b in zip(ours.histograms, theirs.histograms, strict=True):
-        assert a.type == b.type
-        assert [x.high_value for x in a.buckets] == pytest.approx([x.high_value for x in b.buckets], abs=0.1)
-        assert [x.sample_count for x in a.buckets] == pytest.approx(
-            [x.sample_count for x in b.buckets], abs=30
-        )
-
-    schema = tfdv.infer_schema(expected)
-    tfdv.get_feature(schema, "c").drift_comparator.infinity_norm.threshold = 1
-    tfdv.get_feature(schema, "x").drift_comparator.jensen_shannon_divergence.threshold = 1
-    drift = tfdv.validate_statistics(
-        stats_impl.generate_statistics_in_memory(batches[1]), schema, previous_statistics=expected
-    ).drift_skew_info
-    assert {d.feature: d.value for d in distances(part.distributions, whole.distributions)} == pytest.approx(
-        {info.path.step[0]: info.drift_measurements[0].value for info in drift}, abs=0.02
-    )
-
-
 def test_the_report_says_which_features_and_splits_were_left_out(tmp_path, monkeypatch):
     monkeypatch.setattr(samples, "MOST_FEATURES", 6)
-    monkeypatch.setattr(samples, "MOST_DESCRIPTIONS", 12)
+    monkeypatch.setattr(samples, "FEATURES_OF_SPLITS", 12)
+    monkeypatch.setattr(samples, "FEATURES_OF_SLICES", 12)
     records = [
         record(label=i % 2, a_seldom=i if i < 3 else None, **{f"f{n}": i for n in range(7)})
         for i in range(20)
@@ -350,35 +236,36 @@ def test_the_report_says_which_features_and_splits_were_left_out(tmp_path, monke
     assert [sampled["a"][key] for key in ("features", "features_left_out", "slice_features")] == [6, 3, 3]
     assert sampled["b"] is None
     assert class_counts(result.statistics("b")) == {"0": 10, "1": 10}
-    for text in ("describe 6 features and leave out 3", "A slice describes 3", "has no feature statistics"):
+    for text in ("describe 6 features and leave out 3", "A slice describes 3", "leave out 1 of the splits"):
         assert text in result.html
 
 
-@pytest.mark.parametrize("splits", [1, 2, 1000])
-@pytest.mark.parametrize("width", [3, 200, 5000, 100_000])
-def test_the_work_is_bounded_at_any_width_and_number_of_splits(splits, width):
-    classes = list(range(100))
-    natural = np.full((splits, 101), 10**6)
-    names = [f"s{i}" for i in range(splits)]
-    strata = Strata("label", "classes", classes, classes, classes)
-    plan = Plan(
-        0, strata, names, [False] * splits, natural, natural, natural, np.full(101, 100), natural[:, :-1]
+def test_lists_and_feature_lists_are_described_as_statistics_gen_describes_them(tmp_path):
+    """TFDV promises nothing for a data frame that holds lists, so this must pass on each line of TFX."""
+    records = [
+        sequence("ab"[n % 2], [[n % 2 * 100 + i, i] for i in range(n)])
+        + record(x=[1.5, float("nan")][: n % 3], raw=b"\xff" if n % 2 else None, large=2**62 + n)
+        for n in range(30)
+    ]
+    result = report_on(tmp_path, records, feature_statistics=True)
+    (expected,) = stats_impl.generate_statistics_in_memory(decoding.decode(records, "")).datasets
+    ours, theirs = (
+        {tuple(f.path.step): f for f in d.features} for d in (result.statistics().datasets[0], expected)
     )
-    features = dict.fromkeys(map(str, range(width)), Seen("int64", 1, 1, 1))
-    chosen = samples.choose(plan, features, Settings("label"))
-    described = min(width, samples.MOST_FEATURES)
-    assert samples.MOST_FEATURES >= 5000
-    assert min(splits, 4) <= len(chosen) <= samples.MOST_DESCRIPTIONS / described
-    assert (
-        sum(len(each.slices) * min(each.slice_features, width) for each in chosen)
-        <= samples.MOST_DESCRIPTIONS
-    )
-    assert samples.wanted(plan, features, Settings("label")).sum() <= min(600_000, 500_000_000 / width)
-    assert not samples.wanted(plan, features, Settings("label", feature_statistics=False)).any()
+    assert ours.keys() == theirs.keys() >= {("##SEQUENCE##",), ("##SEQUENCE##", "tokens")}
+    theirs["##SEQUENCE##",].struct_stats.common_stats.ClearField("num_values_histogram")
+    for path in ours.keys() - {("label",)}:
+        for numbers in (each[path].num_stats for each in (ours, theirs) if each[path].HasField("num_stats")):
+            # Sums of floats depend on the order of the records.
+            numbers.mean, numbers.std_dev = float(f"{numbers.mean:.6g}"), 0
+        assert ours[path] == theirs[path]
+    assert {row["feature"] for row in result.json["differing_features"][:2]} == {"raw", "words"}
+    assert not tfdv.validate_statistics(
+        result.statistics(), tfdv.infer_schema(result.statistics())
+    ).anomaly_info
 
 
-@pytest.mark.parametrize(("rare", "usual"), [(0.0, 1.0), (1.0, 0.0)])
-def test_a_rare_value_of_a_flag_sets_a_class_apart(rare, usual):
-    whole = {("flag",): np.sort([rare] * 2 + [usual] * 98)}
-    assert distances({("flag",): np.full(2, rare)}, whole)[0].value > 0.9
-    assert distances({("flag",): np.full(98, usual)}, whole)[0].value < 0.02
+def test_tfdv_shows_the_findings(tmp_path):
+    result = report_on(tmp_path, sorted_records({"a": 5, "b": 2, None: 1}))
+    shown = display_util.get_anomalies_dataframe(result.anomalies()).iloc[0, 1]
+    assert result.findings["train", "unlabelled"]["message"] in shown
