@@ -15,14 +15,8 @@ class ClassReport(types.Artifact):
     TYPE_NAME = "tfx_balance.ClassReport"
 
 
-class EarlierClassReport(ClassReport):
-    """What TFX makes of a report that version 0.1 left in a metadata store."""
-
-    TYPE_NAME = "balance.ClassReport"
-
-
 class ClassReportVisualization(visualizations.ArtifactVisualization):
-    ARTIFACT_TYPE: type[ClassReport] = ClassReport
+    ARTIFACT_TYPE = ClassReport
 
     def display(self, artifact: types.Artifact) -> None:
         from IPython import display
@@ -30,9 +24,4 @@ class ClassReportVisualization(visualizations.ArtifactVisualization):
         display.display(display.HTML(page.framed(files.read(f"{artifact.uri}/{REPORT_HTML}").decode())))
 
 
-class EarlierClassReportVisualization(ClassReportVisualization):
-    ARTIFACT_TYPE = EarlierClassReport
-
-
-for _visualization in (ClassReportVisualization, EarlierClassReportVisualization):
-    visualizations.get_registry().register(_visualization)
+visualizations.get_registry().register(ClassReportVisualization)
