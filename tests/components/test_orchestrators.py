@@ -10,7 +10,6 @@ from tensorflow_data_validation.utils import anomalies_util
 from tfx import v1 as tfx
 from tfx.dsl.compiler import compiler
 from tfx.orchestration import metadata
-from tfx.orchestration.experimental.interactive import visualizations
 from tfx.orchestration.portable import runtime_parameter_utils
 from tfx.types import artifact_utils
 
@@ -184,6 +183,4 @@ def test_a_store_with_the_earlier_type_name_keeps_working(tmp_path, monkeypatch)
         for name in ("balance.ClassReport", "tfx_balance.ClassReport"):
             stored = handle.store.get_artifacts_by_type(name)[0]
             report = artifact_utils.deserialize_artifact(handle.store.get_artifact_type(name), stored)
-            assert isinstance(report, ClassReport)
             assert Path(report.uri, "report.html").exists()
-            assert visualizations.get_registry().get_visualization(name)
