@@ -54,3 +54,17 @@ def test_a_trainer_module_learns_every_class_and_resumes_exactly(tmp_path):
     assert set(itertools.chain(*right)) == {0, 1, 2, 3}
     trained(tmp_path / "stopped", 37)
     assert torch.equal(trained(tmp_path / "stopped", 100).weight, model.weight)
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_a_loader_is_refused_endless_batches_with_the_way_out(num_workers):
+    train = balanced_batches(f"{ARTIFACT}/Split-train/*", Equal(10), feature_spec=["id"])
+    with pytest.raises(TypeError, match="loop over it without a DataLoader"):
+        next(iter(torch.utils.data.DataLoader(train, num_workers=num_workers)))
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_a_loader_s_workers_share_a_pass(context):
+    batches = eval_batches(f"{ARTIFACT}/Split-eval/*", 20, feature_spec=["id"])
+    loader = torch.utils.data.DataLoader(batches, None, num_workers=2, multiprocessing_context=context)
+    assert [each["id"].tolist() for each, _ in loader] == [each["id"].tolist() for each, _ in batches]

@@ -145,3 +145,12 @@ PAIRS = Dataset.from_tensor_slices((ROWS, Y))
 def test_bad_data_is_refused_with_the_way_out(data, message):
     with pytest.raises(BalanceError, match=message):
         balanced_dataset(data, Equal(6))
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"weights": "balanced"}, {"weights": np.ones(3)}, {"seed": -1}, {"batches": 4}]
+)
+def test_a_wrong_argument_is_refused_before_the_data_is_collected(wrong):
+    unreadable = tf.data.Dataset.range(4).map(lambda i: (tf.debugging.check_numerics(i / 0, "read"), i))
+    with pytest.raises(BalanceError, match=f"{next(iter(wrong))} must be"):
+        balanced_dataset(unreadable, **{"batches": Equal(2), **wrong})

@@ -1,9 +1,11 @@
 """`balanced_input_fn` and `eval_input_fn` on real artifacts."""
 
+import functools
 import gc
 import itertools
 import os
 import shutil
+import time
 import weakref
 
 import numpy as np
@@ -32,9 +34,10 @@ from tfx_balance import (
     eval_input_fn,
 )
 from tfx_balance.artifact.pool_files import StoredPools
+from tfx_balance.batching import passes
 from tfx_balance.batching.stream import Stream
-from tfx_balance.reading import orders
 from tfx_balance.reading.pooled_splits import PooledSplits
+from tfx_balance.reading.reader import Reader
 from tfx_balance.writing import exchange
 
 SIZES = [700, 256, 129, 100, 64, 33, 20, 13, 7, 5]
@@ -152,7 +155,7 @@ def test_batches_come_from_the_pool_and_never_from_its_repeats(tmp_path):
 
 
 def test_a_step_counter_and_a_float_budget_are_taken_as_they_are(ten):
-    resumed = balanced_input_fn(ten, Equal(10), start_step=tf.constant(3), memory_budget=1e5)
+    resumed = balanced_input_fn(ten, Equal(10), start_step=np.int64(3), memory_budget=1e5)
     assert (take(resumed, 2)[0] == take(balanced_input_fn(ten, Equal(10)), 5)[0][3:]).all()
 
 
@@ -244,6 +247,29 @@ def test_a_reader_is_freed_with_its_dataset_unless_another_dataset_still_reads_i
         assert (take(tf.data.experimental.from_variant(variant, spec), 3)[0] == expected).all()
 
 
+def test_a_reader_is_freed_with_an_iterator_that_outlives_its_dataset(ten, monkeypatch):
+    readers, open_reader = weakref.WeakSet(), Reader.__init__
+    monkeypatch.setattr(
+        Reader, "__init__", lambda self, *given: readers.add(self) or open_reader(self, *given)
+    )
+    for read in (
+        functools.partial(balanced_input_fn, ten, Equal(10)),
+        functools.partial(eval_input_fn, ten, 10),
+    ):
+        iterators = [iter(read(memory_budget=10**5).take(9)), iter(dataset := read())]
+        assert [len(next(iterator)[1]) for iterator in iterators] == [10, 10]
+        del dataset
+        assert len(readers) >= 2
+        del iterators
+    # A thread that is loading ahead holds its reader until it is done.
+    for _ in range(100):
+        gc.collect()
+        if not readers:
+            break
+        time.sleep(0.1)
+    assert not readers
+
+
 def test_streaming_20_000_classes_from_many_files(tmp_path, monkeypatch):
     monkeypatch.setattr(exchange, "TASK_BYTES", 10_000)
     template = record(label="000000", id="ABCDEF")
@@ -279,7 +305,7 @@ def test_eval_is_one_mixed_pass(ten, batch_size):
 
 @pytest.mark.parametrize("workers", [1, 3])
 def test_a_pass_in_many_pieces_gives_each_record_to_one_worker(ten, monkeypatch, workers):
-    monkeypatch.setattr(orders, "_PASS_PIECE_BYTES", 20_000)
+    monkeypatch.setattr(passes, "CHUNK_BYTES", 20_000)
     contexts = [tf.distribute.InputContext(workers, worker, workers) for worker in range(workers)]
     shares = [
         ids_and_y(eval_input_fn(ten, 70, input_context=each).as_numpy_iterator())[0] for each in contexts

@@ -16,8 +16,8 @@ import tensorflow as tf
 
 import tfx_balance
 from pipelines.shuttle import module
-from tests.project.test_docs import BLOCK
 from tests.support import keras_cases
+from tests.support.docs import BLOCK
 from tests.support.recipe_cases import counts_by_step
 from tests.support.records import free_port, record
 from tests.support.runs import take, without_beam
@@ -92,10 +92,39 @@ def test_training_on_numpy_batches_resumes_exactly_on_tensorflow(pattern, tmp_pa
     keras_cases.backup_and_restore(balanced_batches, pattern, tmp_path)
 
 
+def test_tf_keras_resumes_from_a_dataset_and_is_refused_numpy_batches_that_may_be_stale(pattern, stream):
+    tf_keras = pytest.importorskip("tf_keras")
+    seen = []
+
+    class Model(tf_keras.Model):
+        def call(self, features):
+            return features["id"]
+
+        def train_step(self, batch):
+            seen.append(batch[0]["id"].numpy().ravel().tolist())
+            return {}
+
+    model = Model()
+    model.compile("sgd", run_eagerly=True)
+    restore = tf_keras.callbacks.LambdaCallback(
+        on_train_begin=lambda _: model.optimizer.iterations.assign(16)
+    )
+
+    def fit(read, start_step):
+        batches = read(pattern, Equal(6), feature_spec=["id"], start_step=start_step)
+        model.fit(batches, steps_per_epoch=3, callbacks=[restore], verbose=0)
+
+    fit(balanced_input_fn, model.optimizer)
+    fit(balanced_batches, 19)
+    with pytest.raises((TypeError, tf.errors.OpError), match="With tf_keras, use balanced_input_fn"):
+        fit(balanced_batches, model.optimizer)
+    assert seen == stream[16:22]
+
+
 def test_training_goes_on_exactly_on_jax(pattern, tmp_path):
     command = [sys.executable, "-m", "tests.support.keras_cases", pattern, tmp_path]
     done = subprocess.run(command, env={**os.environ, "KERAS_BACKEND": "jax"}, capture_output=True, text=True)
-    assert (done.returncode, done.stdout) == (0, "jax 12\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, "jax 16\n"), done.stderr
 
 
 def test_the_trainer_module_of_the_manual_resumes_exactly(pattern, tmp_path):
@@ -106,7 +135,8 @@ def test_the_trainer_module_of_the_manual_resumes_exactly(pattern, tmp_path):
     fn_args.model_run_dir, fn_args.serving_model_dir = str(tmp_path), str(tmp_path / "model")
 
     def run(crash_after):
-        model, steps = keras_cases.new_model("x"), itertools.count(1)
+        optimizer, steps = keras.optimizers.SGD(gradient_accumulation_steps=3), itertools.count(1)
+        model = keras_cases.new_model("x", optimizer=optimizer)
         model.make_train_function()
         train = model.train_function
 

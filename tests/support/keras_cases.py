@@ -7,8 +7,10 @@ from pathlib import Path
 import keras
 import numpy as np
 
-from tfx_balance import Equal, balanced_batches, balanced_input_fn, eval_batches, eval_input_fn
+from tests.support.docs import BLOCK
+from tfx_balance import BalanceError, Equal, balanced_batches, balanced_input_fn, eval_batches, eval_input_fn
 
+READING = Path(__file__).parents[2] / "docs" / "reading.md"
 STEPS, PRIME = 7, 1_000_003
 
 
@@ -24,12 +26,12 @@ class Witness(keras.layers.Layer):
         return keras.ops.cast(ids, "float32") / 30_000
 
 
-def new_model(*other_features):
+def new_model(*other_features, optimizer="sgd", **options):
     ids = keras.Input((1,), dtype="int32", name="id")
     others = {name: keras.Input((1,), name=name) for name in other_features}
     joined = keras.ops.concatenate([Witness(name="witness")(ids), *others.values()], axis=1)
-    model = keras.Model({"id": ids, **others}, keras.layers.Dense(3)(joined))
-    model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model = keras.Model({"id": ids, **others}, keras.layers.Dense(4)(joined))
+    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), **options)
     return model
 
 
@@ -103,12 +105,12 @@ class Crash(keras.callbacks.Callback):
             raise InterruptedError
 
 
-def backup_and_restore(read, pattern, folder):
+def backup_and_restore(read, pattern, folder, optimizer=keras.optimizers.SGD):
     def run(*callbacks):
-        model = new_model()
+        model = new_model(optimizer=optimizer())
         history = fit(
             model,
-            open_batches(read, pattern, start_step=model.optimizer.iterations),
+            open_batches(read, pattern, start_step=model.optimizer),
             validation_data=(eval_batches if read is balanced_batches else eval_input_fn)(
                 pattern, 12_000, feature_spec=["id"]
             ),
@@ -122,6 +124,38 @@ def backup_and_restore(read, pattern, folder):
     model, history = run()
     assert history.epoch == [2, 3]
     assert min(history.history["val_loss"]) > 0
+    assert seen_by(model) == witnessed(pattern, 0, 4 * STEPS)
+
+
+def gradient_accumulation(read, pattern, folder):
+    backup_and_restore(read, pattern, folder, lambda: keras.optimizers.SGD(gradient_accumulation_steps=4))
+    with np.testing.assert_raises_regex(BalanceError, "tensor that cannot change"):
+        open_batches(read, pattern, start_step=keras.optimizers.SGD(gradient_accumulation_steps=4).iterations)
+
+
+def loss_scaling(read, pattern, folder):
+    """The optimizer is refused, and the way out that docs/reading.md gives is exact although steps overflow."""
+    code = next(
+        block["code"] for block in BLOCK.finditer(READING.read_text()) if "EpochCounter" in block["code"]
+    )
+    exec(code, names := {"keras": keras})
+
+    def run(*callbacks):
+        model = new_model(
+            optimizer=keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(), 2.0**127),
+            loss_weights=100.0,
+        )
+        with np.testing.assert_raises_regex(BalanceError, "does not count the batches whose gradients"):
+            open_batches(read, pattern, start_step=model.optimizer)
+        counter, backup = names["EpochCounter"](), keras.callbacks.BackupAndRestore(str(folder / "backup"))
+        batches = open_batches(read, pattern, start_step=lambda: counter.epoch * STEPS)
+        fit(model, batches, epochs=4, callbacks=[backup, counter, *callbacks])
+        return model
+
+    with np.testing.assert_raises(InterruptedError):
+        run(Crash())
+    model = run()
+    assert int(model.optimizer.iterations.numpy()) < 4 * STEPS
     assert seen_by(model) == witnessed(pattern, 0, 4 * STEPS)
 
 
@@ -145,6 +179,8 @@ CASES = [
     a_fit_for_each_epoch,
     initial_epoch,
     backup_and_restore,
+    gradient_accumulation,
+    loss_scaling,
     weights_from_a_checkpoint,
 ]
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import numbers
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
@@ -14,7 +13,7 @@ from tfx_balance.batching.population import LabelPairs, Population
 from tfx_balance.errors import BalanceError
 from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_CLASSES
-from tfx_balance.strata import NO_CLASS, Strata
+from tfx_balance.strata import NO_CLASS, Strata, rarest
 
 # The code of a missing value, and the stratum of a row without a label.
 MISSING = -1
@@ -181,18 +180,16 @@ def _is_interval(value: Any) -> bool:
 def to_value(name: str, value: Any) -> Label | None:
     """The label or attribute value that an element stands for. None, NaN and pandas' NA are missing."""
     value = value.item() if hasattr(value, "item") else value
-    if value is None or type(value).__name__ == "NAType" or value != value:
+    if type(value).__name__ == "NAType":
         return None
     if _is_interval(value):
         return str(value)
-    if isinstance(value, str | bytes) and not value.strip():
-        return None
-    if isinstance(value, numbers.Real) and not isinstance(value, numbers.Integral) and float(value) % 1 > 0:
+    if label_names.is_fraction(value):
         raise BalanceError(
             f"{name} holds {value!r}, which is not a whole number. To balance a numeric target, "
             "use its bins as the labels: numpy.digitize(target, edges)."
         )
-    return label_names.to_label(name, value)
+    return label_names.in_data(value)
 
 
 def _y(values: list[Label]) -> list[int]:
@@ -261,10 +258,7 @@ def _from_lists(rows: Sequence[Any]) -> Labelled:
 def _by_rarest(values: list[Label], row: Indices, position: Indices, rows: int) -> Labelled:
     """Row `row[i]` has the label `values[position[i]]`."""
     totals = np.bincount(position, minlength=len(values))
-    by_rarity = np.append(np.argsort(totals, kind="stable"), len(values))
-    rarest = np.full(rows, len(values))
-    np.minimum.at(rarest, row, np.argsort(by_rarity)[position])
-    stratum = by_rarity[rarest]
+    stratum = rarest(totals, row, position, rows)
     strata = Strata("labels", "multi_label", values, _y(values), [*range(len(values)), NO_CLASS])
     found, counts = np.unique(stratum[row] * len(values) + position, return_counts=True)
     pairs = LabelPairs(found // len(values), found % len(values), counts)

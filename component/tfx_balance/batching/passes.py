@@ -5,9 +5,14 @@ import dataclasses
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Counts, Floats, Indices, owners, ranges, starts
-from tfx_balance.batching.population import Population
+from tfx_balance.arrays import Counts, Floats, Indices, ceil_div, owners, ranges, starts
+from tfx_balance.batching.population import Population, RowWeights
+from tfx_balance.batching.stream import Batches, wants_weights
 from tfx_balance.errors import whole_number
+from tfx_balance.limits import MAX_BATCH_SIZE
+
+# A pass is ordered in chunks of about this many stored bytes, so its order depends on nothing but the data.
+CHUNK_BYTES = 16 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +75,66 @@ class Pass:
         ideal = self._low + (self._high - self._low) * (number / chunks)
         blocks = np.ceil(ideal / self._block_rows - self._offset).astype(np.int64)
         return np.clip(blocks * self._block_rows, self._low, self._high)
+
+
+class PassOrder:
+    """One worker's share of a pass, in batches that count from 0. A short last batch comes alone.
+
+    Args:
+        stored_bytes: The length of all the records in the pools.
+        drop_remainder: Leave out the last few records, so that all workers have as many batches, all full.
+    """
+
+    workers, sets_y = 1, False
+
+    def __init__(
+        self,
+        population: Population,
+        batch_size: int,
+        stored_bytes: int,
+        *,
+        worker: int = 0,
+        workers: int = 1,
+        weights: str | None = None,
+        drop_remainder: bool = False,
+    ) -> None:
+        self.batch_size = whole_number("batch_size", batch_size, 1, MAX_BATCH_SIZE)
+        self._pass = Pass(population, worker=worker, workers=workers)
+        self.drawn = np.flatnonzero(population.sizes)
+        self.steps = ceil_div(len(self._pass), self.batch_size)
+        if drop_remainder:
+            self.steps = int(population.sizes.sum()) // workers // self.batch_size
+        self._row_weights = RowWeights(population, self.drawn) if wants_weights(weights) else None
+        self._chunks = max(ceil_div(stored_bytes // workers, CHUNK_BYTES), 1)
+        self._description = f"{population.digest} {self.batch_size} {workers} {self._chunks}"
+        self._rewind()
+
+    def describe(self, batches: int) -> str:
+        """Text that differs wherever the batches may. It is the same on all workers."""
+        return self._description
+
+    def _rewind(self) -> None:
+        # Rows, strata and y, from row `_first` of the pass to the end of the chunks that were taken so far.
+        self._ahead, self._first, self._taken = np.empty((3, 0), np.int64), 0, 0
+
+    def batches(self, batch_index: int, steps: int) -> Batches:
+        first = batch_index * self.batch_size
+        if first < self._first:
+            self._rewind()
+        while True:
+            passed = min(first - self._first, self._ahead.shape[1])
+            self._ahead, self._first = self._ahead[:, passed:], self._first + passed
+            if self._ahead.shape[1] >= self.batch_size or self._taken == self._chunks:
+                break
+            chunk = self._pass.chunk(self._taken, self._chunks)
+            self._ahead = np.hstack([self._ahead, [chunk.rows[chunk.order], chunk.strata, chunk.y]])
+            self._taken += 1
+        size = min(self.batch_size, self._ahead.shape[1])
+        steps = min(steps, self._ahead.shape[1] // size, self.steps - batch_index)
+        rows, strata, y = self._ahead[:, : steps * size].reshape(3, steps, size)
+        return Batches(
+            rows, strata, y, self._row_weights(rows).astype(np.float32) if self._row_weights else None
+        )
 
 
 def _share(left: Counts, block_rows: Counts, dither: Floats, workers: int) -> Counts:

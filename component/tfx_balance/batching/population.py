@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+import hashlib
 
 import numpy as np
 
-from tfx_balance.arrays import Counts, Indices
+from tfx_balance.arrays import Counts, Floats, Indices, starts
 from tfx_balance.strata import NO_CLASS, Strata
 
 
@@ -28,17 +29,22 @@ class Population:
     A stratum's pool is its pools in all spans, laid end to end in the order of the spans.
 
     Attributes:
-        natural: By stratum, its records before balancing, in all spans.
+        natural: By stratum, the real records that it stands for in all spans: their number before balancing
+            or, with `weight_key`, the sum of their weights.
         kept: Of shape (spans, strata), the rows of each stored pool.
         block_rows: Of the same shape, the rows in each of its blocks.
-        label_totals: By class, the natural records that have the label.
+        label_totals: By class, the same for the records that have its label.
+        span_natural, kept_weight: Of shape (spans, strata), each span's part of `natural`, and the sum of the
+            weights in its pool, where a record without one weighs 1. By default, both are `kept`.
     """
 
     strata: Strata
-    natural: Counts
+    natural: Counts | Floats
     kept: Counts
     block_rows: Counts
-    label_totals: Counts
+    label_totals: Counts | Floats
+    span_natural: Floats | None = None
+    kept_weight: Floats | None = None
 
     @functools.cached_property
     def sizes(self) -> Counts:
@@ -49,3 +55,36 @@ class Population:
     def y(self) -> Indices:
         """By stratum, the y of its class, or `NO_CLASS`."""
         return np.array([*self.strata.y, NO_CLASS], np.int64)[self.strata.class_of]
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of all the numbers that the order of rows depends on."""
+        counts = (self.kept, self.block_rows, self.natural)
+        return hashlib.sha256(b"".join(each.astype("<f8").tobytes() for each in counts)).hexdigest()
+
+
+class RowWeights:
+    """How many real records each row of some strata's pools stands for, for each unit of its own weight.
+
+    Each span's rows make up for that span's own sampling, and a stratum's rows together for its natural total.
+    """
+
+    def __init__(self, population: Population, strata: Indices) -> None:
+        kept = population.kept[:, strata]
+        natural, weight = (
+            kept if each is None else each[:, strata]
+            for each in (population.span_natural, population.kept_weight)
+        )
+        # A span that kept nothing of a stratum is stood for by the other spans.
+        represented = natural * (weight > 0)
+        factors = divided(represented, weight) * divided(population.natural[strata], represented.sum(axis=0))
+        self._factors, self._first_row = factors.T.ravel(), starts(kept.T.ravel())
+
+    def __call__(self, rows: Indices) -> Floats:
+        """Rows count over the strata's pools, laid end to end."""
+        return self._factors[np.searchsorted(self._first_row, rows, side="right") - 1]
+
+
+def divided(dividend: Floats, divisor: Floats) -> Floats:
+    """The quotient, or 0 where the divisor is 0."""
+    return dividend / np.where(divisor > 0, divisor, np.inf)

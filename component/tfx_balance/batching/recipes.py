@@ -45,7 +45,7 @@ class Classes:
 
     @property
     def natural(self) -> Counts:
-        """The records of each before balancing."""
+        """The records of each before balancing or, with `weight_key`, the sum of their weights."""
         return self._population.natural[self._strata]
 
     @property
@@ -82,8 +82,8 @@ class Recipe(abc.ABC):
                 object.__setattr__(self, field.name, number)
 
     def drawn(self, classes: Classes) -> Indices:
-        """The ascending positions of the classes to draw from: by default, all that have a pool."""
-        return np.flatnonzero(classes.pool_sizes)
+        """The ascending positions of the classes to draw from: by default, all that have records and weight."""
+        return np.flatnonzero(classes.pool_sizes * (classes.natural > 0))
 
     @abc.abstractmethod
     def schedule(self, classes: Classes) -> Schedule:
@@ -178,7 +178,7 @@ class Tempered(Recipe):
         context = decimal.Context(prec=30)
         power = context.divide(*to_weight("power", self.power).as_integer_ratio())
         counts = classes.natural.tolist()
-        weights = {count: Fraction(context.power(count, power)) for count in set(counts)}
+        weights = {count: Fraction(context.power(decimal.Decimal(count), power)) for count in set(counts)}
         return Shares(self.batch_size, [weights[count] for count in counts])
 
 
@@ -202,7 +202,9 @@ class RepeatFactors(Recipe):
     def schedule(self, classes: Classes) -> Schedule:
         factors = [max(1.0, math.sqrt(float(self.threshold) / f)) for f in classes.frequencies.tolist()]
         counts = classes.natural.tolist()
-        return Shares(self.batch_size, [n * Fraction(f) for n, f in zip(counts, factors, strict=True)])
+        return Shares(
+            self.batch_size, [Fraction(n) * Fraction(f) for n, f in zip(counts, factors, strict=True)]
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -336,15 +338,23 @@ class Episodes(Recipe):
         return batch[: self.ways * self.shots], batch[self.ways * self.shots :]
 
 
+def require_recipe(batches: object) -> None:
+    if not isinstance(batches, Recipe):
+        raise BalanceError(f"batches must be a recipe, such as Equal(batch_size=64), not {batches!r}.")
+
+
 def resolve(recipe: Recipe, population: Population) -> tuple[Indices, Schedule]:
     """Returns the ascending strata that the recipe draws from, and its schedule over those."""
-    if not isinstance(recipe, Recipe):
-        raise BalanceError(f"batches must be a recipe, such as Equal(batch_size=64), not {recipe!r}.")
+    require_recipe(recipe)
     return _resolve(recipe, Classes(population, np.arange(len(population.strata))))
 
 
 def _resolve(recipe: Recipe, classes: Classes) -> tuple[Indices, Schedule]:
     drawn = np.asarray(recipe.drawn(classes))
+    if not len(drawn):
+        raise BalanceError(
+            f"{recipe} has no class to draw from. A class needs records whose weights are above 0."
+        )
     schedule = recipe.schedule(classes.select(drawn))
     whole_number(f"The batch size of {type(recipe).__name__}", schedule.batch_size, 1, MAX_BATCH_SIZE)
     return drawn, schedule
@@ -358,6 +368,22 @@ def describe(recipe: Recipe, batches: int) -> str:
         start: describe(each, batches - start) for start, each in recipe.recipes.items() if start < batches
     }
     return f"Phases({begun})"
+
+
+def run_length(recipe: Recipe, batch_size: int) -> int:
+    """A slice of a batch must have a multiple of this many records, so that no episode or class's run is cut."""
+    phases = in_phases(recipe)
+    if any(isinstance(each, Episodes) for each in phases):
+        return batch_size
+    return math.lcm(*(each.examples_per_class for each in phases if isinstance(each, ClassBlocks)))
+
+
+def check_slices(recipe: Recipe, batch_size: int, slices: int, way_out: str) -> None:
+    if (length := run_length(recipe, batch_size)) > 1 and batch_size % (slices * length):
+        raise BalanceError(
+            f"Each batch of {recipe} would be cut into {slices} slices, which breaks up records that belong "
+            f"together. {way_out}"
+        )
 
 
 def in_phases(recipe: Recipe) -> list[Recipe]:

@@ -1,12 +1,11 @@
 """The one stream of batches, as rows of pools that are laid end to end."""
 
 import dataclasses
-import hashlib
 import itertools
 import math
 import numbers
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal, Protocol
 
 import numpy as np
 
@@ -15,12 +14,14 @@ from tfx_balance.arrays import Floats, Indices, Keys, ceil_div, starts
 from tfx_balance.batching import recipes
 from tfx_balance.batching import workers as sharing
 from tfx_balance.batching.phased_cycles import CyclesByPhase
-from tfx_balance.batching.population import Population
+from tfx_balance.batching.population import Population, RowWeights, divided
 from tfx_balance.batching.schedules import CLASS_Y, Draws
 from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.limits import MAX_SEED, MAX_START_STEP
 
 MAX_WORKERS = 1 << 16
+
+Weights = Literal["natural", "none"] | None
 
 # Rows computed at a time. Their arrays then stay in the processor's cache, and are not fresh memory.
 _ROWS_AT_ONCE = 1 << 14
@@ -35,13 +36,26 @@ class Batches:
         rows: Counted over the pools of `Stream.drawn`, laid end to end, and in a pool span by span.
         strata: The stratum of each row, counted over all strata.
         y: The y of the stratum's class or, if `Stream.sets_y`, the recipe's own.
-        weights: Float32 weights that restore the natural mix, if the stream was asked for them.
+        weights: Float32 weights that restore the natural mix, if they were asked for. With `weight_key`, they
+            are still to be multiplied by the records' own.
     """
 
     rows: Indices
     strata: Indices
     y: Indices
     weights: Floats | None
+
+
+class Order(Protocol):
+    """What a reader follows: the endless `Stream`, or `passes.PassOrder`."""
+
+    drawn: Indices
+    batch_size: int
+    workers: int
+    sets_y: bool
+
+    def batches(self, batch_index: int, steps: int) -> Batches:
+        """At least one batch and at most `steps`, from this one on. Each moves the index on by `workers`."""
 
 
 class Stream:
@@ -65,19 +79,18 @@ class Stream:
         workers: int = 1,
         weights: str | None = None,
     ) -> None:
-        if weights not in (None, "natural"):
-            raise BalanceError(f'weights must be "natural" or None, not {weights!r}.')
+        weighted = wants_weights(weights)
         self.workers = whole_number("workers", workers, 1, MAX_WORKERS)
         self.worker = whole_number("worker", worker, 0, self.workers - 1)
-        self._key, self._recipe = stream_key(seed), recipe
-        counts = (self._key, population.kept, population.block_rows, population.natural)
-        self._digest = hashlib.sha256(b"".join(each.astype("<f8").tobytes() for each in counts)).hexdigest()
+        self._key, self._recipe, self._digest = stream_key(seed), recipe, population.digest
         self.drawn, schedule = recipes.resolve(recipe, population)
         self._schedule, self.batch_size, self.shares = schedule, schedule.batch_size, schedule.peak_shares
         self.sets_y = _sets_y(recipe, population)
         self._sizes, self._y = population.sizes[self.drawn], population.y[self.drawn]
         self._first_row = starts(self._sizes)
-        self._natural = population.natural[self.drawn] if weights else None
+        self._natural = population.natural[self.drawn]
+        self._row_weights = RowWeights(population, self.drawn) if weighted else None
+        self._mean_row_weight = self._natural / self._sizes
 
         kept, block_rows = population.kept[:, self.drawn], population.block_rows[:, self.drawn]
         pool_keys = randomness.derive(self._key, 0, self.drawn)
@@ -91,23 +104,9 @@ class Stream:
                 return round(index)
         return whole_number("start_step", start_step, 0, MAX_START_STEP // self.workers) * self.workers
 
-    def state(self, batch_index: int) -> dict[str, Any]:
-        """What a checkpoint needs to go on at this batch. It is the same on all workers."""
-        so_far = self._digest + recipes.describe(self._recipe, batch_index)
-        return {"batch_index": batch_index, "stream": hashlib.sha256(so_far.encode()).hexdigest()[:16]}
-
-    def restored(self, state: Any) -> int:
-        """The batch index of a `state`, if this stream has had the same batches up to there."""
-        if not isinstance(state, Mapping) or not state.keys() >= {"batch_index", "stream"}:
-            raise BalanceError(f"load_state_dict takes what state_dict returned, not {state!r}.")
-        batch_index = whole_number("The state's batch_index", state["batch_index"], 0, MAX_START_STEP)
-        if state["stream"] != self.state(batch_index)["stream"]:
-            raise BalanceError(
-                f"This state was saved after {batch_index:,} batches of other data, another seed or another "
-                "recipe, so going on from it would skip and repeat records. Use the same ones; only Phases may "
-                "gain phases that have not begun. To start anew, leave this state out."
-            )
-        return batch_index
+    def describe(self, batches: int) -> str:
+        """Text that differs wherever the first so many batches may. It is the same on all workers."""
+        return f"{self._digest} {int(self._key[0])} {recipes.describe(self._recipe, batches)}"
 
     def steps_per_epoch(self) -> int:
         """The fewest steps, from step 0, in which the workers together see every record of the drawn strata."""
@@ -117,13 +116,16 @@ class Stream:
         """This worker's batches in the steps from `batch_index` on. The next steps begin `steps * workers` later."""
         shape = (int(steps), self.batch_size)
         rows, strata, y = (np.empty(shape, np.int64) for _ in range(3))
-        weights = None if self._natural is None else np.empty(shape, np.float32)
+        weights = np.empty(shape, np.float32) if self._row_weights else None
         for part, indices, draws, part_rows in self._in_parts(int(batch_index), int(steps)):
             rows[part], strata[part], y[part] = part_rows, self.drawn[draws.classes], self._y[draws.classes]
             if draws.y is not None:
                 np.copyto(y[part], draws.y, where=draws.y != CLASS_Y)
-            if weights is not None and self._natural is not None:
-                weights[part] = self._schedule.weights(indices[:, None], draws.classes, self._natural)
+            if weights is not None and self._row_weights:
+                in_stratum = divided(self._row_weights(part_rows), self._mean_row_weight[draws.classes])
+                weights[part] = in_stratum * self._schedule.weights(
+                    indices[:, None], draws.classes, self._natural
+                )
         return Batches(rows, strata, y, weights)
 
     def rows(self, batch_index: int, steps: int) -> Indices:
@@ -146,6 +148,12 @@ class Stream:
             )
             rows = self._first_row[draws.classes] + cycles.rows(draws.classes, draws.positions)
             yield slice(low, high), indices, draws, rows
+
+
+def wants_weights(weights: object) -> bool:
+    if weights is not None and not (isinstance(weights, str) and weights in ("natural", "none")):
+        raise BalanceError(f'weights must be "natural", "none" or None, not {weights!r}.')
+    return weights == "natural"
 
 
 def stream_key(seed: int) -> Keys:

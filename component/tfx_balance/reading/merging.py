@@ -10,7 +10,7 @@ from tfx_balance.arrays import Indices
 from tfx_balance.artifact.features import Feature
 from tfx_balance.errors import BalanceError
 from tfx_balance.labels import Label
-from tfx_balance.strata import NO_CLASS, AttributeValue, Strata, as_text
+from tfx_balance.strata import NO_CLASS, AttributeValue, Strata, as_text, sort_key
 
 
 def merge_strata(roots: Sequence[str], each: Sequence[Strata]) -> tuple[Strata, list[Indices]]:
@@ -40,12 +40,8 @@ def merge_strata(roots: Sequence[str], each: Sequence[Strata]) -> tuple[Strata, 
 
 
 def _rank(position: int, values: tuple[AttributeValue, ...]) -> tuple[object, ...]:
-    """By class and then by values, with numbers before text, and what is missing last."""
-    return (
-        position == NO_CLASS,
-        position,
-        [(value is None, isinstance(value, str), value) for value in values],
-    )
+    """`sort_key`, except that a missing value comes last. The batches of pooled artifacts depend on that."""
+    return sort_key(position, ()), [(value is None, sort_key(position, (value,))) for value in values]
 
 
 def _agree_on_y(roots: Sequence[str], each: Sequence[Strata]) -> dict[int, Label]:

@@ -2,18 +2,33 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 from tfx_balance.artifact import manifest, pool_files
 from tfx_balance.artifact.features import Feature
+from tfx_balance.batching.passes import PassOrder
 from tfx_balance.batching.recipes import Recipe
-from tfx_balance.batching.stream import Stream
-from tfx_balance.errors import whole_number
-from tfx_balance.limits import MAX_BATCH_SIZE
+from tfx_balance.batching.stream import Stream, wants_weights
+from tfx_balance.errors import BalanceError
 from tfx_balance.reading.columns import Columns
-from tfx_balance.reading.orders import PassOrder
 from tfx_balance.reading.pooled_splits import PooledSplits
-from tfx_balance.reading.reader import Reader
+from tfx_balance.reading.reader import Group, Reader
 from tfx_balance.reading.targets import Targets
+
+# The column that holds each record's `weight_key`, whether or not that is among the chosen features.
+_OWN_WEIGHT = "\0weight"
+
+
+class _WeightingReader(Reader):
+    """Multiplies the weights that its order gives by each record's own."""
+
+    def group(self, batch_index: int) -> Group:
+        group = super().group(batch_index)
+        columns = dict(group.columns)
+        own: Any = columns.pop(_OWN_WEIGHT)
+        assert group.weights is not None
+        weights = (group.weights * own.reshape(group.weights.shape)).astype(group.weights.dtype)
+        return dataclasses.replace(group, columns=columns, weights=weights)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,29 +45,52 @@ class ReadOptions:
     memory_budget: float
     worker: int
     workers: int
+    weights: str | None
 
-    def stream(self, splits: PooledSplits, recipe: Recipe, seed: int, weights: str | None) -> Reader:
+    def stream(self, splits: PooledSplits, recipe: Recipe, seed: int) -> Reader:
         stream = Stream(
-            splits.population, recipe, seed=seed, worker=self.worker, workers=self.workers, weights=weights
+            splits.population,
+            recipe,
+            seed=seed,
+            worker=self.worker,
+            workers=self.workers,
+            weights=self.weights,
         )
-        return Reader(splits, stream, self._columns(splits, stream.sets_y), self.memory_budget)
+        return self._reader(splits, stream, None)
 
-    def one_pass(self, splits: PooledSplits, batch_size: int) -> Reader:
-        batch_size = whole_number("batch_size", batch_size, 1, MAX_BATCH_SIZE)
-        order = PassOrder(splits, batch_size, self.worker, self.workers)
-        return Reader(splits, order, self._columns(splits, False), self.memory_budget, order.steps)
+    def one_pass(self, splits: PooledSplits, batch_size: int, drop_remainder: bool) -> Reader:
+        if self.weights is None and (thinned := [span for span in splits.spans if span.split.thinned]):
+            raise BalanceError(
+                f"The split {thinned[0].name!r} of {thinned[0].root} was thinned by keep, so plain metrics on it "
+                "would not be those of the real world. Pass weights='natural', and weight the metrics, as with "
+                "Keras's weighted_metrics. To read the records as they are, pass weights='none'."
+            )
+        order = PassOrder(
+            splits.population,
+            batch_size,
+            sum(file.record_bytes for span in splits.spans for file in span.split.pools),
+            worker=self.worker,
+            workers=self.workers,
+            weights=self.weights,
+            drop_remainder=drop_remainder,
+        )
+        return self._reader(splits, order, order.steps)
 
     def digest(self, splits: PooledSplits, *arguments: object) -> str:
         """It differs wherever the batches may."""
         spans, y = [span.digest for span in splits.spans], pool_files.crc32c(splits.population.y.tobytes())
-        return manifest.digest([spans, y, repr(self), repr(arguments)])
+        return manifest.digest([spans, y, splits.population.natural, repr(self), repr(arguments)])
 
-    def _columns(self, splits: PooledSplits, recipe_sets_y: bool) -> Columns:
-        strata, targets = splits.population.strata, None
-        if strata.task != "classes" and not recipe_sets_y:
+    def _reader(self, splits: PooledSplits, order: Stream | PassOrder, end: int | None) -> Reader:
+        strata, targets, features = splits.population.strata, None, dict(self.features)
+        if strata.task != "classes" and not order.sets_y:
             targets = Targets(strata, splits.spans[0].manifest.target)
+        if wants_weights(self.weights) and (own_weight := splits.weight_feature()):
+            features[_OWN_WEIGHT] = own_weight
         bits = {
             name: max(span.manifest.bits.get(feature.value_key or name, 64) for span in splits.spans)
-            for name, feature in self.features.items()
+            for name, feature in features.items()
         }
-        return Columns(self.features, targets, self.whole_record, bits)
+        columns = Columns(features, targets, self.whole_record, bits)
+        kind = _WeightingReader if _OWN_WEIGHT in features else Reader
+        return kind(splits, order, columns, self.memory_budget, end)

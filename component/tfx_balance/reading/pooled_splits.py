@@ -5,12 +5,13 @@ import functools
 import os
 import re
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tfx_balance import labels
-from tfx_balance.arrays import Array, Indices
+from tfx_balance.arrays import Array, Counts, Indices
 from tfx_balance.artifact import files, layout, manifest, pooling
 from tfx_balance.artifact.damage import check_size
 from tfx_balance.artifact.features import Feature, Features
@@ -18,6 +19,7 @@ from tfx_balance.artifact.manifest import Manifest, StoredSplit
 from tfx_balance.batching.population import Population
 from tfx_balance.errors import ArtifactError, BalanceError
 from tfx_balance.reading import merging, specs
+from tfx_balance.strata import Strata
 
 FilePattern = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -80,18 +82,16 @@ class PooledSplits:
             spans.sort(key=lambda span: span.digest)
             pooling.check(list({span.root: span.manifest for span in spans}.items()))
         strata, strata_of = merging.merge_strata([s.root for s in spans], [s.manifest.strata for s in spans])
-        natural, label_totals = np.zeros(len(strata), np.int64), np.zeros(len(strata.labels), np.int64)
-        kept = np.zeros((len(spans), len(strata)), np.int64)
-        block_rows = np.ones_like(kept)
-        for i, (span, own) in enumerate(zip(spans, strata_of, strict=True)):
-            natural[own] += span.split.natural
-            kept[i, own], block_rows[i, own] = span.split.kept, span.split.block_rows
-            label_totals[np.searchsorted(strata.y, span.manifest.strata.y)] += span.split.label_totals
-        if not kept.any():
+        population = _population(spans, strata, strata_of)
+        if not population.kept.any():
             folder = layout.split_folder(spans[0].root, spans[0].name)
             raise BalanceError(f"{folder} has no labelled record. Read a split that has labels.")
-        population = Population(strata, natural, kept, block_rows, label_totals)
         return cls(spans, population, strata_of)
+
+    def total(self, counts_of: Callable[[StoredSplit], list[int]]) -> Counts:
+        """By merged stratum, the sum over the spans of one of their lists of counts."""
+        each = [counts_of(span.split) for span in self.spans]
+        return _by_span(each, self.strata_of, len(self.population.strata)).sum(axis=0)
 
     @property
     def addresses(self) -> list[Address]:
@@ -124,9 +124,13 @@ class PooledSplits:
         }
 
     def features(self, names: Iterable[str] | None = None, fill_missing: bool = False) -> Features:
-        """The chosen features, never with the label. By default, all that can be read from every span."""
-        stored = self.stored_features
+        """The chosen features, never with the label. By default, all that can be read from every span.
+
+        Ids and weights are read only if they are named.
+        """
         if names is None:
+            hidden = set().union(*(span.manifest.hidden_features for span in self.spans))
+            stored = {name: feature for name, feature in self.stored_features.items() if name not in hidden}
             names = [name for name, feature in stored.items() if feature]
             if differing := [name for name, feature in stored.items() if not feature]:
                 message = (
@@ -142,6 +146,21 @@ class PooledSplits:
         """The same as a `tf.io` feature spec."""
         return {name: specs.to_tensorflow(f) for name, f in self.features(names, fill_missing).items()}
 
+    def weight_feature(self) -> Feature | None:
+        """Reads each record's own weight, which is 1 in a span without `weight_key`."""
+        key = next(filter(None, (span.manifest.weight_key for span in self.spans)), None)
+        if key is None:
+            return None
+        for span in self.spans:
+            if span.manifest.weight_key != key and (
+                span.manifest.weight_key or key in span.manifest.features
+            ):
+                raise BalanceError(
+                    f"Some of these artifacts are weighted by {key!r}, but {span.root} is not. Give ClassBalancer "
+                    "the same weight_key for every span."
+                )
+        return Feature("dense", self._feature(key).type, default=(1,), value_key=key)
+
     def _feature(self, name: str) -> Feature:
         if name not in self.stored_features:
             raise BalanceError(
@@ -155,6 +174,35 @@ class PooledSplits:
             f"{' and '.join(f'{form} in {root}' for form, root in forms.items())}. Give all spans one schema, "
             "or choose features without it."
         )
+
+
+def _population(spans: list[ArtifactSplit], strata: Strata, strata_of: list[Indices]) -> Population:
+    splits = [span.split for span in spans]
+
+    def by_stratum(each: list[Any]) -> Array:
+        return _by_span(each, strata_of, len(strata))
+
+    natural = by_stratum([split.natural_weight or split.natural for split in splits])
+    classes_of = [np.searchsorted(strata.y, span.manifest.strata.y) for span in spans]
+    totals = [split.label_weights or split.label_totals for split in splits]
+    return Population(
+        strata,
+        natural.sum(axis=0),
+        by_stratum([split.kept for split in splits]),
+        np.maximum(by_stratum([split.block_rows for split in splits]), 1),
+        _by_span(totals, classes_of, len(strata.labels)).sum(axis=0),
+        natural,
+        by_stratum([split.kept_weight or split.kept for split in splits]),
+    )
+
+
+def _by_span(each: list[Any], columns: list[Indices], width: int) -> Array:
+    """A table with a row for each span, which has its own numbers in these columns and 0 in the others."""
+    rows = list(map(np.asarray, each))
+    table = np.zeros((len(rows), width), np.result_type(*{row.dtype for row in rows}))
+    for row, numbers, own in zip(table, rows, columns, strict=True):
+        row[own] = numbers
+    return table
 
 
 def _addresses(pattern: str) -> list[Address]:

@@ -26,10 +26,9 @@ import numpy as np
 
 from tfx_balance.arrays import Array, Counts, Floats, Indices, ranges
 from tfx_balance.artifact import blocks, files
-from tfx_balance.batching.stream import Batches
+from tfx_balance.batching.stream import Batches, Order
 from tfx_balance.reading.budget import Budget
 from tfx_balance.reading.columns import Columns, Key
-from tfx_balance.reading.orders import Order
 from tfx_balance.reading.pooled_splits import PooledSplits
 from tfx_balance.reading.pools import BlockCache, Fetch, PoolReader
 from tfx_balance.reading.tables import BatchedLists, DecodedTable

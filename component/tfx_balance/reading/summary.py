@@ -1,15 +1,16 @@
 """What a Trainer module needs to know about the classes."""
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 
 from tfx_balance import labels as label_names
-from tfx_balance.arrays import Floats
+from tfx_balance.arrays import Counts, Floats
 from tfx_balance.batching import label_columns, recipes
-from tfx_balance.batching.population import LabelPairs, Population
+from tfx_balance.batching.population import LabelPairs, Population, divided
 from tfx_balance.batching.recipes import Recipe
 from tfx_balance.batching.stream import Stream
 from tfx_balance.errors import BalanceError, whole_number
@@ -19,8 +20,12 @@ from tfx_balance.reading import attribute_values
 from tfx_balance.reading.pooled_splits import FilePattern, PooledSplits
 from tfx_balance.reading.specs import FeatureSpec
 from tfx_balance.strata import StratumName
+from tfx_balance.weights import to_weight
 
 _USE_WEIGHTS = "To restore the natural mix, read with weights='natural'."
+
+# Shares that were typed with two decimals, such as three times 0.33, still count as a whole.
+_ROUNDING = 0.011
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -35,6 +40,8 @@ class ClassSummary:
     """The classes and features of one or more splits. Make one with `ClassSummary.load`.
 
     Where shares change, `step` chooses those of one batch, counted over all workers. The default is the last.
+    Without a recipe, the methods describe the rows in `Split-*/`, or all rows of labels in memory. With
+    `weight_key`, every natural count is a sum of weights.
     """
 
     def __init__(
@@ -70,12 +77,12 @@ class ClassSummary:
         return dict(zip(self.classes, self._strata.y, strict=True))
 
     @property
-    def counts(self) -> dict[Label, int]:
+    def counts(self) -> dict[Label, float]:
         """The natural count of each label, before balancing."""
         return dict(zip(self.classes, self._population.label_totals.tolist(), strict=True))
 
     @property
-    def strata(self) -> dict[StratumName, int]:
+    def strata(self) -> dict[StratumName, float]:
         """The natural count of each stratum, by the name that `Ratios` knows it by."""
         return dict(zip(self._strata.names, self._population.natural.tolist(), strict=True))
 
@@ -117,13 +124,19 @@ class ClassSummary:
         return Stream(self._population, batches, seed=seed, workers=workers).steps_per_epoch()
 
     @_plain_python
-    def shares(self, batches: Recipe, *, step: int | None = None) -> dict[Label, float]:
+    def shares(self, batches: Recipe | None = None, *, step: int | None = None) -> dict[Label, float]:
         """For each label, the share of the records in these batches that have it."""
         return dict(zip(self.classes, self._by_label(self._shares(batches, step)).tolist(), strict=True))
 
     @_plain_python
-    def class_weights(self, batches: Recipe, *, step: int | None = None) -> dict[int, float]:
-        """By y, for the drawn classes, the loss weights that give each the same say. All 1 for equal classes."""
+    def class_weights(
+        self,
+        batches: Recipe | None = None,
+        *,
+        step: int | None = None,
+        prior: Mapping[Any, float] | None = None,
+    ) -> dict[int, float]:
+        """By y, for the drawn classes, the loss weights that give each the same say, or its share of `prior`."""
         if self._strata.task != "classes":
             raise BalanceError(
                 f"class_weights needs a y that is one class, which {self._strata.task} does not give. "
@@ -131,11 +144,18 @@ class ClassSummary:
             )
         shares = self._by_label(self._shares(batches, step))
         drawn = np.flatnonzero(shares)
-        return {self._strata.y[c]: float((1 / len(drawn)) / shares[c]) for c in drawn}
+        wanted = np.ones(len(drawn)) if prior is None else self._real_shares(prior)[drawn]
+        weights = wanted / wanted.sum() / shares[drawn]
+        return {self._strata.y[c]: weight for c, weight in zip(drawn, weights.tolist(), strict=True)}
 
     @_plain_python
     def logit_offsets(
-        self, batches: Recipe, *, step: int | None = None, attributes: Mapping[str, Any] | None = None
+        self,
+        batches: Recipe | None = None,
+        *,
+        step: int | None = None,
+        attributes: Mapping[str, Any] | None = None,
+        prior: Mapping[Any, float] | None = None,
     ) -> Any:
         """By y, log(natural share) - log(share in these batches), as `num_outputs` float32 values.
 
@@ -148,6 +168,8 @@ class ClassSummary:
                 shares are then those among the records with the same values, and each record gets a row.
                 Values that training never drew together get the offsets of all records. Tensors give a
                 tensor, also in a serving signature. Where strata have no attributes, it is ignored.
+            prior: By label, its known share of the real world, in place of the natural one. The classes that
+                it leaves out share the rest in their natural proportions.
         """
         if self._strata.task == "bins":
             raise BalanceError(f"With bins, y is a number, so there are no logits to correct. {_USE_WEIGHTS}")
@@ -156,8 +178,8 @@ class ClassSummary:
                 f"The largest y is {self.num_outputs - 1:,}, and logit_offsets stops at {MAX_OUTPUTS:,} "
                 "outputs. Give ClassBalancer classes=[...], so that y counts from 0."
             )
-        shares, natural = self._shares(batches, step), self._population.natural
-        in_batches, in_nature = self._by_label(shares), self._population.label_totals / natural.sum()
+        shares = self._shares(batches, step)
+        in_batches, in_nature = self._by_label(shares), self._real_shares(prior)
         overall = np.zeros(self.num_outputs, np.float32)
         overall[self._strata.y] = _log_ratio(in_nature, in_batches)
         if self._strata.task == "multi_label":
@@ -165,11 +187,20 @@ class ClassSummary:
             uncertain = (in_batches > 0) & (in_batches < 1 - 1e-12)
             overall[self._strata.y] -= _log_ratio(1 - in_nature, 1 - in_batches)
             overall[self._strata.y] *= uncertain
-        return self._by_attributes(shares, overall, attributes) if self._strata.attributes else overall
+        return (
+            self._by_attributes(shares, in_nature, overall, attributes)
+            if self._strata.attributes
+            else overall
+        )
 
     @_plain_python
     def sigmoid_offset(
-        self, batches: Recipe, *, step: int | None = None, attributes: Mapping[str, Any] | None = None
+        self,
+        batches: Recipe | None = None,
+        *,
+        step: int | None = None,
+        attributes: Mapping[str, Any] | None = None,
+        prior: Mapping[Any, float] | None = None,
     ) -> Any:
         """What to add to the logit of one sigmoid output for y 0 and 1. Its last dimension is 1, like the logit's.
 
@@ -180,11 +211,42 @@ class ClassSummary:
                 f"sigmoid_offset is for two classes with y 0 and 1, but the labels are "
                 f"{label_names.listed(self.classes)}, as {self._strata.task}. Use logit_offsets."
             )
-        offsets = self.logit_offsets(batches, step=step, attributes=attributes)
+        offsets = self.logit_offsets(batches, step=step, attributes=attributes, prior=prior)
         return offsets[..., 1:] - offsets[..., :1]
 
-    def _by_attributes(self, shares: Floats, overall: Floats, features: Mapping[str, Any] | None) -> Any:
-        strata, natural = self._strata, self._population.natural
+    def _real_shares(self, prior: Mapping[Any, float] | None) -> Floats:
+        """By class, the share of the real world's records that have its label."""
+        shares = self._population.label_totals / self._population.natural.sum()
+        if prior is None:
+            return shares
+        if not isinstance(prior, Mapping):
+            raise BalanceError(
+                f"prior must be a dict of label to share, such as {{1: 0.002}}, not {prior!r}."
+            )
+        labels = label_names.distinct("prior", prior)
+        named = [self._strata.class_of[members[0]] for members in self._strata.named("prior", labels)]
+        given = [float(to_weight("A share of prior", share)) for share in prior.values()]
+        if not all(0 < share < 1 for share in given):
+            raise BalanceError(f"Each share of prior must be above 0 and below 1, but it is {dict(prior)}.")
+        if self._strata.task == "classes":
+            total, others = math.fsum(given), np.delete(shares, named).sum()
+            if total >= 1 if others else abs(total - 1) > _ROUNDING:
+                needed = (
+                    "less than 1, to leave a share for the classes that it does not name" if others else "1"
+                )
+                raise BalanceError(f"The shares of prior add up to {total:g}. They must add up to {needed}.")
+            shares *= (1 - total) / others if others else 0
+        shares[named] = given
+        return shares
+
+    def _by_attributes(
+        self, shares: Floats, real_shares: Floats, overall: Floats, features: Mapping[str, Any] | None
+    ) -> Any:
+        strata = self._strata
+        # A prior changes how common a class is, and not the mix of attributes within it.
+        natural = (
+            self._population.natural * divided(real_shares, self._population.label_totals)[strata.class_of]
+        )
         if features is None:
             raise BalanceError(
                 f"The offsets depend on each record's {label_names.listed(strata.attributes)}. Pass "
@@ -205,8 +267,17 @@ class ClassSummary:
         table[-1] = overall
         return attribute_values.look_up(table, strata.attributes, known, features)
 
-    def _shares(self, batches: Recipe, step: int | None) -> Floats:
+    def _shares(self, batches: Recipe | None, step: int | None) -> Floats:
         """By stratum."""
+        if batches is None:
+            if step is not None:
+                raise BalanceError(
+                    "step chooses a batch of a recipe. Pass that recipe too, or leave out step."
+                )
+            rows = (
+                self._splits.total(lambda split: split.written) if self._splits else self._population.natural
+            )
+            return divided(rows, rows.sum())
         drawn, schedule = recipes.resolve(batches, self._population)
         shares = np.zeros(len(self._strata))
         shares[drawn] = schedule.shares
@@ -219,8 +290,13 @@ class ClassSummary:
         if self._strata.task != "multi_label":
             return np.bincount(self._strata.class_of, shares, len(self._strata.labels))
         pairs = self._pairs
-        of_pair = shares[pairs.strata] * pairs.counts / self._population.natural[pairs.strata]
+        of_pair = shares[pairs.strata] * pairs.counts / self._natural_records[pairs.strata]
         return np.bincount(pairs.classes, of_pair, len(self._strata.labels))
+
+    @property
+    def _natural_records(self) -> Counts:
+        """By stratum, its records before balancing, whatever their weights."""
+        return self._splits.total(lambda split: split.natural) if self._splits else self._population.natural
 
     @functools.cached_property
     def _pairs(self) -> LabelPairs:

@@ -3,13 +3,16 @@
 import dataclasses
 import functools
 import os
-import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from tfx_balance.artifact.features import Feature, Features
+from tfx_balance.batching import checkpoints, recipes
 from tfx_balance.batching.recipes import Recipe
-from tfx_balance.reading import choosing
+from tfx_balance.batching.stream import Weights
+from tfx_balance.errors import BalanceError
+from tfx_balance.reading import choosing, keras_support
 from tfx_balance.reading.budget import DEFAULT_EVAL_MEMORY_BUDGET, DEFAULT_MEMORY_BUDGET
 from tfx_balance.reading.choosing import Choice
 from tfx_balance.reading.numpy.padding import Batch, Padding
@@ -32,7 +35,7 @@ def balanced_batches(
     worker: int = 0,
     workers: int = 1,
     memory_budget: float = DEFAULT_MEMORY_BUDGET,
-    weights: Literal["natural"] | None = None,
+    weights: Weights = None,
 ) -> "EndlessBatches":
     """Returns the endless batches of `balanced_input_fn`, as (dict of arrays, y).
 
@@ -48,12 +51,11 @@ def balanced_batches(
     """
     splits = PooledSplits.open(file_pattern)
     features = _stored_forms(splits, feature_spec, fill_missing)
-    options = _options(features, memory_budget, worker, workers)
-    open_reader = functools.partial(options.stream, splits, batches, seed, weights)
-    endless: EndlessBatches = _for_keras(EndlessBatches)(
-        open_reader, Padding(features, pad_to, lengths), start_step
+    options = _options(features, memory_budget, worker, workers, weights)
+    source = _BatchSource(
+        functools.partial(options.stream, splits, batches, seed), Padding(features, pad_to, lengths)
     )
-    return endless
+    return _endless(source, batches, Start(start_step, source.order))
 
 
 def eval_batches(
@@ -67,15 +69,15 @@ def eval_batches(
     worker: int = 0,
     workers: int = 1,
     memory_budget: float = DEFAULT_EVAL_MEMORY_BUDGET,
+    weights: Weights = None,
+    drop_remainder: bool = False,
 ) -> "PassBatches":
     """Returns the batches of `eval_input_fn`, with the arguments of `balanced_batches`. Each loop is one pass."""
     splits = PooledSplits.open(file_pattern)
     features = _stored_forms(splits, feature_spec, fill_missing)
-    open_reader = functools.partial(
-        _options(features, memory_budget, worker, workers).one_pass, splits, batch_size
-    )
-    one_pass: PassBatches = _for_keras(PassBatches)(open_reader, Padding(features, pad_to, lengths))
-    return one_pass
+    options = _options(features, memory_budget, worker, workers, weights)
+    open_reader = functools.partial(options.one_pass, splits, batch_size, drop_remainder)
+    return _one_pass(_BatchSource(open_reader, Padding(features, pad_to, lengths)), workers, drop_remainder)
 
 
 def _stored_forms(splits: PooledSplits, feature_spec: Choice, fill_missing: bool) -> Features:
@@ -92,117 +94,219 @@ def _stored_forms(splits: PooledSplits, feature_spec: Choice, fill_missing: bool
     return features
 
 
-def _options(features: Features, memory_budget: float, worker: int, workers: int) -> ReadOptions:
+def _options(
+    features: Features, memory_budget: float, worker: int, workers: int, weights: Weights
+) -> ReadOptions:
     plain = {name: feature for name, feature in features.items() if not feature.in_sequence}
-    return ReadOptions(plain, len(plain) < len(features), memory_budget, worker, workers)
+    return ReadOptions(plain, len(plain) < len(features), memory_budget, worker, workers, weights)
 
 
-class _Batches:
-    """Batches by place, from the group that was gathered last."""
+class _BatchSource:
+    """Gives the batch at any index. A copy in another process, by fork or by pickle, opens a reader of its own."""
 
     def __init__(self, open_reader: Callable[[], Reader], padding: Padding) -> None:
-        super().__init__()
         self._open_reader, self._padding = open_reader, padding
         self._reader, self._process = open_reader(), os.getpid()
+        self.order: Any = self._reader.order
+        self._locks: dict[int, threading.RLock] = {}
         self._waiting: dict[int, Batch] = {}
 
-    def _at(self, place: int) -> Batch:
-        """Each batch is given out once, since whoever gets it may change it."""
-        waiting = self._waiting
-        if place not in waiting:
-            if self._process != os.getpid():
-                # The reader's threads did not survive a fork.
-                self._reader, self._process = self._open_reader(), os.getpid()
-            batches = self._padding.batches(self._reader.group(place))
-            stride = self._reader.order.workers
-            waiting = self._waiting = {place + i * stride: batch for i, batch in enumerate(batches)}
-        return waiting.pop(place)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _BatchSource, (self._open_reader, self._padding)
 
+    @property
+    def lock(self) -> threading.RLock:
+        """One for each process, since a fork may have copied a lock while another thread held it."""
+        return self._locks.setdefault(os.getpid(), threading.RLock())
+
+    def prepare(self, batch_index: int) -> None:
+        self._reader.prepare(batch_index)
+
+    def batch(self, index: int) -> Batch:
+        """The arrays are given out only once, since whoever gets them may change them."""
+        with self.lock:
+            if index not in self._waiting:
+                if self._process != os.getpid():
+                    # The reader's threads did not survive the fork.
+                    self._reader, self._process = self._open_reader(), os.getpid()
+                batches = self._padding.batches(self._reader.group(index))
+                self._waiting = {index + i * self.order.workers: batch for i, batch in enumerate(batches)}
+            return self._waiting.pop(index)
+
+
+def _slice(batch: Batch, shard: keras_support.DataShard) -> Batch:
+    """Keras asks each of its processes for every so many batches, and gets a slice of each, as from a dataset."""
+    if shard.slices == 1:
+        return batch
+    features, *targets = batch
+    size, rest = divmod(len(targets[0]), shard.slices)
+    if rest:
+        raise BalanceError(
+            f"Keras cuts each batch of {len(targets[0]):,} into {shard.slices} equal slices for its processes. "
+            f"Make the batch size a multiple of {shard.slices}."
+        )
+    own = slice(shard.number * size, (shard.number + 1) * size)
+    return {name: values[own] for name, values in features.items()}, *(values[own] for values in targets)
+
+
+class _NumPyBatches:
     def __repr__(self) -> str:
         # Keras shows this when it refuses the object.
         return f"<{type(self).__name__} of tfx_balance; for Keras's fit, import keras before making them>"
 
 
-@dataclasses.dataclass
-class _Cursor(Iterator[Batch]):
-    """Unlike a generator, it is not ended by an error, and asks for the same batch again."""
+class EndlessBatches(_NumPyBatches):
+    """An endless iterator. A new loop goes on where the last one stopped, or at the variable `start_step`.
 
-    batch_at: Callable[[int], Batch]
-    place: int
-    stride: int
-
-    def __next__(self) -> Batch:
-        batch = self.batch_at(self.place)
-        self.place += self.stride
-        return batch
-
-
-class EndlessBatches(_Batches):
-    """An endless iterator. A new loop goes on where the last one stopped, or at the variable `start_step`."""
+    All its loops and threads share one position, so none of them gets a batch that another has had.
+    """
 
     num_batches = None
 
-    def __init__(self, open_reader: Callable[[], Reader], padding: Padding, start_step: Any) -> None:
-        super().__init__(open_reader, padding)
-        self._start = Start(start_step, self._reader.order)
-        self._reached = 0
-        # The place of `next` on this very object.
-        self._own: int | None = None
-        self._index_0 = self._epoch_start = self._start.first
-        self._reader.prepare(self._start.first)
+    def __init__(self, source: _BatchSource, recipe: Recipe, start: Start) -> None:
+        super().__init__()
+        self._source, self._recipe, self._start = source, recipe, start
+        # The index of the next batch, once one has been taken.
+        self._next: int | None = None
+        # For Keras: where the next of its iterators begins, and where the present one began.
+        self._epoch_start = self._iterator_start = start.first
+        source.prepare(start.first)
 
     def __iter__(self) -> Iterator[Batch]:
-        self._own = None
-        return _Cursor(self._give_out, self._start.place(self._reached), self._start.workers)
+        with self._source.lock:
+            self._next = self._start.batch_index(self._next or 0)
+        # Unlike a generator, this is not ended by an error, and then asks for the same batch again.
+        return iter(self.__next__, None)
 
     def __next__(self) -> Batch:
-        if self._own is None:
-            self._own = self._start.place(self._reached)
-        batch = self._give_out(self._own)
-        self._own += self._start.workers
+        with self._source.lock:
+            return self._take(self._position())
+
+    def _position(self) -> int:
+        return self._start.batch_index(0) if self._next is None else self._next
+
+    def _take(self, index: int) -> Batch:
+        batch = self._source.batch(index)
+        self._next = max(self._next or 0, index + self._start.workers)
         return batch
 
-    def _give_out(self, place: int) -> Batch:
-        batch = self._at(place)
-        self._reached = max(self._reached, place + self._start.workers)
-        return batch
+    def state_dict(self) -> dict[str, Any]:
+        """How far the batches have come, in plain values that are the same on all workers."""
+        return checkpoints.save(self._source.order, self._position())
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a state, which another number of workers may have saved.
+
+        Raises:
+            BalanceError: The state comes from other data, another seed or another recipe.
+        """
+        if self._start.follows_variable:
+            raise BalanceError(
+                "These batches begin where their start_step says, so a state would be ignored. Use one of the two."
+            )
+        with self._source.lock:
+            self._next = checkpoints.restore(self._source.order, state)
+            self._start = self._start.fixed_at(self._next)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A variable stays behind in this process, so the copy goes on from the present position.
+        return _endless, (self._source, self._recipe, self._start.fixed_at(self._position()))
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        raise TypeError(
+            "balanced_batches is endless, so it has no length. In PyTorch, loop over it without a DataLoader: it "
+            "reads ahead in threads of its own. With tf_keras, use balanced_input_fn, since tf_keras would keep a "
+            "batch from before a backup is restored."
+        )
 
     def on_epoch_begin(self) -> None:
         """Keras calls this after it has restored a backup, and before a training step can count itself."""
-        self._epoch_start = self._start.place(self._reached)
+        if (slices := keras_support.data_shard().slices) > 1:
+            keras_support.check_not_shared(self._start.workers)
+            recipes.check_slices(
+                self._recipe, self._source.order.batch_size, slices, keras_support.SHARD_BY_HAND
+            )
+        self._epoch_start = self._start.batch_index(self._next or 0)
 
     def __getitem__(self, index: int) -> Batch:
-        """For Keras, each of whose iterators counts from 0."""
-        if index == 0:
-            self._index_0 = self._epoch_start if self._start.follows else self._start.place(self._reached)
-        return self._give_out(self._index_0 + index * self._start.workers)
+        """For Keras, each of whose iterators counts from the number of its shard."""
+        shard = keras_support.data_shard()
+        with self._source.lock:
+            if (step := index // shard.slices) == 0:
+                follows = self._start.follows_variable
+                self._next = self._iterator_start = self._epoch_start if follows else self._position()
+            return _slice(self._take(self._iterator_start + step * self._start.workers), shard)
 
 
-class PassBatches(_Batches):
-    """The batches of one pass. Reading them in order is fast."""
+@dataclasses.dataclass
+class _PassIterator(Iterator[Batch]):
+    source: _BatchSource
+    position: int = 0
+    finished: bool = False
+
+    def __next__(self) -> Batch:
+        with self.source.lock:
+            if self.position >= self.source.order.steps:
+                self.finished = True
+                raise StopIteration
+            batch = self.source.batch(self.position)
+            self.position += 1
+            return batch
+
+
+class PassBatches(_NumPyBatches):
+    """The batches of one pass. Reading them in order is fast. Threads that share an iterator share its pass."""
+
+    def __init__(self, source: _BatchSource, workers: int, drop_remainder: bool, restored: int = 0) -> None:
+        super().__init__()
+        self._source, self._workers, self._drop_remainder = source, workers, drop_remainder
+        self._restored = restored
+        self._latest: _PassIterator | None = None
 
     def __len__(self) -> int:
-        return self._reader.end or 0
+        steps: int = self._source.order.steps
+        return steps
 
     def __iter__(self) -> Iterator[Batch]:
-        return map(self._at, range(len(self)))
+        with self._source.lock:
+            self._latest, self._restored = _PassIterator(self._source, self._restored), 0
+            return self._latest
+
+    def state_dict(self) -> dict[str, Any]:
+        """How far the latest loop has come. Once that has ended, the state is the start of a pass."""
+        latest = self._latest
+        position = latest.position if latest and not latest.finished else self._restored
+        return checkpoints.save(self._source.order, position)
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next loop the rest of the pass in which the state was saved."""
+        self._latest, self._restored = None, checkpoints.restore(self._source.order, state)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _one_pass, (self._source, self._workers, self._drop_remainder, self._restored)
+
+    @property
+    def num_batches(self) -> int:
+        """For Keras, which takes each slice of a batch for a batch."""
+        if (slices := keras_support.data_shard().slices) > 1:
+            keras_support.check_not_shared(self._workers)
+            keras_support.check_whole_batches(self._drop_remainder)
+        return len(self) * slices
 
     def __getitem__(self, index: int) -> Batch:
-        return self._at(range(len(self))[index])
+        shard = keras_support.data_shard()
+        number, own = divmod(range(len(self) * shard.slices)[index], shard.slices)
+        return _slice(self._source.batch(number), shard._replace(number=own))
 
 
-def _for_keras(batches: type) -> Any:
-    """The class, which is a `PyDataset` too if the program has imported Keras.
-
-    Keras also takes a generator, but it keeps two of its batches from before a backup is restored, and cannot
-    validate on one twice. Importing Keras here would import TensorFlow.
-    """
-    keras = sys.modules.get("keras")
-    return (
-        _with_base(batches, keras.utils.PyDataset) if keras and hasattr(keras.utils, "PyDataset") else batches
-    )
+def _endless(source: _BatchSource, recipe: Recipe, start: Start) -> EndlessBatches:
+    kind: type[EndlessBatches] = keras_support.dataset_class(EndlessBatches, start.follows_variable)
+    return kind(source, recipe, start)
 
 
-@functools.cache
-def _with_base(batches: type, base: type) -> type:
-    return type(batches.__name__, (batches, base), {"__doc__": batches.__doc__})
+def _one_pass(*arguments: Any) -> PassBatches:
+    kind: type[PassBatches] = keras_support.dataset_class(PassBatches)
+    return kind(*arguments)

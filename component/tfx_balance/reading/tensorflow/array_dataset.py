@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfx_balance.arrays import Array
-from tfx_balance.batching import label_columns, sampler
+from tfx_balance.batching import label_columns, recipes, sampler
 from tfx_balance.batching.recipes import Recipe
-from tfx_balance.batching.stream import Stream
-from tfx_balance.errors import BalanceError
+from tfx_balance.batching.stream import Stream, Weights, wants_weights
+from tfx_balance.errors import BalanceError, whole_number
+from tfx_balance.limits import MAX_SEED
 from tfx_balance.reading.start import Start
 from tfx_balance.reading.tensorflow import resumable, strategies
 
@@ -28,7 +29,7 @@ def balanced_dataset(
     seed: int = 0,
     start_step: Any = 0,
     input_context: tf.distribute.InputContext | None = None,
-    weights: Literal["natural"] | None = None,
+    weights: Weights = None,
 ) -> tf.data.Dataset:
     """Returns an endless dataset of (x, y) in which every batch follows the recipe exactly.
 
@@ -46,6 +47,10 @@ def balanced_dataset(
     Raises:
         BalanceError: The data cannot be read, the recipe does not fit it, or an argument is out of range.
     """
+    # Collecting a dataset may take long, so all that needs no data is checked first.
+    weighted = wants_weights(weights)
+    recipes.require_recipe(batches)
+    whole_number("seed", seed, 0, MAX_SEED)
     with tf.device("/CPU:0"):
         x, y = _collected(data, multi_label) if isinstance(data, tf.data.Dataset) else _from_pair(data)
     labelled = label_columns.read(_as_labels(y) if labels is None else labels, multi_label)
@@ -56,22 +61,23 @@ def balanced_dataset(
     with tf.device("/CPU:0"):
         pooled_rows = tf.constant(sampler.pooled_rows(labelled, stream.drawn, seed))
 
-    # TensorFlow keeps `read` for ever, so the data is held by the dataset's tensors and not by it.
-    def read(place: int) -> list[Array]:
-        found = stream.batches(place, max(_ROWS_AT_ONCE // stream.batch_size, 1))
-        return [found.rows, found.y] + ([] if found.weights is None else [found.weights])
-
-    def finish(places: tf.Tensor, own_y: tf.Tensor, *weight: tf.Tensor) -> tuple[Any, ...]:
-        rows = tf.gather(pooled_rows, places)
+    # TensorFlow keeps a Python function for ever, so the data is held by the dataset's tensors and not by one.
+    def finish(in_pools: tf.Tensor, own_y: tf.Tensor, *weight: tf.Tensor) -> tuple[Any, ...]:
+        rows = tf.gather(pooled_rows, in_pools)
         batch_x, batch_y = tf.nest.map_structure(lambda column: tf.gather(column, rows), (x, y))
         return batch_x, own_y if stream.sets_y else batch_y, *weight
 
-    types = [tf.int64, tf.int64, tf.float32][: 2 + bool(weights)]
+    types = [tf.int64, tf.int64, tf.float32][: 2 + weighted]
     specs = [tf.TensorSpec([None, stream.batch_size], each) for each in types]
     start = Start(start_step, stream, replicas)
     identity = repr((batches, seed, worker, workers, start.first, labelled.population.sizes.tolist()))
-    dataset = resumable.endless(resumable.Stages(read, specs, identity, finish=finish), start)
-    return strategies.whole_runs(dataset, batches, stream.batch_size)
+    stages = resumable.Stages(lambda: stream, _read, specs, identity, finish=finish)
+    return strategies.Guard(stream.batch_size, workers, batches).on(resumable.endless(stages, start))
+
+
+def _read(stream: Stream, batch_index: int) -> list[Array]:
+    found = stream.batches(batch_index, max(_ROWS_AT_ONCE // stream.batch_size, 1))
+    return [found.rows, found.y] + ([] if found.weights is None else [found.weights])
 
 
 def _from_pair(data: Any) -> tuple[Any, Any]:

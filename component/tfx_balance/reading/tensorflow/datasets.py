@@ -1,6 +1,5 @@
 """A reader's groups of batches as tensors."""
 
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,7 +10,7 @@ from tfx_balance.arrays import Array
 from tfx_balance.artifact.features import Feature
 from tfx_balance.reading.columns import RECORD, Key
 from tfx_balance.reading.reader import Reader
-from tfx_balance.reading.tensorflow.resumable import Stages
+from tfx_balance.reading.tensorflow.resumable import Reopening, Stages
 
 Parse = Callable[[tf.Tensor], dict[str, Any]]
 
@@ -46,7 +45,6 @@ class Tensors:
 
     def stages(self, reader: Reader, reopen: Callable[[], Reader], identity: str) -> Stages:
         """The stages do not keep `reader` alive. The dataset must."""
-        held = _Held(reader, reopen)
         specs = [self._y, *[self._by_record(tf.float32)] * self._weighted]
         specs += [self._by_record(feature.type, feature.shape) for feature in self._dense.values()]
         for each in self._lists:
@@ -56,7 +54,8 @@ class Tensors:
             specs += [tf.TensorSpec([None], each.type), tf.TensorSpec([None], tf.int64), row_splits]
         keys = list(self._dense)
         return Stages(
-            lambda batch_index: list(_arrays(held.get(), batch_index, keys)),
+            Reopening(reader, reopen),
+            lambda opened, batch_index: list(_arrays(opened, batch_index, keys)),
             specs,
             identity,
             self._by_step if self._lists else Stages.by_step,
@@ -148,20 +147,3 @@ def parser(spec: Mapping[str, Any], in_sequence: set[str] | None) -> Parse:
         return {**in_context, **in_lists}
 
     return parse
-
-
-class _Held:
-    """A reader that goes when its dataset does, although TensorFlow keeps the function that calls it.
-
-    A dataset can outlive its Python object inside another one. Then the reader is opened again, and stays.
-    """
-
-    def __init__(self, reader: Reader, reopen: Callable[[], Reader]) -> None:
-        self._weak, self._reopen = weakref.ref(reader), reopen
-        self._reopened: Reader | None = None
-
-    def get(self) -> Reader:
-        if reader := self._weak() or self._reopened:
-            return reader
-        self._reopened = self._reopen()
-        return self._reopened

@@ -1,13 +1,14 @@
 """The two input functions."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, cast
 
 import tensorflow as tf
 
 from tfx_balance.batching.recipes import Recipe
+from tfx_balance.batching.stream import Stream, Weights, wants_weights
 from tfx_balance.errors import BalanceError
-from tfx_balance.reading import choosing, specs
+from tfx_balance.reading import choosing, keras_support, specs
 from tfx_balance.reading.budget import DEFAULT_EVAL_MEMORY_BUDGET, DEFAULT_MEMORY_BUDGET
 from tfx_balance.reading.choosing import Choice
 from tfx_balance.reading.options import ReadOptions
@@ -33,7 +34,7 @@ def balanced_input_fn(
     start_step: Any = 0,
     input_context: tf.distribute.InputContext | None = None,
     memory_budget: float = DEFAULT_MEMORY_BUDGET,
-    weights: Literal["natural"] | None = None,
+    weights: Weights = None,
 ) -> tf.data.Dataset:
     """Returns an endless dataset of (features, y) in which every batch follows the recipe exactly.
 
@@ -47,9 +48,8 @@ def balanced_input_fn(
         feature_spec: As for `tf.io.parse_example`, or a list of names. The default is
             `ClassSummary.feature_spec`. The label is never among the features.
         seed: With the artifacts and the recipe, it determines the stream.
-        start_step: The number of batches that this worker skips, without reading them. Or a variable or a
-            function that gives the training steps done, such as `model.optimizer.iterations`, which every
-            new iterator reads.
+        start_step: The number of batches that this worker skips, without reading them. Or a Keras optimizer,
+            a variable or a function that gives the training steps done, which every new iterator reads.
         input_context: From `distribute_datasets_from_function`. The workers share out the one stream, and the
             recipe's batch size is per replica.
         memory_budget: Bytes by which reading may grow the process. It never changes a batch.
@@ -61,18 +61,20 @@ def balanced_input_fn(
     """
     worker, workers, replicas = strategies.share_of(input_context)
     splits = PooledSplits.open(file_pattern)
-    spec, parse, options = _options(splits, feature_spec, memory_budget, worker, workers)
-    reader, addresses = options.stream(splits, batches, seed, weights), splits.addresses
-    start, batch_size = Start(start_step, reader.order, replicas), reader.order.batch_size
-    stages = datasets.Tensors(reader, spec, options.features, parse, batch_size, bool(weights)).stages(
+    spec, parse, options = _options(splits, feature_spec, memory_budget, worker, workers, weights)
+    reader, addresses = options.stream(splits, batches, seed), splits.addresses
+    start, batch_size = Start(start_step, cast(Stream, reader.order), replicas), reader.order.batch_size
+    stages = datasets.Tensors(
+        reader, spec, options.features, parse, batch_size, wants_weights(weights)
+    ).stages(
         reader,
-        lambda: options.stream(PooledSplits.at(addresses), batches, seed, weights),
-        options.digest(splits, batches, seed, weights, start.first),
+        lambda: options.stream(PooledSplits.at(addresses), batches, seed),
+        options.digest(splits, batches, seed, start.first),
     )
     dataset = resumable.endless(stages, start)
     dataset.reader = reader
     reader.prepare(start.first)
-    return strategies.whole_runs(dataset, batches, batch_size)
+    return strategies.Guard(batch_size, workers, batches).on(dataset)
 
 
 def eval_input_fn(
@@ -82,28 +84,45 @@ def eval_input_fn(
     feature_spec: Choice = None,
     input_context: tf.distribute.InputContext | None = None,
     memory_budget: float = DEFAULT_EVAL_MEMORY_BUDGET,
+    weights: Weights = None,
+    drop_remainder: bool = False,
 ) -> tf.data.Dataset:
     """Returns one pass over the pools as (features, y): every kept, labelled record once, with no repeats.
 
     The order is fixed, and spreads each class and span evenly over the pass. The last batch may be short. With
     an `input_context`, each record goes to one worker. The other arguments are those of `balanced_input_fn`.
+
+    Args:
+        weights: With "natural", a batch is (features, y, weight), and a weight is the number of real records
+            that its record stands for. A split that `keep` thinned needs this, or "none".
+        drop_remainder: Leave out the last few records, so that all workers have as many batches, all full.
     """
     worker, workers, _ = strategies.share_of(input_context)
+    if keras_support.data_shard().slices > 1:
+        keras_support.check_whole_batches(drop_remainder)
     splits = PooledSplits.open(file_pattern)
-    spec, parse, options = _options(splits, feature_spec, memory_budget, worker, workers)
-    reader, addresses = options.one_pass(splits, batch_size), splits.addresses
-    stages = datasets.Tensors(reader, spec, options.features, parse, None, False).stages(
+    spec, parse, options = _options(splits, feature_spec, memory_budget, worker, workers, weights)
+    reader, addresses = options.one_pass(splits, batch_size, drop_remainder), splits.addresses
+    fixed_size = reader.order.batch_size if drop_remainder else None
+    stages = datasets.Tensors(
+        reader, spec, options.features, parse, fixed_size, wants_weights(weights)
+    ).stages(
         reader,
-        lambda: options.one_pass(PooledSplits.at(addresses), batch_size),
-        options.digest(splits, batch_size),
+        lambda: options.one_pass(PooledSplits.at(addresses), batch_size, drop_remainder),
+        options.digest(splits, batch_size, drop_remainder),
     )
     dataset = resumable.finite(stages, reader.end or 0)
     dataset.reader = reader
-    return dataset
+    return strategies.Guard(batch_size, workers).on(dataset)
 
 
 def _options(
-    splits: PooledSplits, feature_spec: Choice, memory_budget: float, worker: int, workers: int
+    splits: PooledSplits,
+    feature_spec: Choice,
+    memory_budget: float,
+    worker: int,
+    workers: int,
+    weights: Weights,
 ) -> tuple[dict[str, Any], datasets.Parse | None, ReadOptions]:
     """The feature spec, a parser of the features that the reader's tables cannot hold, and the options."""
     chosen = choosing.choose(splits, feature_spec)
@@ -122,4 +141,4 @@ def _options(
     if splits.spans[0].manifest.record_kind == "sequence_example":
         in_sequence = {name for name, feature in chosen.items() if feature is None or feature.in_sequence}
     parse = datasets.parser(others, in_sequence) if others else None
-    return spec, parse, ReadOptions(plain, bool(others), memory_budget, worker, workers)
+    return spec, parse, ReadOptions(plain, bool(others), memory_budget, worker, workers, weights)

@@ -14,6 +14,9 @@ from typing import Any
 
 import tensorflow as tf
 
+# A dataset that is sent to another process fails on something with this name, so the name says why.
+ONLY_HERE = "tfx_balance_makes_batches_only_in_the_training_process"
+
 # Covers a call that has passed the flag but not yet reached Python, or has left it but still holds the GIL.
 _QUIET_SECONDS = 0.05
 
@@ -21,7 +24,7 @@ _calling_threads: set[int] = set()
 os.register_at_fork(after_in_child=_calling_threads.clear)
 
 
-def untouched(function: Callable[..., Any]) -> Callable[..., Any]:
+def without_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
     """Spares a function AutoGraph's rewriting, which takes longer than reading a first batch."""
     spared: Callable[..., Any] = tf.autograph.experimental.do_not_convert(function)
     return spared
@@ -53,7 +56,9 @@ def in_numpy(
 def until_exit(dataset: tf.data.Dataset) -> tf.data.Dataset:
     """The same elements, and an error once Python exits: a `cache` would keep an early end as the real one."""
     _stop_at_exit()
-    stopped = dataset.take_while(untouched(lambda *_: ~tf.raw_ops.VarIsInitializedOp(resource=_exit_flag())))
+    stopped = dataset.take_while(
+        without_autograph(lambda *_: ~tf.raw_ops.VarIsInitializedOp(resource=_exit_flag()))
+    )
     return stopped.apply(tf.data.experimental.assert_cardinality(dataset.cardinality()))
 
 

@@ -1,30 +1,29 @@
-"""tf.data datasets over a NumPy function from a place to the batches there.
+"""tf.data datasets over a NumPy function from a batch index to the batches there.
 
-The place is the only state, and tf.data holds it, so an iterator can be saved in a `tf.train.Checkpoint`.
+The index is the only state, and tf.data holds it, so an iterator can be saved in a `tf.train.Checkpoint`.
 """
 
 import dataclasses
-import functools
 import uuid
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.ops import map_op
 
 from tfx_balance.arrays import Array
 from tfx_balance.errors import BalanceError
 from tfx_balance.reading.start import Start
-from tfx_balance.reading.tensorflow.numpy_stages import in_numpy, until_exit, untouched
+from tfx_balance.reading.tensorflow import internals
+from tfx_balance.reading.tensorflow.internals import Dataset
+from tfx_balance.reading.tensorflow.numpy_stages import ONLY_HERE, in_numpy, until_exit, without_autograph
 
-Dataset: TypeAlias = tf.data.Dataset
+Source = TypeVar("Source")
 
-_PLACE = tf.TensorSpec([], tf.int64)
+_INDEX = tf.TensorSpec([], tf.int64)
+# In place of a batch index: go on after the batches that were read last.
 _GO_ON = -1
-
-# A dataset that is sent to another process fails on something with this name, so the name says why.
-_ONLY_HERE = "tfx_balance_makes_batches_only_in_the_training_process"
 _FINISHED_AT_ONCE = 4
 
 
@@ -32,13 +31,31 @@ def _as_tuple(*parts: Any) -> tuple[Any, ...]:
     return parts
 
 
+class Reopening(Generic[Source]):
+    """Gives a reader without keeping it alive, since TensorFlow keeps a Python function for ever.
+
+    The dataset keeps the reader alive, and so does each iterator from its first batch on. If the dataset was
+    dropped before that, as in `iter(dataset.take(3))`, the reader is opened again.
+    """
+
+    def __init__(self, reader: Source, reopen: Callable[[], Source]) -> None:
+        self._weak, self._reopen = weakref.ref(reader), reopen
+
+    def __call__(self) -> Source:
+        if (reader := self._weak()) is None:
+            reader = self._reopen()
+            self._weak = weakref.ref(reader)
+        return reader
+
+
 @dataclasses.dataclass(frozen=True)
 class Stages:
     """How batches are made. Several are read at a time, since a call into Python costs more than a small batch.
 
     Attributes:
-        read: From a place to arrays for one or more steps, with the steps as the first array's first
-            dimension. TensorFlow keeps this function for ever, so it must not hold on to much.
+        source: Gives what the batches are read from.
+        read: From that and a batch index to arrays for one or more steps, with the steps as the first array's
+            first dimension. TensorFlow keeps both functions for ever, so they must not hold on to much.
         specs: Of those arrays.
         identity: Differs wherever the batches may. `snapshot` knows a dataset by its graph, in which all
             Python functions look alike.
@@ -47,7 +64,8 @@ class Stages:
         costly_finish: Whether `finish` should run ahead, in parallel.
     """
 
-    read: Callable[[int], Sequence[Array]]
+    source: Callable[[], Any]
+    read: Callable[[Any, int], Sequence[Array]]
     specs: Sequence[tf.TensorSpec]
     identity: str
     by_step: Callable[..., tuple[Any, ...]] = _as_tuple
@@ -63,79 +81,82 @@ def endless(stages: Stages, start: Start) -> Dataset:
             "tf.function, as ParameterServerStrategy does for its workers. Build it outside. For several machines, "
             "use MultiWorkerMirroredStrategy, or read the balanced Split-*/ files with tf.data."
         )
-    reached = _Reached(start.first)
-    if start.follows:
-        place = in_numpy(lambda so_far: [np.int64(start.place(so_far))], [_PLACE])
-        first = _when_an_iterator_is_made(lambda: place(reached.read())[0])
+    progress = _Progress(start.first)
+    if start.follows_variable:
+        # The first `next` is too late to read the variable: a training step may count itself before it has its
+        # batch, since neither depends on the other.
+        index = in_numpy(lambda reached: [np.int64(start.batch_index(reached))], [_INDEX])
+        first = internals.when_an_iterator_is_made(lambda: index(progress.read())[0], _INDEX)
     else:
-        first = Dataset.from_tensors(0).map(untouched(lambda _: reached.read()))
-    return _batches(_groups(stages, first, start.workers), stages, reached.advance)
+        first = Dataset.from_tensors(0).map(without_autograph(lambda _: progress.read()))
+    return _batches(_groups(stages, first, start.workers), stages, progress)
 
 
 def finite(stages: Stages, steps: int) -> Dataset:
-    """Each iterator gives the places from 0 to `steps` - 1."""
+    """Each iterator gives the batches from 0 to `steps` - 1."""
     nothing = [np.empty([0] + [n or 0 for n in s.shape[1:]], s.dtype.as_numpy_dtype) for s in stages.specs]
-    ending = dataclasses.replace(stages, read=lambda place: stages.read(place) if place < steps else nothing)
+    read = stages.read
+    ending = dataclasses.replace(stages, read=lambda source, i: read(source, i) if i < steps else nothing)
     groups = _groups(ending, Dataset.from_tensors(tf.constant(0, tf.int64)), 1)
-    groups = groups.take_while(untouched(lambda places, *_: tf.size(places) > 0))
+    groups = groups.take_while(without_autograph(lambda following, *_: tf.size(following) > 0))
     return _batches(groups, stages, None).apply(tf.data.experimental.assert_cardinality(steps))
 
 
 def _groups(stages: Stages, first: Dataset, stride: int) -> Dataset:
-    """The arrays for some steps at a time, after an array of the place that follows each of those steps."""
-    read = stages.read
+    """The arrays for some steps at a time, after an array of the batch index that follows each of those steps."""
+    get_source, read = stages.source, stages.read
 
-    def read_with_places(place: int, _identity: bytes) -> list[Array]:
-        arrays = read(int(place))
-        places = place + stride * np.arange(len(arrays[0]) + 1)
-        return [places[-1], places[1:], *arrays]
+    def read_group(batch_index: int, _identity: bytes) -> list[Array]:
+        source = get_source()
+        arrays = read(source, int(batch_index))
+        indices = batch_index + stride * np.arange(len(arrays[0]) + 1)
+        return [indices[-1], internals.keeping_alive(source), indices[1:], *arrays]
 
-    read_in_graph = in_numpy(read_with_places, [_PLACE, tf.TensorSpec([None], tf.int64), *stages.specs])
+    own_specs = [_INDEX, tf.TensorSpec([1], tf.uint8), tf.TensorSpec([None], tf.int64)]
+    read_in_graph = in_numpy(read_group, [*own_specs, *stages.specs])
 
-    def step(place: tf.Tensor, asked: tf.Tensor) -> tuple[tf.Tensor, tuple[tf.Tensor, ...]]:
-        following, *group = read_in_graph(
-            tf.where(asked == _GO_ON, place, asked), tf.constant(stages.identity)
-        )
-        return following, tuple(group)
+    def step(state: tuple[tf.Tensor, tf.Tensor], asked: tf.Tensor) -> tuple[Any, tuple[tf.Tensor, ...]]:
+        batch_index = tf.where(asked == _GO_ON, state[0], asked)
+        following, keeps_source, *group = read_in_graph(batch_index, tf.constant(stages.identity))
+        return (following, keeps_source), tuple(group)
 
     go_on = tf.constant(_GO_ON, tf.int64)
-    return until_exit(first.concatenate(Dataset.from_tensors(go_on).repeat())).scan(go_on, untouched(step))
+    asked = until_exit(first.concatenate(Dataset.from_tensors(go_on).repeat()))
+    return asked.scan((go_on, tf.zeros([1], tf.uint8)), without_autograph(step))
 
 
-def _batches(groups: Dataset, stages: Stages, note: Callable[[tf.Tensor], Any] | None) -> Dataset:
+def _batches(groups: Dataset, stages: Stages, progress: "_Progress | None") -> Dataset:
     if stages.by_step is not _as_tuple:
-        groups = groups.map(untouched(lambda places, *arrays: (places, *stages.by_step(*arrays))))
+        groups = groups.map(
+            without_autograph(lambda following, *arrays: (following, *stages.by_step(*arrays)))
+        )
     steps, finish = groups.prefetch(2).unbatch(), stages.finish
     if stages.costly_finish:
-        ahead = untouched(lambda place, *parts: (place, stages.finish(*parts)))
+        ahead = without_autograph(lambda following, *parts: (following, stages.finish(*parts)))
         steps, finish = steps.map(ahead, _FINISHED_AT_ONCE), lambda batch: batch
 
-    def give_out(place: tf.Tensor, *parts: Any) -> Any:
-        if note:
-            note(place)
+    def give_out(following: tf.Tensor, *parts: Any) -> Any:
+        if progress:
+            progress.advance(following)
         return finish(*parts)
 
     options = tf.data.Options()
     # tf.data would add a last prefetch, which ignores the budget, and takes batches that nobody gets.
     options.experimental_optimization.inject_prefetch = False
     options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
-    # `Dataset.map` hands every call to a pool of threads, which takes longer than making a small batch.
-    given = map_op._MapDataset(
-        steps, untouched(give_out), use_inter_op_parallelism=False, preserve_cardinality=True
-    )
-    return given.with_options(options)
+    return internals.map_in_calling_thread(steps, give_out).with_options(options)
 
 
-class _Reached:
-    """The furthest place that any iterator of a dataset has come to.
+class _Progress:
+    """The furthest batch index that any iterator of a dataset has come to.
 
     It is a variable that goes by name, so a strategy neither mirrors it nor loses it in copying the dataset.
     """
 
-    def __init__(self, place: int) -> None:
-        self._name = f"{_ONLY_HERE}_{uuid.uuid4().hex}"
+    def __init__(self, batch_index: int) -> None:
+        self._name = f"{ONLY_HERE}_{uuid.uuid4().hex}"
         with tf.device("/CPU:0"):
-            tf.raw_ops.AssignVariableOp(resource=self._handle(), value=tf.constant([place], tf.int64))
+            tf.raw_ops.AssignVariableOp(resource=self._handle(), value=tf.constant([batch_index], tf.int64))
 
     def _handle(self) -> tf.Tensor:
         return tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[1], shared_name=self._name)
@@ -143,22 +164,5 @@ class _Reached:
     def read(self) -> tf.Tensor:
         return tf.raw_ops.ResourceGather(resource=self._handle(), indices=0, dtype=tf.int64)
 
-    def advance(self, place: tf.Tensor) -> None:
-        tf.raw_ops.ResourceScatterMax(resource=self._handle(), indices=0, updates=place)
-
-
-def _when_an_iterator_is_made(place: Callable[[], tf.Tensor]) -> Dataset:
-    """One element: what the function gives while `iter` runs.
-
-    The first `next` is too late. A training step may count itself before it has its batch, since neither
-    depends on the other. The one function that tf.data calls while it makes an iterator is the
-    `reader_func` of `Dataset.load`, so this loads a stub.
-    """
-    return Dataset.load(_stub(), _PLACE, reader_func=untouched(lambda _: Dataset.from_tensors(place())))
-
-
-@functools.cache
-def _stub() -> str:
-    path = f"ram://{_ONLY_HERE}/stub"
-    Dataset.range(1).save(path)
-    return path
+    def advance(self, batch_index: tf.Tensor) -> None:
+        tf.raw_ops.ResourceScatterMax(resource=self._handle(), indices=0, updates=batch_index)

@@ -1,12 +1,18 @@
-"""What tf.distribute means for a stream: who reads which batches, and which batches must not be cut."""
+"""What tf.distribute and Keras's distributions mean for a dataset: who reads which batches, and which stay whole."""
 
-import inspect
+import dataclasses
 from typing import Any
 
 import tensorflow as tf
 
 from tfx_balance.batching import recipes
-from tfx_balance.errors import BalanceError
+from tfx_balance.reading import keras_support
+from tfx_balance.reading.tensorflow import internals
+
+_WHOLE_BATCHES = (
+    "Give each replica whole batches: strategy.distribute_datasets_from_function(lambda context: "
+    "balanced_input_fn(..., input_context=context))."
+)
 
 
 def share_of(context: tf.distribute.InputContext | None) -> tuple[int, int, int]:
@@ -17,70 +23,52 @@ def share_of(context: tf.distribute.InputContext | None) -> tuple[int, int, int]
     return context.input_pipeline_id, workers, max(context.num_replicas_in_sync // workers, 1)
 
 
-def whole_runs(dataset: tf.data.Dataset, recipe: recipes.Recipe, batch_size: int) -> tf.data.Dataset:
-    """The same dataset, which refuses a strategy that would cut an episode or the run of a class."""
-    runs = {_run(each, batch_size) for each in recipes.in_phases(recipe)} - {1}
-    return _Uncut(dataset, recipe, batch_size, runs) if runs else dataset
+@dataclasses.dataclass(frozen=True)
+class Guard:
+    """Refuses to let a framework break up an episode or the run of a class, or shard a worker's share again."""
+
+    batch_size: int
+    workers: int
+    recipe: recipes.Recipe | None = None
+
+    def on(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        has_runs = self.recipe is not None and recipes.run_length(self.recipe, self.batch_size) > 1
+        return _GuardedDataset(dataset, self) if has_runs or self.workers > 1 else dataset
+
+    def check_slices(self, slices: int, way_out: str) -> None:
+        if self.recipe is not None:
+            recipes.check_slices(self.recipe, self.batch_size, slices, way_out)
 
 
-def _run(recipe: recipes.Recipe, batch_size: int) -> int:
-    if isinstance(recipe, recipes.Episodes):
-        return batch_size
-    return recipe.examples_per_class if isinstance(recipe, recipes.ClassBlocks) else 1
+class _GuardedDataset(internals.Wrapper):
+    """It hands its guard on to the stages that leave batches as they are."""
 
-
-class _Uncut(tf.data.Dataset):
-    """A strategy cuts each batch into equal slices, one for each replica, and tells the dataset nothing.
-
-    But it first asks for the cardinality, and then the strategy's `DistributedDataset` is among the callers.
-    """
-
-    def __init__(
-        self, inner: tf.data.Dataset, recipe: recipes.Recipe, batch_size: int, runs: set[int]
-    ) -> None:
-        self._inner, self._about = inner, (recipe, batch_size, runs)
-        super().__init__(inner._variant_tensor)
-
-    def _inputs(self) -> list[tf.data.Dataset]:
-        return [self._inner]
-
-    @property
-    def element_spec(self) -> Any:
-        return self._inner.element_spec
+    def __init__(self, inner: tf.data.Dataset, guard: Guard) -> None:
+        self._guard = guard
+        super().__init__(inner)
 
     def map(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
-        return _Uncut(super().map(*arguments, **options), *self._about)
+        return self._guard.on(super().map(*arguments, **options))
 
     def prefetch(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
-        return _Uncut(super().prefetch(*arguments, **options), *self._about)
+        return self._guard.on(super().prefetch(*arguments, **options))
 
     def take(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
-        return _Uncut(super().take(*arguments, **options), *self._about)
+        return self._guard.on(super().take(*arguments, **options))
 
     def repeat(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
-        return _Uncut(super().repeat(*arguments, **options), *self._about)
+        return self._guard.on(super().repeat(*arguments, **options))
 
     def with_options(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
-        return _Uncut(super().with_options(*arguments, **options), *self._about)
+        return self._guard.on(super().with_options(*arguments, **options))
 
     def cardinality(self) -> tf.Tensor:
-        (recipe, batch_size, runs), replicas = self._about, _replicas_of_caller()
-        if any(batch_size % (replicas * run) for run in runs):
-            raise BalanceError(
-                f"The strategy would cut each batch of {recipe} into {replicas} slices, which breaks up "
-                "records that belong together. Give each replica whole batches: "
-                "strategy.distribute_datasets_from_function(lambda context: "
-                "balanced_input_fn(..., input_context=context))."
-            )
+        self._guard.check_slices(internals.replicas_of_calling_strategy(), _WHOLE_BATCHES)
         return super().cardinality()
 
-
-def _replicas_of_caller() -> int:
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if (
-            frame.f_code.co_name == "build"
-            and type(caller := frame.f_locals.get("self")).__name__ == "DistributedDataset"
-        ):
-            return getattr(caller, "_num_replicas_in_sync", None) or 1
-    return 1
+    def rebatch(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
+        """Keras cuts batches into slices with this."""
+        if (slices := keras_support.data_shard().slices) > 1:
+            keras_support.check_not_shared(self._guard.workers)
+            self._guard.check_slices(slices, keras_support.SHARD_BY_HAND)
+        return super().rebatch(*arguments, **options)

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Trains with the newest Keras on two JAX processes, in .tools/jax. TFX holds .venv to an older Keras, which does not
+# shard its data by process. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+prefix=$PWD/.tools/jax
+uv=.tools/uv/bin/uv
+[ -x "$prefix/bin/python" ] || "$uv" venv --quiet --python '>=3.12' "$prefix"
+"$uv" pip install --quiet --python "$prefix" 'keras>=3.16' jax tensorflow-cpu pytest pyarrow zstandard google-crc32c
+
+# The suite's conftest.py and pytest options belong to the main environment.
+PYTHONPATH=$PWD/component exec "$prefix/bin/python" -m pytest --noconftest -c /dev/null --rootdir . \
+  -p no:cacheprovider tests/keras_processes.py "$@"

@@ -1,0 +1,98 @@
+"""The NumPy readers' states, copies and threads."""
+
+import concurrent.futures
+import functools
+import itertools
+import json
+import multiprocessing
+import pickle
+import sys
+
+import pytest
+
+from tests.support.fixtures import FORMAT_1, FORMAT_2
+from tfx_balance import BalanceError, Equal, Phases, Ratios, balanced_batches, eval_batches
+
+TRAIN = f"{FORMAT_2}/classes/Split-train/*"
+
+
+def ids(batches, steps=None):
+    return [features["id"].ravel().tolist() for features, _ in itertools.islice(batches, steps)]
+
+
+def endless(recipe=None, pattern=TRAIN, **arguments):
+    return balanced_batches(pattern, recipe or Phases({0: Equal(8)}), feature_spec=["id"], **arguments)
+
+
+def one_pass(batch_size=10, **arguments):
+    return eval_batches(TRAIN, batch_size, feature_spec=["id"], **arguments)
+
+
+def test_a_state_goes_on_with_the_next_batch_also_with_other_workers_or_a_later_phase():
+    whole, stopped = ids(endless(), 30), endless(worker=1, workers=3)
+    ids(stopped, 4)
+    state, resumed = json.loads(json.dumps(stopped.state_dict())), endless(start_step=20)
+    for _ in range(2):
+        resumed.load_state_dict(state)
+        assert ids(resumed, 9) + ids(resumed, 9) == whole[12:]
+    longer = endless(Phases({0: Equal(8), 20: Ratios(8, {"small": 1})}))
+    longer.load_state_dict(state)
+    assert ids(longer, 8) == whole[12:20]
+    for other in (endless(seed=1), endless(Equal(8)), endless(pattern=f"{FORMAT_1}/Split-train"), one_pass()):
+        with pytest.raises(
+            BalanceError, match="after 12 batches of other data, another seed or another recipe"
+        ):
+            other.load_state_dict(state)
+    with pytest.raises(BalanceError, match="a state would be ignored"):
+        endless(start_step=lambda: 0).load_state_dict(state)
+
+
+@pytest.mark.parametrize("done", [0, 7, 46])
+def test_a_state_of_a_pass_gives_its_rest_once(done):
+    whole, stopped, resumed = ids(one_pass()), one_pass(), one_pass()
+    assert (len(whole), ids(stopped, done)) == (46, whole[:done])
+    resumed.load_state_dict(stopped.state_dict())
+    assert resumed.state_dict() == stopped.state_dict()
+    assert (ids(resumed), ids(resumed)) == (whole[done:], whole)
+    assert resumed.state_dict() == one_pass().state_dict()
+
+
+def test_a_copy_in_a_spawned_process_goes_on_where_the_original_stood():
+    readers = [
+        endless(),
+        endless(start_step=lambda: 3),
+        endless(pattern=f"{FORMAT_1}/Split-train"),
+        one_pass(),
+    ]
+    for reader in readers:
+        ids(reader, 2)
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        there = list(process.map(functools.partial(ids, steps=4), readers))
+    assert there == [
+        ids(endless(start_step=2), 4),
+        ids(endless(start_step=5), 4),
+        *(ids(r, 4) for r in readers[2:]),
+    ]
+    assert len(pickle.dumps(readers[0])) < 20_000
+
+
+@pytest.mark.parametrize("shared", [endless, lambda: iter(endless()), lambda: iter(one_pass(1))])
+def test_threads_get_each_batch_once(shared):
+    batches, interval = shared(), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with concurrent.futures.ThreadPoolExecutor(4) as threads:
+            taken = list(threads.map(ids, [batches] * 4, [100] * 4))
+    finally:
+        sys.setswitchinterval(interval)
+    assert sorted(itertools.chain(*taken)) == sorted(ids(shared(), 400))
+
+
+@pytest.mark.parametrize("workers", [1, 2, 3])
+def test_drop_remainder_gives_all_workers_as_many_full_batches(workers):
+    for worker in range(workers):
+        whole, full = (
+            ids(one_pass(19, worker=worker, workers=workers, drop_remainder=d)) for d in (False, True)
+        )
+        assert full == whole[: 459 // workers // 19]
+        assert set(map(len, full)) == {19}
