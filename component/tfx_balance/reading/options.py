@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 from tfx_balance.artifact import manifest, pool_files
 from tfx_balance.artifact.features import Feature
@@ -24,11 +23,11 @@ class _WeightingReader(Reader):
 
     def group(self, batch_index: int) -> Group:
         group = super().group(batch_index)
-        columns = dict(group.columns)
-        own: Any = columns.pop(_OWN_WEIGHT)
-        assert group.weights is not None
-        weights = (group.weights * own.reshape(group.weights.shape)).astype(group.weights.dtype)
-        return dataclasses.replace(group, columns=columns, weights=weights)
+        *lists, own = group.lists
+        assert group.weights is not None and own.names == [_OWN_WEIGHT]
+        # The records of a span without `weight_key` have no value, and weigh 1.
+        group.weights[own.counts[:, 0] > 0] *= own.values
+        return dataclasses.replace(group, lists=lists)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,8 +84,9 @@ class ReadOptions:
         strata, targets, features = splits.population.strata, None, dict(self.features)
         if strata.task != "classes" and not order.sets_y:
             targets = Targets(strata, splits.spans[0].manifest.target)
-        if wants_weights(self.weights) and (own_weight := splits.weight_feature()):
-            features[_OWN_WEIGHT] = own_weight
+        if wants_weights(self.weights) and (key := splits.weight_key):
+            # No chosen feature has this form, so it is decoded into a set of lists of its own, the last.
+            features[_OWN_WEIGHT] = Feature("sparse", splits.feature(key).type, most=1, value_key=key)
         bits = {
             name: max(span.manifest.bits.get(feature.value_key or name, 64) for span in splits.spans)
             for name, feature in features.items()

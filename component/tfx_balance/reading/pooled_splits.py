@@ -139,15 +139,16 @@ class PooledSplits:
                 warnings.warn(f"{message} The other features are read.", stacklevel=4)
         elif isinstance(names, str):
             names = [names]
-        chosen = {name: self._feature(name) for name in names if name != self.population.strata.label_key}
+        chosen = {name: self.feature(name) for name in names if name != self.population.strata.label_key}
         return {name: specs.filled(name, f) for name, f in chosen.items()} if fill_missing else chosen
 
     def spec(self, names: Iterable[str] | None = None, fill_missing: bool = False) -> specs.FeatureSpec:
         """The same as a `tf.io` feature spec."""
         return {name: specs.to_tensorflow(f) for name, f in self.features(names, fill_missing).items()}
 
-    def weight_feature(self) -> Feature | None:
-        """Reads each record's own weight, which is 1 in a span without `weight_key`."""
+    @property
+    def weight_key(self) -> str | None:
+        """The feature with each record's own weight. A span that was written without one must lack it."""
         key = next(filter(None, (span.manifest.weight_key for span in self.spans)), None)
         if key is None:
             return None
@@ -159,9 +160,9 @@ class PooledSplits:
                     f"Some of these artifacts are weighted by {key!r}, but {span.root} is not. Give ClassBalancer "
                     "the same weight_key for every span."
                 )
-        return Feature("dense", self._feature(key).type, default=(1,), value_key=key)
+        return key
 
-    def _feature(self, name: str) -> Feature:
+    def feature(self, name: str) -> Feature:
         if name not in self.stored_features:
             raise BalanceError(
                 f"There is no feature {name!r}. The features are {labels.listed(list(self.stored_features), 30)}."
