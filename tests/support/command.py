@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.runs import examples_in
+
 COMMAND = Path(sys.executable).with_name("tfx-balance")
 
 
@@ -22,7 +24,8 @@ def command(folder, line, **environment):
     return done
 
 
-def table(done):
-    """The cells of the table that a successful command printed."""
+def balanced(folder, line):
+    """Runs `tfx-balance run`, which must succeed, and opens what it wrote."""
+    done = command(folder, f"run {line} --output out")
     assert done.returncode == 0, done.stderr
-    return [line.split() for line in done.stdout.partition("\n\n")[0].splitlines()]
+    return examples_in(folder / "out/balanced_examples")

@@ -58,7 +58,9 @@ def _execute(command: str, given: dict[str, Any], terminal: TextIO) -> str:
     if command == "show":
         from tfx_balance.reporting import table
 
-        return table.render(result.read_report(folder))
+        report = result.read_report(folder)
+        findings = [f"Note: {labels.display(finding['message'])}" for finding in report["findings"]]
+        return "\n".join([f"{table.render(report)}\n", *findings]).rstrip()
     from tfx_balance.artifact.check import check
 
     faults = check(result.examples_in(folder))

@@ -17,6 +17,11 @@ from tfx_balance.standalone.progress import ProgressBar
 
 Result = TypeVar("Result")
 
+_HELD = (
+    "{held_units:,} of the {units:,} {unit_kind} were placed by an earlier run, and kept their split. "
+    "Earlier {unit_kind} that are gone: {gone_units:,}."
+)
+
 
 def run(arguments: dict[str, Any], terminal: TextIO) -> str:
     """Returns what to print."""
@@ -24,8 +29,7 @@ def run(arguments: dict[str, Any], terminal: TextIO) -> str:
     report, output = result.report, os.path.join(arguments["output"], "")
     notes += [finding["message"] for finding in report["findings"]]
     if arguments.get("previous") and report["units"] is not None:
-        held, units = report["held_units"], report["units"]
-        notes.append(f"{held:,} of the {units:,} units were placed by an earlier run, and kept their split.")
+        notes.append(_HELD.format_map(report))
     return "\n".join(
         [
             f"{result}\n",
