@@ -83,21 +83,20 @@ class Parser:
     def features(self, records: Slices) -> Entries:
         """The records' buffer must be padded, as `Slices.padded` does."""
         record, entries = _entries(records, FIRST)
-        feature, first = np.empty((2, len(entries)), np.int64)
-        has_kind = np.empty(len(entries), bool)
+        feature, has_kind = np.empty(len(entries), np.int32), np.empty(len(entries), bool)
         # The first lookups are few, since they may find the cache empty.
         edges = [0, *range(min(_ENTRIES_AT_ONCE // 16, len(entries)), len(entries), _ENTRIES_AT_ONCE)]
         for low, high in zip(edges, [*edges[1:], len(entries)], strict=True):
-            some = slice(low, high)
-            feature[some], first[some], has_kind[some], unknown = self._prefixes.find(entries.take(some))
+            some = entries.take(slice(low, high))
+            numbers, first, kinds, unknown = self._prefixes.find(some)
             if len(unknown):
-                new = entries.take(unknown := unknown + low)
-                feature[unknown], bodies = self._named(new)
-                first[unknown], has_kind[unknown] = self._lists(feature[unknown], bodies)
-                self._prefixes.add(
-                    new, feature[unknown], first[unknown], has_kind[unknown], len(self.numbers)
-                )
-        return Entries(record, feature, None, Slices(records.data, first, entries.end), has_kind)
+                new = some.take(unknown)
+                numbers[unknown], bodies = self._named(new)
+                first[unknown], kinds[unknown] = self._lists(numbers[unknown], bodies)
+                self._prefixes.add(new, numbers[unknown], first[unknown], kinds[unknown], len(self.numbers))
+            # From here on, these entries begin at their values.
+            feature[low:high], some.begin[:], has_kind[low:high] = numbers, first, kinds
+        return Entries(record, feature, None, entries, has_kind)
 
     def feature_lists(self, records: Slices) -> Entries:
         record, entries = _entries(records, SECOND)
@@ -179,14 +178,14 @@ class _PrefixCache:
     def _clear(self, words: int, places: int) -> None:
         # No entry begins with two zeros and goes on with a one, so this matches none.
         self._words = np.full((places, words), 1 << 16, np.uint64)
-        self._feature, self._length = np.zeros((2, places), np.int64)
+        self._feature, self._length = np.zeros(places, np.int32), np.zeros(places, np.int64)
         self._has_kind = np.zeros(places, bool)
 
     def find(self, entries: Slices) -> tuple[Indices, Indices, Mask, Indices]:
         """Each entry's feature, where its values begin, and whether it has a kind. Then the unknown entries."""
         words, places = self._hashed(entries)
         differs = words != self._words.take(places, axis=0)
-        unknown = np.unique(differs.ravel().nonzero()[0] // words.shape[1]) if differs.any() else places[:0]
+        unknown = functools.reduce(np.logical_or, differs.T).nonzero()[0] if differs.any() else places[:0]
         first = entries.begin + self._length.take(places)
         return self._feature.take(places), first, self._has_kind.take(places), unknown
 

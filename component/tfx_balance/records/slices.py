@@ -10,7 +10,7 @@ import pyarrow as pa
 from tfx_balance.arrays import Array, Counts, Indices
 
 # From this length on, a step of Python's for each slice costs less than one more copy.
-_LARGE_BYTES = 4 << 10
+_LARGE_BYTES = 32 << 10
 
 # A buffer of records ends with this many zeros, so that a decoder may look a little past the last one.
 PADDING_BYTES = 64
