@@ -230,6 +230,7 @@ TABLE = [
     record(
         label=i % 2,
         id=i,
+        no=[],
         fare=[float(i)] if i % 3 else [],
         company=f"c{i}" if i % 4 else None,
         tokens=list(range(200, 200 + i % 5)),
@@ -261,6 +262,8 @@ def plain(value):
             "tokens": Ragged(tf.int64),
             "no": VarLen(tf.int64),
         },
+        {"tokens": VarLen(tf.int64), "no": VarLen(tf.int64), "at": VarLen(tf.int64)},
+        {"tokens": Ragged(tf.int64), "at": Ragged(tf.int64), "renamed": Ragged(tf.int64, "tokens")},
         {
             "company": Fixed([], tf.string, "none"),
             "renamed": Ragged(tf.int64, "id", row_splits_dtype=tf.int64),

@@ -8,7 +8,7 @@ import pytest
 from google.protobuf.message import DecodeError
 
 from tests.support.records import record
-from tests.support.wire import TYPES, field, random_records, values_in
+from tests.support.wire import TYPES, field, mutated, random_records, values_in
 from tfx_balance import BalanceError
 from tfx_balance.limits import MAX_FEATURES
 from tfx_balance.records import decoding, encoding, fingerprints
@@ -102,15 +102,6 @@ def test_what_real_writers_give_is_read_without_protobuf(without_protobuf, count
         assert by_the_writer(records) == expected
         for types, read in readers:
             assert read(records) == wanted(expected, types, count)
-
-
-def mutated(data, rng):
-    data = bytearray(data)
-    for _ in range(rng.integers(1, 3)):
-        at = rng.integers(len(data) + 1)
-        byte = rng.choice([0, 1, 2, 8, 0x0A, 0x0D, 0x12, 0x1A, 0x7F, 0x80, 0x81, 0xFF, rng.integers(256)])
-        data[at : at + rng.choice([0, 1, 1, 1, 1, 3, 999])] = bytes([byte] * rng.choice([0, 1, 1, 1, 1, 6]))
-    return bytes(data)
 
 
 @pytest.mark.filterwarnings("ignore:Unexpected end-group tag")

@@ -5,17 +5,17 @@ import zlib
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.components import balance, examples_at, execute
-from tests.support.records import record, sorted_records, write_tfrecords
+from tests.support.records import masked_crc, record, sorted_records, write_tfrecords
 from tests.support.runs import without_beam
+from tests.support.wire import mutated
 from tfx_balance import BalanceError
 from tfx_balance.artifact import manifest, record_files
 from tfx_balance.inputs import tfrecord_files
 from tfx_balance.records import tfrecords
+from tfx_balance.records.example_message import SequenceExample
 
 
 def plain(records):
@@ -27,12 +27,52 @@ def read(path):
     return [each for part in parts for chunk in part.chunks() for each in chunk.records().to_pylist()]
 
 
-def test_plain_gzip_and_zlib_files_give_the_same(tmp_path):
-    records = sorted_records({"a": 30, "b": 6})
-    for i, compression in enumerate(["", "GZIP", "ZLIB"]):
-        write_tfrecords(tmp_path / f"in/Split-train/data-{i}", records[i::3], compression)
-    mixed = execute(examples_at(tmp_path / "in", ["train"]), tmp_path / "mixed")
-    assert mixed.records() == without_beam(tmp_path / "gzip", records).records()
+@pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])
+def test_plain_gzip_and_zlib_files_give_the_same(tmp_path, compression):
+    write_tfrecords(tmp_path / "data", records := sorted_records({"a": 30, "b": 6}), compression)
+    assert read(tmp_path / "data") == records
+
+
+@pytest.mark.parametrize("window_bits", range(9, 16))
+def test_zlib_files_of_every_window_and_level_are_read(tmp_path, window_bits):
+    records, path = sorted_records({"a": 400}), tmp_path / "data"
+    for level in (0, 1, 3, 6, 9):
+        deflater = zlib.compressobj(level, wbits=window_bits)
+        path.write_bytes(deflater.compress(plain(records)) + deflater.flush())
+        assert record_files.starts_like_tfrecords(str(path))
+        assert read(path) == records
+
+
+def by_the_rules(data):
+    """The records of a plain file, read one by one. None if it is damaged."""
+    records = []
+    while data:
+        end = 12 + int.from_bytes(data[:8], "little")
+        if data[8:12] != masked_crc(data[:8]) or data[end : end + 4] != masked_crc(data[12:end]):
+            return None
+        records.append(data[12:end])
+        data = data[end + 4 :]
+    return records
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, zlib.compress])
+def test_a_damaged_file_is_refused_and_never_gives_other_records(tmp_path, monkeypatch, compress):
+    rng, path = np.random.default_rng(0), tmp_path / "data"
+    for _ in range(150):
+        monkeypatch.setattr(tfrecords, "CHUNK_BYTES", int(rng.choice([13, 50, 1000])))
+        records = list(map(rng.bytes, rng.integers(30, size=rng.integers(1, 6))))
+        # The damage lies under the compression, or in it. There it can be harmless, as in GZIP's time stamp.
+        inner, outer = mutated(plain(records), rng), mutated(compress(plain(records)), rng)
+        for data, allowed in [
+            (compress(inner), [by_the_rules(inner)]),
+            (outer, [by_the_rules(outer), records]),
+        ]:
+            path.write_bytes(data)
+            try:
+                found = read(path)
+            except BalanceError:
+                found = None
+            assert found in allowed, data
 
 
 @pytest.mark.parametrize("compress", [gzip.compress, zlib.compress])
@@ -54,9 +94,10 @@ def test_joined_gzip_files_are_one(tmp_path):
     assert read(tmp_path / "data.gz") == records
 
 
-def test_text_that_opens_like_zlib_is_no_record_file(tmp_path):
-    (tmp_path / "formula").write_text("x^2 + y^2 = 1, and so on")
-    assert record_files.starts_like_tfrecords(str(tmp_path / "formula")) is False
+@pytest.mark.parametrize("text", ["x^2 + y^2 = 1, and so on", "HK,label\n1,2\n3,4\n", "80,label", "hb"])
+def test_text_that_opens_like_zlib_is_no_record_file(tmp_path, text):
+    (tmp_path / "text").write_text(text)
+    assert record_files.starts_like_tfrecords(str(tmp_path / "text")) is False
 
 
 PAYLOADS = (
@@ -95,7 +136,7 @@ def test_damage_near_the_edge_of_a_stretch_is_found(tmp_path, monkeypatch):
 
 
 def sequence(steps, **context):
-    example = tf.train.SequenceExample.FromString(record(**context))
+    example = SequenceExample.FromString(record(**context))
     feature_list = example.feature_lists.feature_list["tokens"]
     for step in steps:
         feature_list.feature.add().int64_list.value.extend(step)
@@ -105,7 +146,9 @@ def sequence(steps, **context):
 def test_sequence_examples_are_known_by_their_steps(tmp_path):
     shapes = [[], [[]], [[1, 2]], [[1], [2]], [[2], [1]], [[1], [2], []], [[], [1], [2]], [[3]]]
     records = [sequence(steps, label=label) for steps in shapes for label in (0, 1)]
-    result = balance(tmp_path, records + records[-1:], split_ratios={"train": 3, "eval": 1}, per_class=None)
+    result = without_beam(
+        tmp_path, records + records[-1:], split_ratios={"train": 3, "eval": 1}, per_class=None
+    )
     assert sorted(result.records() + result.records("eval")) == sorted(records + records[-1:])
     assert (result.report["duplicates"], result.report["units"]) == (1, 16)
     assert manifest.load(result.root).record_kind == "sequence_example"
@@ -126,8 +169,8 @@ def test_a_nul_in_the_name_of_a_feature_is_refused(tmp_path, features):
 
 @pytest.mark.parametrize("files", [1, 101])
 def test_an_empty_list_of_another_type_is_refused_wherever_it_lies(tmp_path, files):
-    odd = tf.train.Example.FromString(record(label=0))
-    odd.features.feature["id"].bytes_list.SetInParent()
+    odd = SequenceExample.FromString(record(label=0))
+    odd.context.feature["id"].bytes_list.SetInParent()
     with pytest.raises(BalanceError, match="disagree on a type"):
         without_beam(tmp_path, [*sorted_records({0: 50, 1: 50}), odd.SerializeToString()], files)
 

@@ -57,3 +57,12 @@ def values_in(feature):
     if kind == "float_list":
         return np.array(feature.float_list.value, np.float32).tolist()
     return kind and list(getattr(feature, kind).value)
+
+
+def mutated(data, rng):
+    data = bytearray(data)
+    for _ in range(rng.integers(1, 3)):
+        at = rng.integers(len(data) + 1)
+        byte = rng.choice([0, 1, 2, 8, 0x0A, 0x0D, 0x12, 0x1A, 0x7F, 0x80, 0x81, 0xFF, rng.integers(256)])
+        data[at : at + rng.choice([0, 1, 1, 1, 1, 3, 999])] = bytes([byte] * rng.choice([0, 1, 1, 1, 1, 6]))
+    return bytes(data)

@@ -1,0 +1,54 @@
+"""Records with very many names, very long lists or wide integers, through the NumPy readers."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from tests.support.records import record
+from tests.support.runs import without_beam
+from tfx_balance import BalanceError, Equal, balanced_batches, eval_batches
+from tfx_balance.records.example_message import SequenceExample
+
+
+@pytest.mark.parametrize("memory_budget", [1e6, 1e9])
+def test_features_that_few_records_have_take_room_only_there(tmp_path, memory_budget):
+    rng = np.random.default_rng(0)
+    written = [{f"n{n}": [i] * (1 + n % 3) for n in rng.integers(1000, size=3).tolist()} for i in range(4000)]
+    records = [record(id=i, label=i % 2, **features) for i, features in enumerate(written)]
+    pattern = without_beam(tmp_path, records, per_class=None).pattern()
+    tracemalloc.start()
+    try:
+        batches = balanced_batches(pattern, Equal(8), memory_budget=memory_budget)
+        taken = [next(batches)[0] for _ in range(2)]
+        # The bounds of a list for each record and name would be 64 MB.
+        assert tracemalloc.get_traced_memory()[1] < 48e6
+    finally:
+        tracemalloc.stop()
+    for batch in taken:
+        for row, number in enumerate(batch["id"].ravel()):
+            lengths = {name: batch[f"{name}_length"][row] for name in batch if f"{name}_length" in batch}
+            assert {name: batch[name][row, :n].tolist() for name, n in lengths.items() if n} == written[
+                number
+            ]
+
+
+def test_padding_that_finds_no_memory_names_pad_to(tmp_path):
+    records = [record(label=i % 2, ids=[1] * (i + 1)) for i in range(4)]
+    pattern = without_beam(tmp_path, records).pattern()
+    # No machine has the memory for this width.
+    with pytest.raises(BalanceError, match=r"no memory to pad 4 lists of 'ids'.* pad_to=\{'ids': \.\.\.\}"):
+        list(eval_batches(pattern, 4, pad_to={"ids": 2**55}))
+    ((features, _),) = eval_batches(pattern, 4, pad_to={"ids": 2})
+    assert sorted(features["ids_length"]) == [1, 2, 2, 2]
+
+
+def test_the_integers_of_feature_lists_keep_all_their_bits(tmp_path):
+    messages = [SequenceExample.FromString(record(label=i)) for i in range(2)]
+    for message in messages:
+        message.feature_lists.feature_list["times"].feature.add().int64_list.value.extend(
+            [2**62 + 1, -(2**40)]
+        )
+    pattern = without_beam(tmp_path, [each.SerializeToString() for each in messages]).pattern()
+    ((features, _),) = eval_batches(pattern, 2)
+    assert features["times"].tolist() == [[[2**62 + 1, -(2**40)]]] * 2
