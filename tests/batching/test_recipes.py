@@ -196,6 +196,22 @@ def test_one_stream_gives_the_steps_of_a_long_ramp_in_any_order():
         assert (stream.rows(start, 50) == whole[start : start + 50]).all()
 
 
+@pytest.mark.parametrize(
+    ("batch_size", "sizes"),
+    [(8, [900, 90, 10]), (6, [50, 50, 50]), (6, [10, 20, 30]), (2, [10**6, 3, 3, 1]), (4096, range(1, 41))],
+)
+def test_a_ramp_that_is_resumed_far_on_has_counted_every_draw(batch_size, sizes):
+    key, steps = stream_key(0), 6000
+    unbroken = resolve(Progressive(batch_size, steps), sizes)[1].counts(key, 0, steps, np.arange(len(sizes)))
+    for start in (513, 4000, steps):
+        resumed = resolve(Progressive(batch_size, steps), sizes)[1]
+        assert (resumed.totals(key, start) == unbroken[:start].sum(axis=0)).all()
+        assert (
+            start == steps
+            or (resumed.counts(key, start, 99, np.arange(len(sizes))) == unbroken[start:][:99]).all()
+        )
+
+
 def test_a_phase_of_episodes_has_a_y_of_its_own():
     found = Stream(contents([9] * 5), Phases({0: Equal(4), 2: Episodes(2, 1, 1)})).batches(0, 3)
     assert found.y.tolist() == [*found.strata[:2].tolist(), [0, 1, 0, 1]]

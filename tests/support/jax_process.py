@@ -25,6 +25,7 @@ from tfx_balance import (  # noqa: E402
     eval_input_fn,
 )
 
+keras.utils.set_random_seed(0)
 TRAIN = f"{FORMAT_2}/classes/Split-train/*"
 SHARE = {
     balanced_batches: {"worker": NUMBER, "workers": 2},
@@ -62,9 +63,9 @@ def sharded_by_keras(read, read_pass):
     with np.testing.assert_raises_regex(BalanceError, "Pass drop_remainder=True"):
         model.evaluate(read_pass(TRAIN, 100, feature_spec=["id"]), verbose=0)
     with np.testing.assert_raises_regex(BalanceError, "breaks up records that belong together.*auto_shard"):
-        fit(model, read(TRAIN, Episodes(2, 1, 2), feature_spec=["id"]))
+        fit(new_model(), read(TRAIN, Episodes(2, 1, 2), feature_spec=["id"]))
     with np.testing.assert_raises_regex(BalanceError, "Keras would shard them again"):
-        fit(model, read(TRAIN, Equal(6), feature_spec=["id"], **SHARE[read]))
+        fit(new_model(), read(TRAIN, Equal(6), feature_spec=["id"], **SHARE[read]))
 
 
 def shared_by_hand(read):

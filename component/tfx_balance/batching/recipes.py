@@ -14,8 +14,9 @@ import numpy as np
 
 from tfx_balance import strata
 from tfx_balance.arrays import Counts, Floats, Indices
-from tfx_balance.batching.phases import Phase, Phased, Ramp
+from tfx_balance.batching.phases import Phase, Phased
 from tfx_balance.batching.population import Population
+from tfx_balance.batching.ramp import Ramp
 from tfx_balance.batching.schedules import Runs, Schedule, Tasks, Turns
 from tfx_balance.batching.shares import Shares
 from tfx_balance.errors import BalanceError, whole_number
