@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tfx_balance import extras
 from tfx_balance.artifact.features import PARTITIONS, Feature
 from tfx_balance.errors import BalanceError
 
@@ -25,6 +26,7 @@ def filled(name: str, feature: Feature) -> Feature:
 
 
 def to_tensorflow(feature: Feature) -> Any:
+    extras.require("tfx", "A feature spec", only="tensorflow")
     # Imported here, so that `ClassSummary` serves training code that has no TensorFlow.
     import tensorflow as tf
 

@@ -198,8 +198,9 @@ def _split(data: bytes, path: str) -> tuple[pa.LargeBinaryArray, bytes, int]:
 
 
 def _headers(lengths: Array) -> Array:
-    distinct, which = np.unique(lengths, return_inverse=True)
-    return np.frombuffer(b"".join(map(_header, distinct.tolist())), f"V{HEADER_BYTES}").take(which)
+    distinct = pa.array(lengths).dictionary_encode()
+    headers = b"".join(map(_header, distinct.dictionary.to_numpy().tolist()))
+    return np.frombuffer(headers, f"V{HEADER_BYTES}").take(distinct.indices.to_numpy())
 
 
 def _footers(records: pa.LargeBinaryArray) -> Array:
