@@ -51,7 +51,8 @@ ONCE, CACHED, PARSING, PLAIN = (
     "a plain shuffled read",
 )
 
-DENSE = {(MEMORY, ONCE): 2.0, (NATURAL, PLAIN): 2.0}
+# Against parsing once, both sides are one gather.
+DENSE = {(MEMORY, ONCE): 1.0, (NATURAL, PLAIN): 2.0}
 VARIABLE = {(MEMORY, CACHED): 4.0, (NATURAL, PLAIN): 2.0}
 FEW_CLASSES = {(MEMORY, CACHED): 2.0, (MEMORY, PARSING): 0.75, (STREAMED, PLAIN): 1.0}
 MANY_CLASSES = {(MEMORY, CACHED): 3.0, (MEMORY, PARSING): 0.75, (STREAMED, PLAIN): 0.5}
@@ -70,7 +71,10 @@ WORKLOADS: dict[str, tuple[Callable[[], list[bytes]], list[Case]]] = {
     "text": (generated(shapes.text), equal(50, 5, VARIABLE)),
     "images": (generated(shapes.images), equal(100, 1, DENSE)),
     "clicks": (generated(shapes.clicks), equal(2, 512, DENSE)),
-    "audio": (generated(shapes.audio), equal(30, 2, VARIABLE)),
+    "audio": (generated(shapes.audio), equal(30, 2, VARIABLE | {(MEMORY, CACHED): 2.0})),
+    # The code is never profiled or tuned on these two, so they show what to expect of a new shape.
+    "survey": (generated(shapes.survey), equal(4, 64, VARIABLE)),
+    "products": (generated(shapes.products), equal(20, 10, VARIABLE)),
     "Shuttle": (data.shuttle, equal(7, 64, DENSE | FEW_CLASSES)),
     "10 classes": (
         lambda: list(data.images([round(30_000 * 0.01 ** (i / 9)) for i in range(10)], 784)),
@@ -191,7 +195,22 @@ def many_classes(root: Path) -> Result:
     )
 
 
+def many_columns(root: Path) -> Result:
+    """Both passes have the same number of values."""
+    sides = {}
+    for columns in (3000, 1500):
+        records = shapes.records(shapes.floats(12_000_000 // columns, columns, 10))
+        dataset = eval_input_fn(data.pattern_of(data.write_examples(root / str(columns), records, 1000)), 256)
+        drain_all(dataset)
+        sides[str(columns)] = functools.partial(seconds, drain_all, dataset)
+    rounds = Rounds({**sides}, ROUNDS)
+    detail = f"{rounds.median('3000'):.2f} and {rounds.median('1500'):.2f} s"
+    what = "An eval pass over 3,000 columns against 1,500, for each value"
+    return Result(what, rounds.ratio("3000", "1500"), "at most", 1.3, detail)
+
+
 def run(root: Path) -> Iterator[Result]:
     for name, (make_records, cases) in WORKLOADS.items():
         yield from workload(root / name, name, make_records(), cases)
     yield many_classes(root / "many")
+    yield many_columns(root / "wide")

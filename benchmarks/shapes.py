@@ -63,3 +63,36 @@ def audio() -> Columns:
     lengths = rng.integers(400, 2000, 20_000)
     wave = _lists(rng.normal(size=lengths.sum()).astype(np.float32), lengths)
     return {"wave": wave, "label": _lists(_long_tail(rng, len(lengths), 30))}
+
+
+def survey() -> Columns:
+    """Numbers and answers, of which each record lacks about a third."""
+    rng, rows = np.random.default_rng(0), 200_000
+    answers = pa.array(
+        [b"never", b"rarely", b"sometimes", b"often", b"would rather not say"], pa.large_binary()
+    )
+    makers = {
+        "score": lambda count: rng.normal(size=count).astype(np.float32),
+        "count": lambda count: rng.integers(-5, 500, count),
+        "answer": lambda count: answers.take(rng.integers(len(answers), size=count)),
+    }
+    columns = {}
+    for kind, make in makers.items():
+        for i in range(7):
+            lengths = (rng.random(rows) > 1 / 3).astype(np.int64)
+            columns[f"question_{i}_{kind}"] = _lists(make(lengths.sum()), lengths)
+    return {**columns, "label": _lists(_long_tail(rng, rows, 4))}
+
+
+def products() -> Columns:
+    """An embedding, and a title as a list of words."""
+    rng, rows = np.random.default_rng(0), 100_000
+    words = pa.array(
+        [rng.bytes(size).hex().encode() for size in rng.integers(1, 6, 20_000)], pa.large_binary()
+    )
+    lengths = rng.integers(3, 40, rows)
+    return {
+        "embedding": _lists(rng.normal(size=rows * 128).astype(np.float32), np.full(rows, 128)),
+        "title": _lists(words.take(rng.zipf(1.2, lengths.sum()) % len(words)), lengths),
+        "label": _lists(_long_tail(rng, rows, 20)),
+    }
