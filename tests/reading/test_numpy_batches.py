@@ -6,6 +6,7 @@ import itertools
 import json
 import multiprocessing
 import pickle
+import subprocess
 import sys
 
 import pytest
@@ -74,6 +75,28 @@ def test_a_copy_in_a_spawned_process_goes_on_where_the_original_stood():
         *(ids(r, 4) for r in readers[2:]),
     ]
     assert len(pickle.dumps(readers[0])) < 20_000
+
+
+FORKING = """
+import os, sys
+from tfx_balance import ClassSummary, Equal, balanced_batches, eval_batches
+pattern = sys.argv[1]
+batches = balanced_batches(pattern, Equal(10), memory_budget=1)
+print(ClassSummary.load(pattern).num_outputs, len(next(batches)[1]), len(list(eval_batches(pattern, 300))), flush=True)
+child = os.fork()
+if child:
+    os.waitpid(child, 0)
+print([next(batches)[0]["id"].sum() for _ in range(5000)][-1], flush=True)
+if not child:
+    os._exit(0)
+print({"tensorflow", "keras", "tfx", "apache_beam"} & set(sys.modules))
+"""
+
+
+def test_the_readers_import_no_framework_and_go_on_after_a_fork():
+    output = subprocess.check_output([sys.executable, "-c", FORKING, TRAIN], text=True, timeout=120)
+    counts, in_child, in_parent, imported = output.splitlines()
+    assert (counts, in_child, imported) == ("4 10 2", in_parent, "set()")
 
 
 @pytest.mark.parametrize("shared", [endless, lambda: iter(endless()), lambda: iter(one_pass(1))])

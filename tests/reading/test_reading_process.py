@@ -5,16 +5,16 @@ import sys
 
 import numpy as np
 import pytest
+import tensorflow  # noqa: F401
 
 from tests.support.records import record, sorted_records
 from tests.support.runs import without_beam
 
 START = """
 import sys
-from tfx_balance import ClassSummary, Equal
+from tfx_balance import ClassSummary, Equal, balanced_input_fn, eval_input_fn
 pattern = sys.argv[1]
 """
-TENSORFLOW = "from tfx_balance import balanced_input_fn, eval_input_fn\n"
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +22,8 @@ def pattern(tmp_path_factory):
     return without_beam(tmp_path_factory.mktemp("artifact"), sorted_records({0: 900, 1: 100})).pattern()[0]
 
 
-def output_of(code, pattern, tensorflow=True):
-    command = [sys.executable, "-c", START + (TENSORFLOW if tensorflow else "") + code, pattern]
+def output_of(code, pattern):
+    command = [sys.executable, "-c", START + code, pattern]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
@@ -74,24 +74,6 @@ dataset = eval_input_fn(pattern, 5000)
 print(len(list(dataset)))
 """
     assert output_of(code, pattern) == "1\nrefused\n"
-
-
-def test_numpy_batches_import_no_tensorflow_and_go_on_after_a_fork(pattern):
-    code = """
-import os
-from tfx_balance import balanced_batches, eval_batches
-batches = balanced_batches(pattern, Equal(10), memory_budget=1)
-print(ClassSummary.load(pattern).num_outputs, len(next(batches)[1]), len(list(eval_batches(pattern, 300))), flush=True)
-child = os.fork()
-if child:
-    os.waitpid(child, 0)
-print([next(batches)[0]["id"].sum() for _ in range(50)][-1], flush=True)
-if not child:
-    os._exit(0)
-print({"tensorflow", "keras", "tfx", "apache_beam"} & set(sys.modules))
-"""
-    counts, in_child, in_parent, imported = output_of(code, pattern, tensorflow=False).splitlines()
-    assert (counts, in_child, imported) == ("2 10 4", in_parent, "set()")
 
 
 GROWTH = """

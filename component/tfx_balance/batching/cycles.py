@@ -93,17 +93,19 @@ class Cycles:
     def _walk(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
         """Rounds of a small pool: a walk from one independent shuffle to the next, in legs of a few rounds.
 
-        No row may come more than `slack` places earlier than in the round before. Moving `slack` rows to
+        No row may come more than `slack` positions earlier than in the round before. Moving `slack` rows to
         the end respects that, and doing so in the order of the next shuffle arrives at it. With a slack of
         2, the leg from abcde to dbeac is abcde, acedb, cdbea.
         """
+        # For each round: its leg, and how many rows have been moved to the end since that leg began.
         size = self._sizes[pool]
         slack = size - self._gaps[pool]
         length = ceil_div(size, np.maximum(slack, 1))
         leg, stride = np.divmod(np.where(slack > 0, rounds, 0), length)
         moved = np.minimum(stride * ceil_div(size, length), size)
 
-        # A pool's rounds are consecutive, so its shuffles are those of its legs and one more.
+        # The shuffles, laid end to end, and each row's position in the shuffle after its own. A pool's rounds are
+        # consecutive, so it needs the shuffles of its legs and one more.
         opens = np.flatnonzero(np.diff(pool, prepend=-1))
         rounds_each = np.diff(opens, append=len(pool))
         shuffles_each = leg[opens + rounds_each - 1] - leg[opens] + 2
@@ -111,14 +113,14 @@ class Cycles:
         sizes = self._sizes[owner]
         base = np.repeat(starts(sizes), sizes)
         keys = randomness.derive(self._keys[owner], ranges(leg[opens], shuffles_each))
-        place = randomness.shuffle_runs(sizes, keys)
-        shuffled = np.empty_like(place)
-        shuffled[place] = np.arange(len(place)) - base
-        next_place = (place - base).take(shuffled + base + np.repeat(sizes, sizes), mode="clip")
+        position = randomness.shuffle_runs(sizes, keys)
+        shuffled = np.empty_like(position)
+        shuffled[position] = np.arange(len(position)) - base
+        next_position = (position - base).take(shuffled + base + np.repeat(sizes, sizes), mode="clip")
 
         here = starts(sizes)[leg + np.repeat(starts(shuffles_each) - leg[opens], rounds_each)]
         whole = ranges(here, size)
-        staying = whole[next_place[whole] >= np.repeat(moved, size)]
+        staying = whole[next_position[whole] >= np.repeat(moved, size)]
         both = np.concatenate([staying, ranges(here + size, moved)])
         # Each round is a run of the rows that stay, and then a run of those that moved.
         stay = size - moved

@@ -29,7 +29,7 @@ class Labelled:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Column:
+class _CodedColumn:
     """The sorted distinct values, and for each row the position of its value, or `MISSING`."""
 
     values: list[Label]
@@ -134,7 +134,7 @@ def _as_rows(column: Any) -> Array | list[Any]:
     return array if array.dtype.kind in "biufSU" else list(array.tolist())
 
 
-def _encode(name: str, rows: Array | Sequence[Any]) -> _Column:
+def _encode(name: str, rows: Array | Sequence[Any]) -> _CodedColumn:
     if isinstance(rows, np.ndarray) and rows.ndim > 1:
         raise BalanceError(f"{name} must have one value for each row, but has the shape {rows.shape}.")
     if (
@@ -144,7 +144,7 @@ def _encode(name: str, rows: Array | Sequence[Any]) -> _Column:
     ):
         codes = rows.astype(np.int64, copy=False)
         used = np.bincount(codes) > 0
-        return _Column(np.flatnonzero(used).tolist(), (used.cumsum() - 1)[codes])
+        return _CodedColumn(np.flatnonzero(used).tolist(), (used.cumsum() - 1)[codes])
     if isinstance(rows, np.ndarray):
         distinct, codes = np.unique(rows, return_inverse=True)
         found = distinct.tolist()
@@ -169,7 +169,7 @@ def _encode(name: str, rows: Array | Sequence[Any]) -> _Column:
     else:
         values = label_names.in_order(present)
     code: dict[Label | None, int] = {value: i for i, value in enumerate(values)}
-    return _Column(values, np.array([code.get(value, MISSING) for value in meant], np.int64)[codes])
+    return _CodedColumn(values, np.array([code.get(value, MISSING) for value in meant], np.int64)[codes])
 
 
 def _is_interval(value: Any) -> bool:

@@ -45,6 +45,7 @@ class Pass:
         self._block_rows = np.minimum(population.block_rows[spans, self._strata], sizes)
         keys = randomness.seed_key(0, self._strata, spans)
         self._offset = randomness.fractions(keys)
+        # This worker has the rows from `_low` to `_high` of each pool. Each takes its part of what is still left.
         self._low = self._high = np.zeros_like(sizes)
         for number in range(worker + 1):
             self._low = self._high
@@ -62,14 +63,15 @@ class Pass:
         owner, nth = owners(counts), ranges(0, counts)
         if (self._block_rows == 1).all():
             # With blocks of one row, the order can be the same for any number of chunks.
-            place = (nth + (first - self._low)[owner] + self._offset[owner]) / (self._high - self._low)[owner]
+            when = (nth + (first - self._low)[owner] + self._offset[owner]) / (self._high - self._low)[owner]
         else:
-            place = (nth + self._offset[owner]) / counts[owner]
-        order = np.argsort(place, kind="stable")
+            when = (nth + self._offset[owner]) / counts[owner]
+        order = np.argsort(when, kind="stable")
         pool = owner[order]
         return PassChunk((self._first_row + first)[owner] + nth, order, self._strata[pool], self._y[pool])
 
     def _edge(self, number: int, chunks: int) -> Indices:
+        """The row of each pool at which a chunk begins."""
         if number in (0, chunks):
             return self._high if number else self._low
         ideal = self._low + (self._high - self._low) * (number / chunks)

@@ -1,4 +1,4 @@
-"""The schedule of `Progressive`: shares that move in a line from natural to equal."""
+"""The schedule of `Progressive`: shares that move at a steady rate from natural to equal."""
 
 import collections
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ _MOST_CLASSES_TO_SKIP = 40
 
 
 class Ramp(Schedule):
-    """Shares that move in a line from `natural` at step 0 to equal at step `steps`.
+    """Shares that move at a steady rate from `natural` at step 0 to equal at step `steps`.
 
     A class gets the whole part of its share in each batch, and the places left go to the classes that are
     owed most. For shares of 2.7 and 1.3, then 2.6 and 1.4, the debts 0.7 and 0.3 give a batch of 3 and 1, and

@@ -210,7 +210,7 @@ class RepeatFactors(Recipe):
 
 @dataclasses.dataclass(frozen=True)
 class Progressive(Recipe):
-    """Shares that move in a line from natural at step 0 to equal at step `steps`, and then stay.
+    """Shares that move at a steady rate from natural at step 0 to equal at step `steps`, and then stay.
 
     The steps count the batches of all workers.
     """

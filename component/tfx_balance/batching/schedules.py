@@ -1,6 +1,14 @@
 """Schedules say which class fills each place of each batch. Recipes are built from them.
 
-To a schedule, a class is a number from 0 that stands for one of the strata that its recipe draws from.
+To a schedule, a class is a number from 0 that stands for one of the strata that its recipe draws from, and a step
+is one batch of the stream, whichever worker gets it. A schedule also says how often that class was drawn before,
+which is the draw's position in the class's cycle. With `Runs(2, 3, 1)`:
+
+    step        0        1
+    classes     0 1 0    1 0 1
+    positions   0 0 1    1 2 2
+
+A subclass needs only `draws`. The other methods follow from it, and are overridden to save work.
 """
 
 import abc
@@ -140,27 +148,27 @@ class Runs(Schedule):
     def __init__(self, num_classes: int, batch_size: int, run_length: int) -> None:
         self.batch_size, self._run_length, self._num_classes = batch_size, run_length, num_classes
         self.shares = np.full(num_classes, 1 / num_classes)
-        self._lap = num_classes * run_length
-        self.period = self._lap // math.gcd(self._lap, batch_size)
-        laps, rest = divmod(batch_size, self._lap)
-        self.least = laps * run_length + max(0, rest - self._lap + run_length)
+        self._round_rows = num_classes * run_length
+        self.period = self._round_rows // math.gcd(self._round_rows, batch_size)
+        rounds, rest = divmod(batch_size, self._round_rows)
+        self.least = rounds * run_length + max(0, rest - self._round_rows + run_length)
         self.most = self.most_in(1)
 
     def draws(self, key: Keys, start: int, steps: int) -> Draws:
         return Runs.picked(self, key, np.arange(start, start + steps))
 
     def picked(self, key: Keys, steps: Indices) -> Draws:
-        place = steps[:, None] * self.batch_size + np.arange(self.batch_size)
-        lap = place // self._lap
-        place -= lap * self._lap
+        nth = steps[:, None] * self.batch_size + np.arange(self.batch_size)
+        rounds = nth // self._round_rows
+        nth -= rounds * self._round_rows
         if self._run_length == 1:
-            return Draws(place, lap)
-        classes = place // self._run_length
-        return Draws(classes, place + (lap - classes) * self._run_length)
+            return Draws(nth, rounds)
+        classes = nth // self._run_length
+        return Draws(classes, nth + (rounds - classes) * self._run_length)
 
     def _totals(self, steps: Indices, classes: Indices) -> Counts:
-        laps, rest = np.divmod(steps[:, None] * self.batch_size, self._lap)
-        return laps * self._run_length + np.clip(rest - classes * self._run_length, 0, self._run_length)
+        rounds, rest = np.divmod(steps[:, None] * self.batch_size, self._round_rows)
+        return rounds * self._run_length + np.clip(rest - classes * self._run_length, 0, self._run_length)
 
     def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
         return np.diff(self._totals(np.arange(start, start + steps + 1), classes), axis=0)
@@ -169,8 +177,8 @@ class Runs(Schedule):
         return self._totals(np.array([steps]), np.arange(self._num_classes))[0]
 
     def most_in(self, batches: int) -> int:
-        laps, rest = divmod(batches * self.batch_size, self._lap)
-        return laps * self._run_length + min(rest, self._run_length)
+        rounds, rest = divmod(batches * self.batch_size, self._round_rows)
+        return rounds * self._run_length + min(rest, self._run_length)
 
 
 class Turns(Schedule):

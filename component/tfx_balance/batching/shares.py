@@ -72,11 +72,11 @@ class Shares(Schedule):
         self._levels = [level[level >= len(self._wholes)] for level in levels[:-1]]
         self._leaves = np.concatenate([level[level < len(self._wholes)] for level in levels])
 
-    def _divide(self, nodes: Indices, clock: Indices, extras: Counts) -> tuple[Counts, Counts]:
-        """From the running totals of these nodes' extras after `clock` steps, those of their two children."""
+    def _divide(self, nodes: Indices, steps: Indices, extras: Counts) -> tuple[Counts, Counts]:
+        """From the running totals of these nodes' extras after so many steps, those of their two children."""
         carry = self._carries[nodes]
         # A node that carries has given both children an extra in each step, but for the missing ones.
-        sign, given = 1 - 2 * carry, clock * carry
+        sign, given = 1 - 2 * carry, steps * carry
         divided = given + sign * extras
         small = (divided * self._cuts[nodes] + 0.5).astype(np.int64)
         return given + sign * small, given + sign * (divided - small)
@@ -154,9 +154,9 @@ def interleaved(
     """
     nth = ranges(0, counts)
     offset = randomness.fractions(randomness.derive(key, -2, step, classes))
-    place = ((nth + np.repeat(offset, counts)) / np.repeat(counts, counts) * 2**31).astype(np.int64)
-    # Sorting values is quicker than sorting indices, so each place carries its index in its low bits.
-    order = place.reshape(-1, batch_size) << 32 | np.arange(len(place)).reshape(-1, batch_size)
+    when = ((nth + np.repeat(offset, counts)) / np.repeat(counts, counts) * 2**31).astype(np.int64)
+    # Sorting values is quicker than sorting indices, so each draw carries its index in its low bits.
+    order = when.reshape(-1, batch_size) << 32 | np.arange(len(when)).reshape(-1, batch_size)
     order.sort(axis=1)
     order &= 2**32 - 1
     return Draws(np.repeat(classes, counts)[order], (np.repeat(before, counts) + nth)[order])

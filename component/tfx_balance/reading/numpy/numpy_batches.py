@@ -117,21 +117,21 @@ class _BatchSource:
     @property
     def lock(self) -> threading.RLock:
         """One for each process, since a fork may have copied a lock while another thread held it."""
-        return self._locks.setdefault(os.getpid(), threading.RLock())
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.RLock())
 
     def prepare(self, batch_index: int) -> None:
         self._reader.prepare(batch_index)
 
     def batch(self, index: int) -> Batch:
-        """The arrays are given out only once, since whoever gets them may change them."""
-        with self.lock:
-            if index not in self._waiting:
-                if self._process != os.getpid():
-                    # The reader's threads did not survive the fork.
-                    self._reader, self._process = self._open_reader(), os.getpid()
-                batches = self._padding.batches(self._reader.group(index))
-                self._waiting = {index + i * self.order.workers: batch for i, batch in enumerate(batches)}
-            return self._waiting.pop(index)
+        """Call it with the `lock`. The arrays are given out only once, since whoever gets them may change them."""
+        if index not in self._waiting:
+            if self._process != os.getpid():
+                # The reader's threads did not survive the fork.
+                self._reader, self._process = self._open_reader(), os.getpid()
+            batches = self._padding.batches(self._reader.group(index))
+            self._waiting = {index + i * self.order.workers: batch for i, batch in enumerate(batches)}
+        return self._waiting.pop(index)
 
 
 def _slice(batch: Batch, shard: keras_support.DataShard) -> Batch:
@@ -299,7 +299,8 @@ class PassBatches(_NumPyBatches):
     def __getitem__(self, index: int) -> Batch:
         shard = keras_support.data_shard()
         number, own = divmod(range(len(self) * shard.slices)[index], shard.slices)
-        return _slice(self._source.batch(number), shard._replace(number=own))
+        with self._source.lock:
+            return _slice(self._source.batch(number), shard._replace(number=own))
 
 
 def _endless(source: _BatchSource, recipe: Recipe, start: Start) -> EndlessBatches:
