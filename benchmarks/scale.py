@@ -17,12 +17,13 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import apache_beam as beam
+import cloudpickle
 import psutil
 
 from benchmarks.measure import Result, memory_megabytes, print_all
@@ -34,17 +35,17 @@ from tfx_balance.artifact import files, layout
 from tfx_balance.inputs import tfrecord_files
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import tfrecords
-from tfx_balance.writing import exchange
-from tfx_balance.writing.beam_runner import BeamRunner
-from tfx_balance.writing.pool_layout import RECORD_OVERHEAD
-from tfx_balance.writing.runners import Step
+from tfx_balance.writing.runners import shuffle
+from tfx_balance.writing.runners.beam import BeamRunner
+from tfx_balance.writing.runners.job import Job, Message
+from tfx_balance.writing.store.layout import RECORD_OVERHEAD
 
 GIGABYTES = 10.0
 CLASSES = 1000
 RECORD_BYTES = 1000
 RECORDS_PER_FILE = 25_000
 LOCAL = ["--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"]
-IMPORTS = ["tfx_balance.engine", "tfx_balance.inputs.tfrecord_files", "tfx_balance.writing.dask_jobs"]
+IMPORTS = ["tfx_balance.engine", "tfx_balance.inputs.tfrecord_files", "tfx_balance.writing.runners.dask"]
 
 
 def check_disk(folder: Path, gigabytes: float) -> None:
@@ -78,14 +79,13 @@ def balance(source: str, output: str, runner: BeamRunner | None = None, **argume
 
 @dataclasses.dataclass(frozen=True)
 class _Weighing(BeamRunner):
-    """Keeps what each job took from the launching process and gave back, which is all that grows there."""
+    """Keeps each job, which holds all that grows in the launching process."""
 
     handled: list[bytes] = dataclasses.field(default_factory=list)
 
-    def run(self, tasks: int, steps: Sequence[Step]) -> list[Any]:
-        results = super().run(tasks, steps)
-        self.handled.append(pickle.dumps((steps, results)))
-        return results
+    def execute(self, job: Job) -> None:
+        super().execute(job)
+        self.handled.append(cloudpickle.dumps(job))
 
 
 @dataclasses.dataclass
@@ -197,16 +197,16 @@ def run(folder: Path, gigabytes: float = GIGABYTES) -> Iterator[Result]:
 
 
 def _packets(gigabytes: float) -> tuple[int, int]:
-    """How many packets carry this much input to the pools, and in how many levels. See `writing.exchange`."""
-    tasks = exchange.task_count(int(gigabytes * 1e9 * (1 + RECORD_OVERHEAD / RECORD_BYTES)))
-    if tasks <= exchange.MOST_PACKETS:
+    """How many packets carry this much input to the pools, and in how many levels. See `runners.shuffle`."""
+    tasks = shuffle.task_count(int(gigabytes * 1e9 * (1 + RECORD_OVERHEAD / RECORD_BYTES)))
+    if tasks <= shuffle.MOST_PACKETS:
         return tasks * tasks, 1
     return tasks * 2 * math.ceil(math.sqrt(tasks)), 2
 
 
 def _estimates(measured: float, small: Cost, large: Cost, requests: int, scratch_bytes: int) -> str:
     """`large` is the cost of `measured` gigabytes. The other figures are those of a tenth as much."""
-    address = exchange.Address(10**6, 10**3, "s3://" + "x" * 150, 10**7, 10**5, 10**3, 10**5)
+    address = Message(10**6, 10**3, shuffle.Packet(10**3, 10**5, ("x" * 41, 10**7, 10**5)))
     objects = (large.launcher_objects_megabytes - small.launcher_objects_megabytes) / (0.9 * measured)
     columns = []
     for gigabytes in (1e3, 1e5):

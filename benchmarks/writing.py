@@ -4,7 +4,7 @@ import functools
 import shutil
 import statistics
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,8 @@ from benchmarks.measure import Result, Rounds, seconds
 from tfx_balance import ClassSummary, engine
 from tfx_balance.inputs import tfrecord_files
 from tfx_balance.planning.settings import Settings
-from tfx_balance.writing.runners import LocalRunner, Step
+from tfx_balance.writing.runners import LocalRunner
+from tfx_balance.writing.runners.job import Job
 
 ROUNDS = 3
 ROWS_PER_FILE = 58_000
@@ -75,14 +76,15 @@ class _Timed(LocalRunner):
         self.times: list[float] = []
         self._alone = threading.Lock()
 
-    def run(self, tasks: int, steps: Sequence[Step]) -> list[Any]:
-        return super().run(tasks, [Step(step.name, functools.partial(self._time, step)) for step in steps])
+    def execute(self, job: Job) -> None:
+        job.run_task = functools.partial(self._time, job.run_task)  # type: ignore[method-assign]
+        super().execute(job)
 
-    def _time(self, step: Step, task: int, received: list[Any]) -> list[Any]:
+    def _time(self, run_task: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
         outputs: list[Any] = []
         with self._alone:
-            self.times.append(seconds(lambda: outputs.extend(step.function(task, received))))
-        return outputs
+            self.times.append(seconds(lambda: outputs.extend(run_task(*arguments))))
+        return iter(outputs)
 
 
 def largest_task(name: str, root: Path) -> Result:

@@ -42,6 +42,6 @@ def small_pieces():
 @pytest.fixture
 def small_tasks(monkeypatch):
     """Makes a few hundred records fill many tasks, pool files and shards, and pass through relays."""
-    monkeypatch.setattr("tfx_balance.writing.exchange.TASK_BYTES", 4000)
-    monkeypatch.setattr("tfx_balance.writing.exchange._LARGEST_TASK_FACTOR", 1)
-    monkeypatch.setattr("tfx_balance.writing.exchange.MOST_PACKETS", 8)
+    monkeypatch.setattr("tfx_balance.writing.runners.shuffle.TASK_BYTES", 4000)
+    monkeypatch.setattr("tfx_balance.writing.runners.shuffle._LARGEST_TASK_FACTOR", 1)
+    monkeypatch.setattr("tfx_balance.writing.runners.shuffle.MOST_PACKETS", 8)

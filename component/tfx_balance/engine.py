@@ -1,17 +1,19 @@
 """The one engine under `ClassBalancer`, `balance` and the command."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfx_balance.artifact import manifest
+from tfx_balance.artifact import manifest, pooling
 from tfx_balance.inputs import examples
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records.parts import Part
 from tfx_balance.records.values import ValueType
 from tfx_balance.reporting import outputs as reports
 from tfx_balance.reporting.statistics import tasks as statistics_tasks
-from tfx_balance.writing import job
+from tfx_balance.writing import write
+from tfx_balance.writing.assign import Input
 from tfx_balance.writing.runners import Runner
 
 if TYPE_CHECKING:
@@ -29,10 +31,8 @@ class Outputs(NamedTuple):
 
 def held_types(previous: Sequence[str]) -> dict[str, ValueType]:
     """The type that each feature had in the input of these artifacts."""
-    stored = [manifest.load(root, ()) for root in previous]
-    return {name: feature.type for each in stored for name, feature in each.features.items()} | {
-        each.strata.label_key: each.target.type for each in stored
-    }
+    found = (manifest.load(root).origin.types for root in previous)
+    return {name: kind for types in found for name, kind in types.items() if kind}
 
 
 def run(
@@ -57,8 +57,19 @@ def run(
     """
     root, statistics, anomalies, report = (folder.rstrip("/") for folder in outputs)
     ordered = {name: splits[name] for name in examples.in_order(splits)}
-    cut_by = None if settings.new_splits else examples.cut_by_groups(artifacts)
-    sampled = functools.partial(statistics_tasks, settings=settings, schema=schema)
-    request = job.Request(root, settings, ordered, schema, previous, transform, cut_by, sampled)
-    with job.writing(request, runner) as (outcome, _):
+    given = Input(ordered, spans or {}, transform, schema)
+    grouped_by = None if settings.new_splits else pooling.grouped_by(artifacts)
+    settings = _with_inherited_weights(settings, artifacts)
+    tasks = functools.partial(statistics_tasks, settings=settings, schema=schema)
+    with write.writing(root, given, settings, previous, grouped_by, tasks, runner) as outcome:
         return reports.write(outcome, settings, statistics, anomalies, report, root)
+
+
+def _with_inherited_weights(settings: Settings, artifacts: Sequence[str]) -> Settings:
+    """The weights that an earlier ClassBalancer wrote say what its records stand for, and give their labels away."""
+    written = {manifest.load(root).sample_weight_key for root in artifacts if manifest.is_artifact(root)} - {
+        None
+    }
+    return dataclasses.replace(
+        settings, weight_key=settings.weight_key or min(filter(None, written), default=None)
+    )

@@ -9,12 +9,14 @@ from tfx_balance.arrays import Array, Counts, Indices, Mask
 
 Entries = Array
 
+_COMBINED_BY: dict[str, np.ufunc] = {"earliest": np.minimum, "latest": np.maximum}
+
 
 def make(dtype: np.dtype, length: int, **columns: Any) -> Entries:
-    """Entries with these columns, and zeros in the others. Columns that the dtype lacks are left out."""
+    """Entries with these columns, and zeros in the others."""
     entries = np.zeros(length, dtype)
-    for name in columns.keys() & set(dtype.names or ()):
-        entries[name] = columns[name]
+    for name, column in columns.items():
+        entries[name] = column
     return entries
 
 
@@ -60,22 +62,51 @@ def over_runs(combine: np.ufunc, values: Array, opens: Mask) -> Array:
     return combine.reduceat(values, np.flatnonzero(opens))[np.cumsum(opens) - 1]
 
 
-def totals(entries: Entries, by: Sequence[str], least: Sequence[str] = ()) -> Entries:
-    """One entry for each value of the columns `by`, in order, with the minimum of `least` and the sum of the rest."""
+def differ_in_run(values: Array, opens: Mask) -> Mask:
+    """For each entry, whether the values of its run are not all the same."""
+    return over_runs(np.logical_or, opens_run(values) & ~opens, opens)
+
+
+def sum_before_by(keys: Indices, weights: Counts, offsets: Counts | None = None) -> Counts:
+    """The sum of the earlier weights with the same key. `offsets` starts the sums of the keys that occur, in order."""
+    order = stable_order(keys)
+    opens, before = opens_run(keys[order]), np.empty(len(keys), np.int64)
+    before[order] = sum_before(weights[order], opens) + (
+        0 if offsets is None else offsets[opens.cumsum() - 1]
+    )
+    return before
+
+
+def totals(entries: Entries, by: Sequence[str]) -> Entries:
+    """One entry for each value of the columns `by`, in order.
+
+    It has the least of a column `earliest`, the greatest of a column `latest`, and the sum of any other.
+    """
     if not len(entries):
         return entries
-    entries = entries.take(np.lexsort([entries[name] for name in by[::-1]]))
+    keys = [entries[name] for name in by]
+    entries = entries.take(stable_order(keys[0]) if len(by) == 1 and keys[0].min() >= 0 else order_by(*keys))
     first = np.flatnonzero(opens_run(*(entries[name] for name in by)))
     summed = entries.take(first)
     for name in set(entries.dtype.names or ()) - set(by):
-        summed[name] = (np.minimum if name in least else np.add).reduceat(entries[name], first)
+        summed[name] = _COMBINED_BY.get(name, np.add).reduceat(entries[name], first)
     return summed
+
+
+def as_table(entries: Entries, place: str, shape: tuple[int, ...]) -> Entries:
+    """A table with each entry at the flat position in its column `place`, and zeros elsewhere."""
+    table = np.zeros(shape, entries.dtype)
+    table.ravel()[entries[place]] = entries
+    return table
+
+
+def sum_by(keys: Indices, weights: Array, length: int) -> Counts:
+    return np.bincount(keys, weights, length).astype(np.int64)
 
 
 def count_pairs(rows: Indices, columns: Indices, weights: Counts, shape: tuple[int, ...]) -> Counts:
     """A matrix of the summed weights of each (row, column)."""
-    flat = rows.astype(np.int64) * shape[1] + columns
-    return np.bincount(flat, weights, shape[0] * shape[1]).astype(np.int64).reshape(shape)
+    return sum_by(rows.astype(np.int64) * shape[1] + columns, weights, shape[0] * shape[1]).reshape(shape)
 
 
 def columns(entries: Entries) -> dict[str, Array]:

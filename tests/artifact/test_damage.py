@@ -69,7 +69,9 @@ def damages(root):
 def test_damage_to_any_file_is_refused_or_changes_no_batch(either):
     expected, refused = batches(either), set()
     for name, same_size in damages(either):
-        is_read = "manifest" in name or "pools-train" in name or ("Split-train" in name and not same_size)
+        is_read = any(part in name for part in ("manifest", "index", "pools-train")) or (
+            "Split-train" in name and not same_size
+        )
         try:
             assert (batches(either) == expected).all()
             assert not is_read
@@ -126,7 +128,7 @@ def test_reading_goes_on_where_it_failed_once_the_file_is_back(written, copy):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"format_version": 3, "anything": "else"}', r"format version 3.* upgrade"),
+        ('{"format_version": 4, "anything": "else"}', r"format version 4.* upgrade"),
         ("[" * 100_000, r"manifest\.json cannot be read"),
         ('{"format_version": 2, "content": ' + "[" * 900 + "]" * 900 + "}", r"manifest\.json cannot be read"),
         ('"text"', r"manifest\.json cannot be read"),

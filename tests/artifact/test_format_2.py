@@ -25,6 +25,7 @@ from tfx_balance import (
     balanced_batches,
     eval_batches,
 )
+from tfx_balance.artifact import manifest
 from tfx_balance.artifact.check import check
 
 FIXTURE = Path(__file__).parent.parent / "fixtures" / "format-2"
@@ -67,7 +68,13 @@ def observe(case, **arguments):
     summary = ClassSummary.load(train)
     seen = {
         "summary": repr(
-            [summary.y, summary.counts, summary.strata, summary.edges, sorted(summary.feature_spec)]
+            [
+                summary.y,
+                summary.counts,
+                summary.strata,
+                summary.edges,
+                sorted(manifest.load(f"{FIXTURE}/{case}").features),
+            ]
         ),
         "splits": splits_of(FIXTURE / case),
         "eval": first(eval_batches(held_out, 1000, **arguments), 1),

@@ -74,7 +74,7 @@ def test_the_cache_hits_only_when_nothing_changed(tmp_path):
     assert runs_after(per_class={0: 5, 1: 6}, seed=1) == 2
     write_span(tmp_path, 2)
     assert runs_after(per_class={0: 5, 1: 6}, seed=1) == 3
-    assert ClassBalancer(tfx_channel(), "label").exec_properties["format_version"] == 2
+    assert ClassBalancer(tfx_channel(), "label").exec_properties["format_version"] == 3
 
 
 def test_a_span_resolver_trains_on_both_spans(tmp_path):

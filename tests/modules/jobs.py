@@ -4,16 +4,10 @@ import os
 import signal
 import time
 
-from tfx_balance.writing.runners import Result, Send
 
-
-def send_to_many(task, received):
-    return [Send(receiver, task) for receiver in range(20)]
-
-
-def name_process(task, received):
+def name_process(task):
     time.sleep(0.1)
-    return [Result(os.getpid())]
+    return os.getpid()
 
 
 def kill(pid):

@@ -2,13 +2,13 @@
 
 import logging
 
-from tfx_balance.writing import exchange
+from tfx_balance.writing.runners import shuffle
 
 SIZES = {"TASK_BYTES": 256 << 10, "MOST_PACKETS": 8}
 
 
 def dask_setup(worker):
-    vars(exchange).update(SIZES)
-    log = logging.getLogger("tfx_balance.writing.beam_runner")
+    vars(shuffle).update(SIZES)
+    log = logging.getLogger("tfx_balance.writing.runners.beam")
     log.setLevel(logging.DEBUG)
     log.addHandler(logging.StreamHandler())

@@ -12,13 +12,13 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, Strat
 from tfx_balance import randomness
 from tfx_balance.planning import times
 from tfx_balance.planning.groups import cut_groups
-from tfx_balance.planning.splits import NOT_PLACED, Cuts, Portions
+from tfx_balance.planning.splits import NOT_PLACED, Subsets, TieredCut
 
 pytestmark = pytest.mark.filterwarnings("ignore:The least populated class")
 
 
-def portions(ratios, are_folds=False):
-    return Portions([Fraction(ratio) for ratio in ratios], list(range(len(ratios))), are_folds)
+def subsets(ratios, are_folds=False):
+    return Subsets([Fraction(ratio) for ratio in ratios], list(range(len(ratios))), [], are_folds)
 
 
 def keys(count, seed=0):
@@ -26,7 +26,7 @@ def keys(count, seed=0):
 
 
 def cut(counts, ratios):
-    return portions(ratios).targets(np.array(counts), keys(len(counts))).T
+    return subsets(ratios).targets(np.array(counts), keys(len(counts))).T
 
 
 @pytest.mark.parametrize(
@@ -83,15 +83,14 @@ def test_folds_have_the_counts_of_stratified_k_fold(counts, folds):
 
 
 @given(st.lists(st.lists(st.integers(0, 5), min_size=3, max_size=3), min_size=1, max_size=4))
-def test_cuts_deal_a_line_out_in_stretches(quotas):
-    line = portions([8, 1, 1]).line
-    cuts = Cuts(
-        np.array(quotas)[:, line].cumsum(axis=1), line, np.full(len(quotas), 0.5), np.ones(len(quotas), bool)
-    )
-    for cell, sizes in enumerate(quotas):
-        expected = [portion for portion in (1, 0, 2) for _ in range(sizes[portion])]
+def test_each_subset_gets_one_stretch_of_a_sequence(quotas):
+    targets, keys = np.array(quotas), np.zeros(len(quotas), np.uint64)
+    free = np.outer(targets.sum(axis=1), [1, 0, 0])
+    cuts = TieredCut(subsets([8, 1, 1]), targets, free, keys).with_next_tier(0 * targets)
+    for category, sizes in enumerate(quotas):
+        expected = [subset for subset in (1, 0, 2) for _ in range(sizes[subset])]
         before = np.arange(len(expected))
-        assert cuts.portion_of(np.full_like(before, cell), before, np.ones_like(before)).tolist() == expected
+        assert cuts.subset_of(0 * before + category, 0 * before, before, 0 * before + 1).tolist() == expected
 
 
 TICKS = st.integers(0, 2**64 - 2) | st.integers(2**63 - 5, 2**63 + 5) | st.integers(10**9, 10**9 + 10**7)
@@ -107,17 +106,13 @@ def test_time_cuts_are_those_of_a_plain_sort(pairs, ratios):
         np.array([weight for _, weight in pairs]),
     )
     span = int(ticks.min()), int(ticks.max())
-    cuts = times.cut_times(
-        portions(ratios),
-        np.zeros(len(ratios), int),
-        weights.sum(),
-        span,
-        lambda w: w.histogram(ticks, weights),
-    )
-    ends = portions(ratios).targets(np.array([weights.sum()]), np.zeros(1, np.uint64))[0].cumsum()
-    for tick, portion in zip(ticks, times.portion_at(cuts, ticks), strict=True):
+    search = times.TimeSearch.start(subsets(ratios), np.zeros(len(ratios), int), weights.sum(), span)
+    for _ in range(search.rounds(subsets(ratios), span)):
+        search = search.narrowed(search.histogram(ticks, weights))
+    ends = subsets(ratios).targets(np.array([weights.sum()]), np.zeros(1, np.uint64))[0].cumsum()
+    for tick, subset in zip(ticks, search.ranges.subset_at(ticks), strict=True):
         middle = weights[ticks < tick].sum() + weights[ticks == tick].sum() / 2
-        assert portion == np.count_nonzero(ends[:-1] <= middle)
+        assert subset == np.count_nonzero(ends[:-1] <= middle)
 
 
 def distance(split, y, ratios):
@@ -136,7 +131,7 @@ def assign(group, y, ratios, seed=0):
     counts = sparse.csr_matrix((np.ones(len(y), int), (group, y)))
     groups, classes = counts.shape
     return cut_groups(
-        counts, np.full(groups, NOT_PLACED), portions(ratios), keys(groups, seed), keys(classes, seed + 1)
+        counts, np.full(groups, NOT_PLACED), subsets(ratios), keys(groups, seed), keys(classes, seed + 1)
     )[group]
 
 

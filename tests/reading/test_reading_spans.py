@@ -84,7 +84,7 @@ def test_spans_that_were_balanced_differently_are_refused(tmp_path, first, secon
 
 def test_spans_of_different_transform_graphs_are_refused(tmp_path):
     stored = manifest.load(without_beam(tmp_path, sorted_records({0: 2, 1: 2})).root)
-    a, b = (dataclasses.replace(stored, origin=manifest.Origin({}, digest)) for digest in "ab")
+    a, b = (dataclasses.replace(stored, origin=manifest.Origin({}, digest, {})) for digest in "ab")
     pooling.check([("one", a), ("two", a), ("old", dataclasses.replace(stored, version=1))])
     for other in (b, stored):
         with pytest.raises(
@@ -101,13 +101,13 @@ def test_a_group_must_have_one_split_in_all_spans(tmp_path, monkeypatch):
     cut = {"group_key": "patient", "split_ratios": {"train": 1, "eval": 1}}
     first = without_beam(tmp_path / "1", visits(range(40), 1), **cut)
     anew = without_beam(tmp_path / "2", visits(range(20, 60), 2), seed=1, **cut)
-    with pytest.raises(BalanceError, match=r"groups of 'patient' are in different splits.* previous="):
+    with pytest.raises(BalanceError, match=r"groups of 'patient' are in different splits.* as previous"):
         ClassSummary.load(pooled(first, anew))
     strangers = without_beam(tmp_path / "3", visits(range(40, 80), 2), seed=1, **cut)
     assert sum(ClassSummary.load(pooled(first, strangers)).counts.values()) == 40
 
     held = without_beam(tmp_path / "4", visits(range(20, 60), 2), seed=1, previous=[first], **cut)
-    monkeypatch.delattr(manifest, "read_file")
+    monkeypatch.delattr(manifest.StoredFile, "read")
     assert sum(ClassSummary.load(pooled(first, held)).counts.values()) == 40
 
 

@@ -30,8 +30,8 @@ SHELL = {
     "tfx_balance.components",
     "tfx_balance.reading.tensorflow",
     "tfx_balance.reporting.feature_statistics",
-    "tfx_balance.writing.beam_runner",
-    "tfx_balance.writing.dask_jobs",
+    "tfx_balance.writing.runners.beam",
+    "tfx_balance.writing.runners.dask",
 }
 
 _OUTSIDE_THE_CORE = {

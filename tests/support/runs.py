@@ -68,6 +68,15 @@ def without_beam(folder, splits, files=1, label_key="label", previous=(), runner
     return Balanced({name: SimpleNamespace(uri=uri) for name, uri in outputs._asdict().items()})
 
 
+def split_of(result, name=None):
+    """By record, or by a feature's value. Fails if one is in two splits."""
+    found = {}
+    for split in result.report["splits"]:
+        for each in result.values(name, split) if name else result.records(split):
+            assert found.setdefault(each, split) == split
+    return found
+
+
 def take(dataset, steps, feature="id"):
     """The feature and y of the first batches, as two arrays of shape (steps, batch size)."""
     features, y = next(iter(dataset.batch(steps)))

@@ -25,7 +25,7 @@ from tests.support.runs import Balanced
 from tests.support.stores import contents_of, copy_tree
 from tfx_balance import ArtifactError, ClassSummary
 from tfx_balance.artifact.stores import buckets
-from tfx_balance.writing import exchange
+from tfx_balance.writing.runners import shuffle
 
 pytestmark = pytest.mark.cluster
 
@@ -111,7 +111,7 @@ def started(tmp_path_factory):
     with contextlib.ExitStack() as stack:
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         for name, size in small_tasks.SIZES.items():
-            patch.setattr(exchange, name, size)
+            patch.setattr(shuffle, name, size)
         machines = stack.enter_context(hosts.network(folder, names))
         bucket = stack.enter_context(object_stores.s3(machines["store"], clients=1 + WORKERS))
         stack.enter_context(bucket.as_default())

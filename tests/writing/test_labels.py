@@ -95,7 +95,12 @@ def test_any_bytes_are_a_safe_label(tmp_path):
     assert ClassSummary.load(result.pattern()).classes == result.report["classes"] == sorted(texts)
     ids, _ = take(balanced_input_fn(result.pattern(), Ratios(4, {b"\xff\xfe": 3, "猫": 1})), 1)
     assert collections.Counter(ids[0] % len(values)) == {8: 3, 4: 1}
-    assert sorted(os.listdir(f"{result.root}/balance")) == ["manifest.json", "pools-train", "report.json"]
+    assert sorted(os.listdir(f"{result.root}/balance")) == [
+        "manifest.json",
+        "pools-train",
+        "report.json",
+        "sketch.bin",
+    ]
 
 
 @pytest.mark.parametrize(

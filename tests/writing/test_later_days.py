@@ -5,25 +5,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.components import balance, examples_at, execute
 from tests.support.records import record, sorted_records
-from tests.support.runs import examples_in, without_beam
-from tfx_balance import ArtifactError, BalanceError, ClassSummary
+from tests.support.runs import examples_in, split_of, without_beam
+from tfx_balance import ArtifactError, BalanceError, ClassSummary, balance
 from tfx_balance.artifact import manifest
 from tfx_balance.artifact.check import check
-from tfx_balance.writing import respelling
 
 RATIOS = {"split_ratios": {"train": 4, "eval": 1}, "per_class": None}
 THREE = {"split_ratios": {"train": 8, "eval": 1, "test": 1}, "per_class": None}
-
-
-def split_of(result, name=None):
-    """By record, or by a feature's value. Fails if one is in two splits."""
-    found = {}
-    for split in result.report["splits"]:
-        for each in result.values(name, split) if name else result.records(split):
-            assert found.setdefault(each, split) == split
-    return found
 
 
 @pytest.mark.parametrize(
@@ -58,7 +47,13 @@ def test_previous_holds_every_unit_also_after_an_absence(tmp_path, unit):
         # Another seed would reshuffle everything that is not held.
         results.append(
             without_beam(
-                tmp_path / str(number), records, previous=results[-1:], seed=number, **RATIOS, **unit
+                tmp_path / str(number),
+                records,
+                previous=results[-1:],
+                seed=number,
+                records_never_change=True,
+                **RATIOS,
+                **unit,
             )
         )
         for key, split in split_of(results[-1], unit.get("group_key")).items():
@@ -74,8 +69,8 @@ def test_previous_holds_every_unit_also_after_an_absence(tmp_path, unit):
 
 
 def test_new_units_make_up_each_shortfall_under_new_ratios(tmp_path):
-    first = balance(tmp_path / "1", day(range(200)), split_ratios={"train": 9, "eval": 1})
-    second = balance(
+    first = without_beam(tmp_path / "1", day(range(200)), split_ratios={"train": 9, "eval": 1})
+    second = without_beam(
         tmp_path / "2",
         day(range(1000)),
         previous=[first],
@@ -127,7 +122,7 @@ def test_several_previous_artifacts_are_joined_unless_they_disagree(tmp_path):
         (RATIOS, THREE, "cut into 'train', 'eval', and this run cuts 'train', 'eval', 'test'"),
         ({"fold": (0, 5)}, {"fold": (1, 5)}, r"fold=\(0, 5\)"),
         ({}, RATIOS, "kept its input's splits"),
-        (RATIOS, {}, "previous applies to new splits only"),
+        (RATIOS, {}, "this run keeps those of its input"),
         (None, RATIOS, "has format 1"),
     ],
 )
@@ -136,16 +131,16 @@ def test_a_previous_that_does_not_fit_is_refused_before_anything_is_written(tmp_
     earlier = format_1 if then is None else without_beam(tmp_path / "1", day(range(100)), **then)
     with pytest.raises(BalanceError, match=message):
         without_beam(tmp_path / "2", day(range(100)), previous=[earlier], **now)
-    assert not (tmp_path / "2" / "balanced_examples").exists()
+    assert not list(tmp_path.glob("2/balanced_examples/*"))
 
 
 def test_a_previous_that_is_damaged_or_is_the_output_is_refused(tmp_path):
     earlier = without_beam(tmp_path / "1", day(range(100)), **RATIOS)
     with pytest.raises(BalanceError, match="both previous and the output"):
         without_beam(tmp_path / "1", day(range(100)), previous=[earlier], **RATIOS)
-    path = Path(earlier.root, "balance", "units-00000.bin")
+    path = Path(earlier.root, "balance", "units-records-00000.bin")
     path.write_bytes(path.read_bytes()[::-1])
-    with pytest.raises(ArtifactError, match=r"units-00000\.bin fails its checksum"):
+    with pytest.raises(ArtifactError, match=r"units-records-00000\.bin fails its checksum"):
         without_beam(tmp_path / "2", day(range(100)), previous=[earlier], **RATIOS)
 
 
@@ -177,7 +172,7 @@ def test_time_key_cuts_in_the_order_of_the_ratios(tmp_path, time, cuts):
 
 def test_equal_times_stay_together(tmp_path):
     records = [record(id=i, label=i % 2, at=f"2024-01-0{1 + i // 30}") for i in range(100)]
-    result = balance(tmp_path, records, time_key="at", **RATIOS)
+    result = without_beam(tmp_path, records, time_key="at", **RATIOS)
     assert split_of(result, "at") == {f"2024-01-0{n}": "train" if n < 4 else "eval" for n in range(1, 5)}
 
 
@@ -232,81 +227,6 @@ def test_times_far_from_today_keep_their_order(tmp_path):
     assert result.values("at", "eval") == ["9999-12-31"]
 
 
-@pytest.mark.parametrize(
-    ("changed", "name"),
-    [
-        (lambda i: {"zip": str(i), "big": 2**40 + i}, "zip"),
-        (lambda i: {"zip": i, "big": float(2**40 + i)}, "big"),
-        (lambda i: {"zip": i}, "big"),
-        (lambda i: {"zip": i, "big": 2**40 + i, "new": 1}, "new"),
-    ],
-)
-def test_previous_is_refused_where_changed_features_hide_the_old_records(tmp_path, changed, name):
-    def run(folder, features, **arguments):
-        records = [record(id=i, label=i % 2, **features(i)) for i in range(100)]
-        return without_beam(tmp_path / folder, records, **RATIOS, **arguments)
-
-    first = run("1", lambda i: {"zip": i, "big": 2**40 + i})
-    with pytest.raises(BalanceError, match=rf"'{name}' changed.* only \d of 100 units.* group_key"):
-        run("2", changed, previous=[first])
-    assert not list(tmp_path.glob("2/balanced_examples/*"))
-
-
-def payments(ids, date="2024-01-{:02}", labels=("ok", "bad"), **more):
-    return [record(amount=i / 4, day=date.format(1 + i % 28), label=labels[i % 10 == 0], **more) for i in ids]
-
-
-@pytest.mark.parametrize("sample", [10_000, 200])
-@pytest.mark.parametrize(
-    ("today", "name"),
-    [
-        (payments(range(1100), date="1/{}/2024"), "day"),
-        (payments(range(1000), date="2024-01-{:02} 00:00:00"), "day"),
-        (payments(range(1000), labels=("fine", "bad")), "label"),
-        (payments(range(1100), labels=("ok", "fraud")), "label"),
-    ],
-    ids=["dates from a spreadsheet", "dates with times", "the common class", "the rare class"],
-)
-def test_previous_is_refused_where_old_records_are_spelt_anew(tmp_path, monkeypatch, sample, today, name):
-    monkeypatch.setattr(respelling, "_SAMPLE_RECORDS", sample)
-    first = without_beam(tmp_path / "1", payments(range(1000)), **RATIOS)
-    with pytest.raises(BalanceError, match=f"The writing of '{name}' changed since previous"):
-        without_beam(tmp_path / "2", today, previous=[first], seed=1, **RATIOS)
-
-
-@pytest.mark.parametrize(
-    "today",
-    [
-        payments(range(1000, 1300)),
-        payments(range(1000, 1300), tip=2),
-        payments(range(1000, 1300), date="1/{}/2024", labels=("ok", "fraud"), tip=1.5),
-        payments(range(1000), date="2024-02-{:02}", tip=1.5),
-    ],
-    ids=["a column is empty", "a column has whole numbers", "other spellings", "other dates"],
-)
-def test_a_day_of_only_new_records_is_not_taken_for_changed_ones(tmp_path, today):
-    first = without_beam(tmp_path / "1", payments(range(1000), tip=1.5), **RATIOS)
-    assert without_beam(tmp_path / "2", today, previous=[first], **RATIOS).report["held_units"] == 0
-
-
-def test_new_free_text_under_the_same_row_numbers_is_new(tmp_path):
-    rng = np.random.default_rng(0)
-
-    def comments():
-        return [record(row=i, label=i % 2, text="".join(rng.choice([*"ab A.1"], 40))) for i in range(300)]
-
-    first = without_beam(tmp_path / "1", comments(), **RATIOS)
-    assert without_beam(tmp_path / "2", comments(), previous=[first], **RATIOS).report["held_units"] == 0
-
-
-def test_a_changed_type_is_refused_where_nothing_else_tells_the_records_apart(tmp_path):
-    first = without_beam(tmp_path / "1", [record(id=i, label=i % 2) for i in range(100)], **RATIOS)
-    with pytest.raises(BalanceError, match="'id' changed since previous"):
-        without_beam(
-            tmp_path / "2", [record(id=str(i), label=i % 2) for i in range(100)], previous=[first], **RATIOS
-        )
-
-
 def test_a_group_that_lost_its_leading_zeros_keeps_its_split(tmp_path):
     first = without_beam(tmp_path / "1", day(range(300), "{:04}".format), group_key="user", **RATIOS)
     second = without_beam(
@@ -326,8 +246,8 @@ def test_a_second_balancer_passes_on_where_the_groups_went(tmp_path):
     for span in range(2):
         records = [record(span=span) + each for each in day(range(300))]
         cut = without_beam(tmp_path / f"cut-{span}", records, group_key="user", seed=span, **RATIOS)
-        second = execute(examples_at(cut.root, ["train", "eval"]), tmp_path / str(span))
-        assert check(second.root) == []
-        patterns += second.pattern()
+        second = balance(cut.root, tmp_path / str(span), "label")
+        assert check(second.examples) == []
+        patterns += second.files()
     with pytest.raises(BalanceError, match="previous"):
         ClassSummary.load(patterns)

@@ -2,15 +2,16 @@
 
 import numpy as np
 import pytest
+from tfx_balance.planning.quotas import resolve_quotas
 
 from tests.support.components import balance, examples_at, execute
 from tests.support.records import record, sorted_records
 from tests.support.runs import without_beam
 from tfx_balance import BalanceError, ClassSummary, Equal
-from tfx_balance.planning.quotas import resolve_quotas
+from tfx_balance.planning.settings import Settings
 from tfx_balance.records import tfrecords
 from tfx_balance.strata import Strata
-from tfx_balance.writing import group_cut
+from tfx_balance.writing.cut.groups import check_limits
 
 
 def test_more_than_a_million_labels_are_refused_before_the_file_ends(tmp_path):
@@ -40,9 +41,9 @@ def test_a_long_label_is_refused(tmp_path):
 @pytest.mark.parametrize(("groups", "cells"), [(10_000_000, 1), (10_000, 4000)])
 def test_too_many_groups_are_refused(groups, cells):
     pairs = np.repeat(np.arange(groups + 1, dtype=np.uint32), cells).view([("group", "<u4")])
-    group_cut.check_limits("user", pairs[:-cells])
+    check_limits(Settings("label", group_key="user"), pairs[:-cells])
     with pytest.raises(BalanceError, match="more than 10,000,000 groups or 40,000,000 pairs"):
-        group_cut.check_limits("user", pairs[: groups * cells + 1])
+        check_limits(Settings("label", group_key="user"), pairs[: groups * cells + 1])
 
 
 def test_too_many_counts_are_refused(tmp_path):

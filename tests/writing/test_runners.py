@@ -28,9 +28,9 @@ from tests.support.stores import contents_of, copy_tree
 from tfx_balance import BalanceError, ClassBalancer, Equal, balanced_input_fn, eval_input_fn
 from tfx_balance.artifact import files
 from tfx_balance.artifact.stores import buckets
-from tfx_balance.writing.beam_runner import BeamRunner
-from tfx_balance.writing.runners import Step
-from tfx_balance.writing.scratch import Scratch
+from tfx_balance.writing.runners.beam import BeamRunner
+from tfx_balance.writing.runners.job import Job
+from tfx_balance.writing.runners.scratch import Scratch
 
 ARGUMENTS = {
     "split_ratios": {"train": 3, "eval": 1},
@@ -111,14 +111,17 @@ def test_a_refusal_in_a_worker_process_keeps_its_message(tmp_path, request, on_d
         execute(examples, tmp_path, beam_args=beam_args)
 
 
-def on(dask, tmp_path):
-    return BeamRunner(lambda: beam.Pipeline(argv=dask.beam_args)).using(Scratch(str(tmp_path)))
+def on(dask):
+    return BeamRunner(lambda: beam.Pipeline(argv=dask.beam_args))
 
 
-def test_dask_spreads_the_tasks_that_one_task_sends_and_keeps_no_client(dask, tmp_path):
-    runner = on(dask, tmp_path)
+def test_dask_spreads_the_tasks_that_follow_a_single_one_and_keeps_no_client(dask, tmp_path):
+    runner, job = on(dask), Job(Scratch(str(tmp_path)))
     assert not runner.on_this_machine
-    assert len(set(runner.run(1, [Step("Send", jobs.send_to_many), Step("Name", jobs.name_process)]))) == 2
+    job.once("Begin", lambda: None)
+    processes = job.map("Name", 20, jobs.name_process)
+    runner.run(job)
+    assert len(set(processes.all())) == 2
     with distributed.Client(dask.address, set_as_default=False) as client:
         clients = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.clients))
         assert set(clients) == {"fire-and-forget", client.id}
@@ -126,8 +129,10 @@ def test_dask_spreads_the_tasks_that_one_task_sends_and_keeps_no_client(dask, tm
 
 def test_a_lost_dask_scheduler_is_an_error_and_no_empty_result(dask, tmp_path):
     """Stays the last test on Dask, since it leaves the cluster dead."""
+    job, scheduler = Job(Scratch(str(tmp_path))), dask.scheduler.pid
+    job.once("Kill", lambda: jobs.kill(scheduler))
     with pytest.raises(RuntimeError, match="The Dask scheduler was lost"):
-        on(dask, tmp_path).map("Kill", jobs.kill, [dask.scheduler.pid])
+        on(dask).run(job)
 
 
 @pytest.mark.portable

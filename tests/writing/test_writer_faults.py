@@ -15,8 +15,9 @@ from tests.support.records import contents, record, sorted_records, write_tfreco
 from tests.support.runs import without_beam
 from tfx_balance import ArtifactError, BalanceError, ClassSummary
 from tfx_balance.artifact import files
-from tfx_balance.writing import placing
-from tfx_balance.writing.runners import LocalRunner, Send, Step
+from tfx_balance.writing.cut import stages
+from tfx_balance.writing.runners import LocalRunner
+from tfx_balance.writing.runners.job import Send
 
 ARGUMENTS = {"split_ratios": {"train": 3, "eval": 1}}
 NOISE = np.random.default_rng(0).bytes
@@ -38,28 +39,29 @@ def good(examples, tmp_path_factory):
 
 
 class Unreliable(LocalRunner):
-    """Runs each task through `fault(step, run)`, as a cluster on a bad day might."""
+    """Runs each task through `fault(step, messages, run)`, as a cluster on a bad day might."""
 
     def __init__(self, fault):
         super().__init__()
         self.fault, self.steps = fault, []
 
-    def run(self, tasks, steps):
-        def faulty(step):
-            self.steps.append(step.name)
-            return Step(step.name, lambda task, sent: self.fault(step.name, task, sent, step.function))
-
-        return super().run(tasks, [faulty(step) for step in steps])
-
-
-def delivered_twice(name, task, sent, function):
-    again = [output for output in function(task, sent[::-1]) if isinstance(output, Send)]
-    return [*function(task, sent), *again]
+    def execute(self, job):
+        run_task = job.run_task
+        self.steps += [step.name for step in job.steps]
+        job.run_task = lambda step, task, sent: self.fault(
+            job.steps[step].name, sent, lambda m: run_task(step, task, m)
+        )
+        super().execute(job)
 
 
-def abandoned_halfway(name, task, sent, function):
-    next(iter(function(task, sent)), None)
-    return function(task, sent)
+def delivered_twice(name, sent, run):
+    again = list(run(sent[::-1]))
+    return [*run(sent), *again]
+
+
+def abandoned_halfway(name, sent, run):
+    next(run(sent), None)
+    return run(sent)
 
 
 @pytest.mark.usefixtures("small_tasks")
@@ -82,23 +84,35 @@ def test_bundles_that_beam_runs_twice_change_nothing(examples, tmp_path):
 
 
 @pytest.mark.usefixtures("small_tasks")
-@pytest.mark.parametrize("unit", [{}, {"group_key": "user"}])
-def test_output_that_a_runner_loses_in_any_step_fails_the_run(tmp_path, unit):
-    records = RECORDS[::4]
-    sound = Unreliable(lambda name, task, sent, function: function(task, sent))
-    without_beam(tmp_path, records, 3, runner=sound, **ARGUMENTS, **unit)
-    assert len(sound.steps) > 12
-    for step in set(sound.steps):
+@pytest.mark.parametrize("whole_task", [True, False], ids=["a task", "a value"])
+def test_output_that_a_runner_loses_in_any_step_fails_the_run(tmp_path, whole_task):
+    records, sending = RECORDS[::4], set()
+
+    def is_value(output):
+        return isinstance(output, Send) and output.value.number >= 0
+
+    def watch(name, sent, run):
+        outputs = list(run(sent))
+        sending.update([name] * any(map(is_value, outputs)))
+        return outputs
+
+    sound = Unreliable(watch)
+    without_beam(tmp_path, records, 3, runner=sound, **ARGUMENTS)
+    assert len(sending) > 8
+    for step in sorted(set(sound.steps) if whole_task else sending):
         lost = []
 
-        def lose_one(name, task, sent, function, step=step, lost=lost):
-            if name == step and not lost:
-                lost.append(task)
-                return []
-            return function(task, sent)
+        def lose_one(name, sent, run, step=step, lost=lost):
+            if name != step:
+                return run(sent)
+            outputs = [] if whole_task else list(run(sent))
+            if lost or not (whole_task or any(map(is_value, outputs))):
+                return outputs or run(sent)
+            lost.append(name)
+            return [each for each in outputs if each is not next(filter(is_value, outputs))]
 
         with pytest.raises(RuntimeError, match="The runner lost data"):
-            without_beam(tmp_path, records, 3, runner=Unreliable(lose_one), **ARGUMENTS, **unit)
+            without_beam(tmp_path, records, 3, runner=Unreliable(lose_one), **ARGUMENTS)
         assert not (tmp_path / "balanced_examples/balance/manifest.json").exists()
 
 
@@ -168,18 +182,14 @@ def test_a_damaged_input_file_fails_the_run_and_is_named(examples, tmp_path, dam
         lambda records: [],
     ],
 )
-@pytest.mark.parametrize(
-    ("least_bundle", "named"), [(1, r"data-001\.gz"), (2**20, r"One of the 3 files from .*data-002\.gz")]
-)
-def test_a_file_that_changes_between_the_passes_is_named(tmp_path, monkeypatch, change, least_bundle, named):
-    monkeypatch.setattr("tfx_balance.writing.count.least_bundle_bytes", lambda: least_bundle)
-    records, place = sorted_records({"a": 9, "b": 9}), placing.place
+def test_a_file_that_changes_between_the_passes_is_named(tmp_path, monkeypatch, change):
+    records, place = sorted_records({"a": 9, "b": 9}), stages.cut
 
     def change_and_place(*arguments):
         write_tfrecords(tmp_path / "input/Split-train/data-001.gz", change(records[6:12]))
         return place(*arguments)
 
-    monkeypatch.setattr(placing, "place", change_and_place)
-    with pytest.raises(BalanceError, match=f"{named} changed while ClassBalancer read it"):
+    monkeypatch.setattr(stages, "cut", change_and_place)
+    with pytest.raises(BalanceError, match=r"data-001\.gz changed while ClassBalancer read it"):
         without_beam(tmp_path, records, files=3)
     assert not files.entries(str(tmp_path / "balanced_examples"))

@@ -9,8 +9,8 @@ import numpy as np
 
 from tfx_balance.arrays import pack
 from tfx_balance.artifact import files, layout, manifest, record_files
-from tfx_balance.artifact.damage import DamageError, check_size
-from tfx_balance.artifact.manifest import Manifest, StoredFile, StoredSplit
+from tfx_balance.artifact.damage import DamageError, StoredFile, check_size
+from tfx_balance.artifact.manifest import Manifest, StoredSplit
 from tfx_balance.artifact.pool_files import PoolFile, StoredPools
 from tfx_balance.errors import BalanceError
 
@@ -27,20 +27,14 @@ def check(root: str) -> list[str]:
     """
     root = root.rstrip("/")
     try:
-        stored = manifest.load(root, splits=())
+        stored = manifest.load(root)
     except DamageError as error:
         return [error.sentence]
     faults, checks = [], list(_own_files(root, stored))
-    for name in stored.splits:
+    for name, split in stored.splits.items():
         if "/" in name:
             faults.append(f"{layout.manifest_path(root)} has a split named {name!r}.")
             continue
-        try:
-            split = manifest.load(root, [name]).splits[name] if stored.version == 1 else stored.splits[name]
-        except DamageError as error:
-            # Without its index, the pools of a format-1 split cannot be checked.
-            faults.append(error.sentence)
-            split = stored.splits[name]
         checks += _split_files(root, name, split)
         faults += _strays(root, name, split)
     return faults + [fault for fault in files.in_threads(_fault_of, checks) if fault]
@@ -56,8 +50,10 @@ def _fault_of(one_check: Check) -> str | None:
 
 def _own_files(root: str, stored: Manifest) -> Iterator[Check]:
     yield functools.partial(_check_report, layout.report_path(root), stored.report)
-    for number, file in enumerate(stored.units.files if stored.units else []):
-        yield functools.partial(_check_file, layout.units_path(root, number), file)
+    for path, file in stored.units.stored_files(root) if stored.units else []:
+        yield functools.partial(_check_file, path, file)
+    if stored.sketch:
+        yield functools.partial(_check_file, layout.sketch_path(root), stored.sketch)
 
 
 def _split_files(root: str, name: str, split: StoredSplit) -> Iterator[Check]:

@@ -2,17 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Container, Mapping
+from typing import Any, Literal
 
 import numpy as np
 
 from tfx_balance import labels
 from tfx_balance.arrays import Array
 from tfx_balance.records.values import NUMPY_TYPES, Seen, ValueType
-
-if TYPE_CHECKING:
-    from tensorflow_metadata.proto.v0 import schema_pb2
 
 # How a ragged feature's values are divided, and by the values of which feature or by which fixed length.
 Partition = tuple[str, str | int]
@@ -81,9 +78,11 @@ Features = dict[str, Feature]
 
 
 def describe(
-    seen: Mapping[str, Seen], labelled: int, label_key: str, schema: "schema_pb2.Schema | None"
+    seen: Mapping[str, Seen], labelled: int, label_key: str, schema: Any, beside_schema: Container[str] = ()
 ) -> Features:
     """The manifest's `features`: all but the label, dense wherever every labelled record has one length.
+
+    With a `Schema` proto, they are those that it has, and those `beside_schema`.
 
     Raises:
         BalanceError: The schema contradicts the records.
@@ -93,7 +92,8 @@ def describe(
         # This imports TensorFlow and Transform, which takes seconds, and most runs have no schema.
         from tfx_balance.artifact import schemas
 
-        inferred = schemas.features_of(schema, label_key, inferred)
+        own = {name: feature for name, feature in inferred.items() if name in beside_schema}
+        inferred = own | schemas.features_of(schema, label_key, inferred)
     return {name: inferred[name] for name in sorted(inferred) if name != label_key}
 
 

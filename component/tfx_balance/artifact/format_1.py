@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -26,14 +25,13 @@ INDEX_ENTRY = np.dtype(
 )
 
 
-def upgrade(root: str, content: dict[str, Any], wanted: Collection[str] | None) -> dict[str, Any]:
-    """Reads the index of each wanted split. What format 1 did not record is given as empty or None."""
+def upgrade(root: str, content: dict[str, Any]) -> dict[str, Any]:
+    """Reads the index of each split. What format 1 did not record is given as empty or None."""
     labels = content["labels"]
-    splits = {}
-    for name, split in content["splits"].items():
-        indexed = wanted is None or name in wanted
-        index = _load_index(layout.index_path(root, name), split) if indexed else np.empty(0, INDEX_ENTRY)
-        splits[name] = _split(split, index)
+    splits = {
+        name: _split(split, _load_index(f"{layout.pools_folder(root, name)}/index.bin", split))
+        for name, split in content["splits"].items()
+    }
     return {
         "strata": {
             "label_key": content["label_key"],
@@ -46,7 +44,7 @@ def upgrade(root: str, content: dict[str, Any], wanted: Collection[str] | None) 
         "target": {"type": "string" if isinstance(labels[0], str) else "int64", "one_hot": False},
         "record_kind": "example",
         "features": {name: _feature(stored) for name, stored in content["features"].items()},
-        "origin": {"records": {}, "transform": None},
+        "origin": {"records": {}, "transform": None, "is_known": False},
         "units": None,
         "splits": splits,
     }

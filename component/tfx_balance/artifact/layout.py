@@ -4,7 +4,7 @@ Every path is built from a split's name and numbers. An artifact stores no path,
 nothing in it can point outside it.
 """
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 SPLIT_PREFIX = "Split-"
 
@@ -41,17 +41,16 @@ def pools_folder(root: str, split: str) -> str:
     return f"{own_folder(root)}/pools-{split}"
 
 
-def index_path(root: str, split: str) -> str:
-    """Only format 1 has this file."""
-    return f"{pools_folder(root, split)}/index.bin"
-
-
 def pool_path(root: str, split: str, number: int) -> str:
     return f"{pools_folder(root, split)}/blocks-{number:05d}.bin"
 
 
-def units_path(root: str, number: int) -> str:
-    return f"{own_folder(root)}/units-{number:05d}.bin"
+def ledger_path(root: str, ledger: str, number: int) -> str:
+    return f"{own_folder(root)}/{'-'.join(filter(None, ['units', ledger, f'{number:05d}']))}.bin"
+
+
+def sketch_path(root: str) -> str:
+    return f"{own_folder(root)}/sketch.bin"
 
 
 def label_pairs_path(root: str, split: str) -> str:

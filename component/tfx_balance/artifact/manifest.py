@@ -3,46 +3,23 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Collection
 from typing import Any, Literal
 
-import google_crc32c
 import numpy as np
 
-from tfx_balance.arrays import Array
-from tfx_balance.artifact import files, format_1, layout
-from tfx_balance.artifact.damage import DamageError
+from tfx_balance.artifact import files, format_1, format_2, layout
+from tfx_balance.artifact.damage import DamageError, StoredFile
 from tfx_balance.artifact.features import Feature, Features
 from tfx_balance.artifact.pool_files import PoolFile, StoredPools
+from tfx_balance.artifact.units import Units
 from tfx_balance.errors import ArtifactError
 from tfx_balance.records.values import ValueType
 from tfx_balance.strata import Strata
 
 RecordKind = Literal["example", "sequence_example"]
 
-# An entry of a units file: a unit's 128-bit identity, and the portion that it went to.
-UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("portion", "<u2")])
-
 # An entry of a label pairs file: how many natural records of a stratum have the label of a class.
 LABEL_PAIR = np.dtype([("stratum", "<u4"), ("class", "<u4"), ("count", "<u8")])
-
-_COPIED_BYTES = 1 << 20
-
-
-@dataclasses.dataclass(frozen=True)
-class StoredFile:
-    """A file's length and checksum. Format 1 has no checksum of whole files."""
-
-    size: int
-    crc32c: int | None
-
-    @classmethod
-    def of(cls, data: bytes | Array) -> "StoredFile":
-        # The library takes only bytes, and small copies need no fresh memory.
-        checksum = google_crc32c.Checksum()
-        for start in range(0, len(data), _COPIED_BYTES):
-            checksum.update(bytes(data[start : start + _COPIED_BYTES]))
-        return cls(len(data), int.from_bytes(checksum.digest(), "big"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,34 +32,19 @@ class Target:
 
 @dataclasses.dataclass(frozen=True)
 class Origin:
-    """What the input was: its records by split, and a digest of the Transform graph that encoded them."""
+    """What the input was.
+
+    Attributes:
+        records: By split.
+        transform: A digest of the Transform graph that encoded them, if one did.
+        types: The type of each of their features, or None if it had no value.
+        is_known: False for an artifact that recorded none of this.
+    """
 
     records: dict[str, int]
     transform: str | None
-
-
-@dataclasses.dataclass(frozen=True)
-class Units:
-    """How the input was cut into new splits, and the files that say where each unit went.
-
-    Attributes:
-        fold: (i, k) for fold i of k.
-        portions: The split of each portion, by its number. With `fold`, each of the k folds is a portion.
-        files: They hold `UNIT` entries, also for units that earlier artifacts placed and this input lacks.
-        ancestors: The digests of all earlier artifacts whose placements were kept.
-    """
-
-    group_key: str | None
-    time_key: str | None
-    separate_duplicates: bool
-    fold: tuple[int, int] | None
-    portions: list[str]
-    files: list[StoredFile]
-    ancestors: list[str]
-
-    @property
-    def digest(self) -> str:
-        return digest(self)
+    types: dict[str, ValueType | None]
+    is_known: bool = True
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +60,7 @@ class StoredSplit:
         thinned: Whether `keep` left records out.
         natural_weight, kept_weight, label_weights: With `weight_key`, the sums of the weights of the records that
             `natural`, `kept` and `label_totals` count.
+        squared_weight: The sums of the squares of those in `natural`.
     """
 
     natural: list[int]
@@ -114,6 +77,7 @@ class StoredSplit:
     natural_weight: list[float] | None = None
     kept_weight: list[float] | None = None
     label_weights: list[float] | None = None
+    squared_weight: list[float] | None = None
 
     def open_pools(self, root: str, name: str) -> StoredPools:
         paths = [layout.pool_path(root, name, number) for number in range(len(self.pools))]
@@ -127,6 +91,7 @@ class Manifest:
     Attributes:
         units: None where the input's splits stayed.
         report: The copy of report.json, if it is vouched for.
+        sketch: The file of `units.SKETCH` entries.
         bits: For features of integers that are never negative, how many bits the widest needs.
     """
 
@@ -140,9 +105,19 @@ class Manifest:
     splits: dict[str, StoredSplit]
     bits: dict[str, int]
     report: StoredFile | None = None
+    sketch: StoredFile | None = None
     id_key: str | None = None
     weight_key: str | None = None
     sample_weight_key: str | None = None
+
+    @property
+    def unlisted(self) -> list[str] | None:
+        """The names that the records have beside `features` and the label. None where the format did not say."""
+        return (
+            sorted(self.origin.types.keys() - self.features - {self.strata.label_key})
+            if self.sketch
+            else None
+        )
 
     @property
     def hidden_features(self) -> set[str]:
@@ -177,13 +152,8 @@ def digest(content: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def load(root: str, splits: Collection[str] | None = None) -> Manifest:
-    """Reads the manifest of an artifact of any format.
-
-    Args:
-        splits: The splits whose pools will be read; by default, all. Format 1 describes a split's pools in
-            a file of their own, so the others come with their counts alone.
-    """
+def load(root: str) -> Manifest:
+    """Reads the manifest of an artifact of any format, in today's form."""
     path = layout.manifest_path(root)
     try:
         document = json.loads(files.read(path))
@@ -194,9 +164,13 @@ def load(root: str, splits: Collection[str] | None = None) -> Manifest:
                 f"{layout.FORMAT_VERSION}. Please upgrade tfx-balance."
             )
         content = document["content"]
-        if version not in (1, 2) or document["sha256"] != digest(content):
+        if version < 1 or document["sha256"] != digest(content):
             raise ValueError("wrong checksum or version")
-        return _decode(version, format_1.upgrade(root, content, splits) if version == 1 else content)
+        if version == 1:
+            content = format_1.upgrade(root, content)
+        if version <= 2:
+            content = format_2.upgrade(content, digest(content["units"]))
+        return _decode(version, content)
     except (FileNotFoundError, NotADirectoryError):
         raise _no_manifest(root) from None
     except ArtifactError:
@@ -205,8 +179,13 @@ def load(root: str, splits: Collection[str] | None = None) -> Manifest:
         raise DamageError(path, f"cannot be read ({error})") from error
 
 
+def is_artifact(root: str) -> bool:
+    """Whether ClassBalancer wrote this folder, or began to."""
+    return files.exists(layout.own_folder(root)) or files.exists(layout.scratch_folder(root))
+
+
 def _no_manifest(root: str) -> ArtifactError:
-    if files.exists(layout.own_folder(root)) or files.exists(layout.scratch_folder(root)):
+    if is_artifact(root):
         return DamageError(
             layout.manifest_path(root), "is missing, so the run that wrote it may not have finished"
         )
@@ -219,10 +198,11 @@ def _no_manifest(root: str) -> ArtifactError:
 
 
 def _decode(version: int, content: dict[str, Any]) -> Manifest:
-    strata, units = content["strata"], content["units"]
-    if units is not None:
-        fold = units["fold"] and tuple(units["fold"])
-        units = Units(**{**units, "fold": fold, "files": [StoredFile(**file) for file in units["files"]]})
+    strata = content["strata"]
+    optional: dict[str, Any] = {
+        name: content.get(name) for name in ("id_key", "weight_key", "sample_weight_key")
+    }
+    optional |= {name: StoredFile(**content[name]) for name in ("report", "sketch") if name in content}
     return Manifest(
         version,
         Strata(**{**strata, "values": list(map(tuple, strata["values"]))}),
@@ -230,10 +210,10 @@ def _decode(version: int, content: dict[str, Any]) -> Manifest:
         content["record_kind"],
         {name: Feature.decode(fields) for name, fields in content["features"].items()},
         Origin(**content["origin"]),
-        units,
+        content["units"] and Units.decode(content["units"]),
         {name: _decode_split(fields) for name, fields in content["splits"].items()},
         content.get("bits", {}),
-        StoredFile(**content["report"]) if "report" in content else None,
+        **optional,
     )
 
 
@@ -244,14 +224,3 @@ def _decode_split(fields: dict[str, Any]) -> StoredSplit:
         "label_pairs": fields["label_pairs"] and StoredFile(**fields["label_pairs"]),
     }
     return StoredSplit(**fields | stored_files)
-
-
-def read_file(path: str, stored: StoredFile) -> bytes:
-    """The checked content of a file that the manifest vouches for, such as a units file."""
-    try:
-        data = files.read(path)
-    except FileNotFoundError:
-        raise DamageError(path, "is missing") from None
-    if StoredFile.of(data) != stored:
-        raise DamageError(path, "fails its checksum")
-    return data

@@ -1,23 +1,26 @@
 """Refuses to read artifacts as one where that would give wrong batches or leak between splits."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tfx_balance import labels
-from tfx_balance.arrays import Array, owners
+from tfx_balance import labels, structs
+from tfx_balance.arrays import Indices, Keys, owners
 from tfx_balance.artifact import files, layout, manifest
-from tfx_balance.artifact.manifest import Manifest, Units
-from tfx_balance.errors import BalanceError
+from tfx_balance.artifact.manifest import Manifest
+from tfx_balance.artifact.units import SKETCH, SketchKind, Units
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.structs import Entries
 
 _ALIKE = "Give ClassBalancer the same {} for every span."
 
 # What all artifacts must agree on: its name in a message, how to get it, and the way out.
 _SHARED: list[tuple[str, Callable[[Manifest], object], str]] = [
-    ("label_key", lambda m: m.strata.label_key, "Read only artifacts with one label_key together."),
-    ("kind of target", lambda m: m.strata.task, _ALIKE.format("bins and multi_label")),
+    (arg("label_key"), lambda m: m.strata.label_key, "Read only artifacts with one label together."),
+    ("kind of target", lambda m: m.strata.task, _ALIKE.format(f"{arg('bins')} and {arg('multi_label')}")),
     ("attributes", lambda m: m.strata.attributes, _ALIKE.format("attributes")),
-    ("bin edges", lambda m: m.strata.edges, _ALIKE.format("list of edges as bins=[...]")),
+    ("bin edges", lambda m: m.strata.edges, _ALIKE.format(f"list of edges as {arg('bins')}")),
     ("kind of record", lambda m: m.record_kind, "Read each kind with an input function of its own."),
     (
         "form of label",
@@ -27,7 +30,7 @@ _SHARED: list[tuple[str, Callable[[Manifest], object], str]] = [
 ]
 
 # The digests of sets of artifacts that were found to agree. A Trainer opens the same ones several times.
-_agreeing: set[frozenset[str]] = set()
+_agreeing: set[str] = set()
 
 
 def check(artifacts: Sequence[tuple[str, Manifest]]) -> None:
@@ -40,14 +43,23 @@ def check(artifacts: Sequence[tuple[str, Manifest]]) -> None:
                     f"The artifacts differ in their {what}: {value_of(first)!r} in {first_root}, and "
                     f"{value_of(other)!r} in {root}. {way_out}"
                 )
-    # Format 1 does not say what encoded its records.
-    _check_transforms({m.origin.transform: root for root, m in artifacts if m.version > 1})
-    by_key: dict[str, list[tuple[str, Units]]] = {}
-    for root, stored in artifacts:
-        if stored.units and stored.units.group_key:
-            by_key.setdefault(stored.units.group_key, []).append((root, stored.units))
-    for group_key, cuts in by_key.items():
-        _check_groups(group_key, _unrelated(cuts))
+    _check_transforms({m.origin.transform: root for root, m in artifacts if m.origin.is_known})
+    _check_disjoint(artifacts)
+
+
+def grouped_by(roots: Iterable[str]) -> str | None:
+    """Of the inputs of a run that keeps their splits, the one that was cut by group, if just one was.
+
+    Refuses inputs whose cuts disagree.
+    """
+    cut = [
+        (root, stored)
+        for root in roots
+        if manifest.is_artifact(root) and (stored := manifest.load(root)).units
+    ]
+    _check_disjoint(cut)
+    by_group = [root for root, stored in cut if stored.units and stored.units.group_key]
+    return by_group[0] if len(by_group) == 1 else None
 
 
 def _check_transforms(root_by_digest: dict[str | None, str]) -> None:
@@ -60,44 +72,94 @@ def _check_transforms(root_by_digest: dict[str | None, str]) -> None:
         )
 
 
-def _unrelated(cuts: list[tuple[str, Units]]) -> list[tuple[str, Units]]:
+def _check_disjoint(artifacts: Sequence[tuple[str, Manifest]]) -> None:
+    contents = [(stored.sketch, list(stored.splits), stored.units) for _, stored in artifacts]
+    if len(artifacts) < 2 or (digest := manifest.digest(contents)) in _agreeing:
+        return
+    by_group_key: dict[str, list[tuple[str, Units]]] = {}
+    for root, stored in artifacts:
+        if stored.units and stored.units.group_key:
+            by_group_key.setdefault(repr(stored.units.group_key), []).append((root, stored.units))
+    for group_key, alike in by_group_key.items():
+        latest = _without_ancestors(alike)
+        if len(latest) > 1 and (found := _first_clash(list(files.in_threads(_groups, latest)))):
+            raise _leak(f"{found.keys:,} groups of {group_key}", found, [root for root, _ in latest], "")
+
+    sketched = [(root, stored) for root, stored in artifacts if stored.sketch]
+    if found := clash(list(files.in_threads(lambda each: Sketch.of(*each), sketched))):
+        by_id = f" If equal records are different ones, give every ClassBalancer the same {arg('id_key')}."
+        raise _leak(f"At least {found.keys:,} records", found, [root for root, _ in sketched], by_id)
+    _agreeing.add(digest)
+
+
+class Sketch(NamedTuple):
+    """The lowest keys of an artifact's records, as `units.SKETCH` entries."""
+
+    entries: Entries
+    splits: list[str]
+    id_key: str | None
+
+    @classmethod
+    def of(cls, root: str, stored: Manifest) -> "Sketch":
+        data = stored.sketch.read(layout.sketch_path(root)) if stored.sketch else b""
+        return cls(np.frombuffer(data, SKETCH), list(stored.splits), stored.id_key)
+
+
+class Clash(NamedTuple):
+    """How many keys are in different splits of different artifacts, and (artifact, split) twice for one of them."""
+
+    keys: int
+    one: tuple[int, str]
+    other: tuple[int, str]
+
+
+def clash(sketches: Sequence[Sketch]) -> Clash | None:
+    """Records are compared by their ids if all artifacts have them, and otherwise by their content."""
+    kind = SketchKind.IDS if all(sketch.id_key for sketch in sketches) else SketchKind.RECORDS
+    chosen = [(sketch.entries[sketch.entries["kind"] == kind], sketch.splits) for sketch in sketches]
+    return (
+        _first_clash([(entries["key"], entries["split"], splits) for entries, splits in chosen])
+        if chosen
+        else None
+    )
+
+
+def _first_clash(placed: Sequence[tuple[Keys, Indices, list[str]]]) -> Clash | None:
+    """Takes each artifact's keys, with the place of each key's split in a list of names."""
+    names = sorted({name for _, _, own in placed for name in own})
+    key = np.concatenate([keys for keys, _, _ in placed])
+    split = np.concatenate([np.searchsorted(names, own)[numbers] for _, numbers, own in placed])
+    order = np.argsort(key)
+    split, artifact = split[order], owners(np.array([len(keys) for keys, _, _ in placed]))[order]
+    opens = structs.opens_run(key[order])
+    if not (clashing := structs.differ_in_run(split, opens) & structs.differ_in_run(artifact, opens)).any():
+        return None
+    members = np.flatnonzero(key[order] == key[order][clashing.argmax()])
+    places = sorted({(int(artifact[i]), names[split[i]]) for i in members})
+    pair = next((a, b) for a in places for b in places if a[0] != b[0] and a[1] != b[1])
+    return Clash(int((clashing & opens).sum()), *pair)
+
+
+def _leak(what: str, found: Clash, roots: list[str], more: str) -> BalanceError:
+    one, other = (
+        f"{labels.quoted(split)} of {roots[artifact]}" for artifact, split in (found.one, found.other)
+    )
+    return BalanceError(
+        f"{what} are in different splits of these artifacts, so pooling them would leak between the splits. One is "
+        f"in {one} and in {other}. Give ClassBalancer its earlier balanced_examples as {arg('previous')}, from a "
+        f"resolver, or give all the spans to one ClassBalancer.{more}"
+    )
+
+
+def _without_ancestors(cuts: list[tuple[str, Units]]) -> list[tuple[str, Units]]:
     """Leaves out each cut whose placements a later one repeats."""
-    repeated = {(digest, *units.portions) for _, units in cuts for digest in units.ancestors}
-    distinct = {(units.digest, *units.portions): (root, units) for root, units in cuts}
+    repeated = {(digest, *units.subsets) for _, units in cuts for digest in units.ancestors}
+    distinct = {(units.digest, *units.subsets): (root, units) for root, units in cuts}
     return [cut for key, cut in distinct.items() if key not in repeated]
 
 
-def _check_groups(group_key: str, cuts: list[tuple[str, Units]]) -> None:
-    digests = frozenset(units.digest for _, units in cuts)
-    if len(cuts) < 2 or digests in _agreeing:
-        return
-    names = sorted({name for _, units in cuts for name in units.portions})
-    placed = [_groups(root, units, names) for root, units in cuts]
-    group, split = (np.concatenate(column) for column in zip(*placed, strict=True))
-    order = np.argsort(group)
-    group, split = group[order], split[order]
-    clashes = np.flatnonzero((group[1:] == group[:-1]) & (split[1:] != split[:-1]))
-    if len(clashes):
-        cut_of = owners(np.array([len(each) for each, _ in placed]))
-        one, other = (
-            f"{labels.quoted(names[split[i]])} of {cuts[cut_of[order[i]]][0]}"
-            for i in (clashes[0], clashes[0] + 1)
-        )
-        raise BalanceError(
-            f"{len(np.unique(group[clashes])):,} groups of {group_key!r} are in different splits of these "
-            f"artifacts, so pooling them would leak between the splits. One is in {one} and in {other}. Give "
-            "ClassBalancer its earlier balanced_examples as previous=, from a resolver, or give all the spans "
-            "to one ClassBalancer."
-        )
-    _agreeing.add(digests)
-
-
-def _groups(root: str, units: Units, names: list[str]) -> tuple[Array, Array]:
-    """The hash of each group, and the place of its split in `names`."""
-
-    def read(number: int) -> bytes:
-        return manifest.read_file(layout.units_path(root, number), units.files[number])
-
-    entries = np.frombuffer(b"".join(files.in_threads(read, range(len(units.files)))), manifest.UNIT)
-    split_of_portion = np.array([names.index(name) for name in units.portions], np.uint16)
-    return entries["high"].copy(), split_of_portion[entries["portion"]]
+def _groups(cut: tuple[str, Units]) -> tuple[Keys, Indices, list[str]]:
+    root, units = cut
+    entries = next(ledger for ledger in units.ledgers if ledger.kind == "groups").read(root, 0)
+    entries = entries[entries["subset"] >= 0]
+    return entries["high"], entries["subset"], units.subsets

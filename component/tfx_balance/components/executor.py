@@ -14,7 +14,7 @@ from tfx_balance.artifact import files, layout
 from tfx_balance.components import examples
 from tfx_balance.components.properties import from_properties
 from tfx_balance.errors import BalanceError
-from tfx_balance.writing.beam_runner import BeamRunner
+from tfx_balance.writing.runners.beam import BeamRunner
 
 
 class Executor(base_beam_executor.BaseBeamExecutor):

@@ -1,12 +1,11 @@
 """A folder laid out as TFX's Examples artifacts are, with a `Split-<name>/` for each split. Needs no TFX."""
 
-import dataclasses
 import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from tfx_balance import labels
-from tfx_balance.artifact import files, layout, manifest, pooling
+from tfx_balance.artifact import files, layout, manifest
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import tfrecord_files, transform_graphs
 from tfx_balance.inputs.tables import parquet_files
@@ -77,30 +76,15 @@ def is_parquet(path: str) -> bool:
         return False
 
 
-def is_balancer_output(root: str) -> bool:
-    """Also true of one that was never finished, which `manifest.load` then refuses."""
-    return files.exists(layout.own_folder(root)) or files.exists(layout.scratch_folder(root))
-
-
 def refuse_repeats(root: str) -> None:
-    if not is_balancer_output(root):
+    if not manifest.is_artifact(root):
         return
-    for split in manifest.load(root, ()).splits.values():
+    for split in manifest.load(root).splits.values():
         if any(written > kept for written, kept in zip(split.written, split.kept, strict=True)):
             raise BalanceError(
                 f"{root} is already balanced, and its repeats would count as records of their own. "
                 "Use the examples that went into it, or give that first run per_class=None."
             )
-
-
-def cut_by_groups(roots: Iterable[str]) -> str | None:
-    """The one root, if there is one, whose splits were cut by group. Refuses several that disagree on a group."""
-    stored = {root: manifest.load(root, ()) for root in roots if is_balancer_output(root)}
-    if cut := [(root, each) for root, each in stored.items() if each.units]:
-        # The records get their strata anew, so only the units of each artifact have to agree.
-        pooling.check([(root, dataclasses.replace(cut[0][1], units=each.units)) for root, each in cut])
-    by_group = [root for root, each in cut if each.units and each.units.group_key]
-    return by_group[0] if len(by_group) == 1 else None
 
 
 def transform_digest(root: str, paths: Sequence[str] | None = None) -> str | None:
@@ -113,8 +97,8 @@ def transform_digest(root: str, paths: Sequence[str] | None = None) -> str | Non
         paths: The files that hold the records, if they are not those of the `Split-<name>/` folders.
     """
     root = root.rstrip("/")
-    if is_balancer_output(root):
-        return manifest.load(root, ()).origin.transform
+    if manifest.is_artifact(root):
+        return manifest.load(root).origin.transform
     if paths is None:
         paths = [path for name in split_names(root) for path in split_files(layout.split_folder(root, name))]
     folders = {folder for folder, name in map(posixpath.split, paths) if name.startswith(f"{TRANSFORMED}-")}

@@ -195,4 +195,4 @@ def import_function(argument: str, path: str) -> Callable[..., Any]:
             f"{arg(argument, path)} cannot be imported: {error!r}. Check the name, and that the module is on "
             "Python's path wherever the run has workers."
         ) from error
-    return function_or_path(argument, function)  # type: ignore[no-any-return]
+    return function_or_path(argument, function)

@@ -1,7 +1,7 @@
-"""What the first pass finds: the cells, their counts, and the features.
+"""What the first pass finds: the categories, and their counts.
 
-A cell is the set of records that have the same labels and attribute values. It is known by a hash of those, so
-that workers agree on it without asking one another.
+A category is all records that have the same labels and attribute values. It is known by a hash of those, so that
+workers agree on it without asking one another.
 """
 
 import dataclasses
@@ -13,32 +13,31 @@ import numpy as np
 
 from tfx_balance import labels, limits
 from tfx_balance.arrays import Counts, Keys
-from tfx_balance.errors import BalanceError
+from tfx_balance.errors import BalanceError, arg
 from tfx_balance.labels import Label
-from tfx_balance.planning.classes import too_many_cells
+from tfx_balance.planning.classes import too_many_categories
 from tfx_balance.planning.settings import Settings
 from tfx_balance.strata import AttributeValue
 
-# The key of the cell without labels: the unlabelled records or, with `multi_label`, a stratum like any other.
+# The key of the category without labels: the unlabelled records or, with `multi_label`, a stratum like any other.
 NO_LABELS = 0
 
 # With `bins`, every labelled record has this label until the edges are known.
 ANY_BIN = 0
 
 
-class Cell(NamedTuple):
+class Category(NamedTuple):
     labels: tuple[Label, ...]
     values: tuple[AttributeValue, ...]
 
 
-class Span(NamedTuple):
+class Range(NamedTuple):
     least: float
     most: float
 
 
-def spanning(*spans: Span | None) -> Span | None:
-    known = [span for span in spans if span]
-    return Span(min(span.least for span in known), max(span.most for span in known)) if known else None
+def covering(one: Range, other: Range | None) -> Range:
+    return Range(min(one.least, other.least), max(one.most, other.most)) if other else one
 
 
 @dataclasses.dataclass
@@ -46,32 +45,35 @@ class Census:
     """The counts of some or all of the input.
 
     Attributes:
-        cells, records: By key, what the cell is, and how many records it has.
-        label_span, time_span: With `bins`, the range of the label. With `time_key`, that of the ticks.
+        categories, records: By key, what the category is, and how many records it has.
+        label_range: With `bins`, the range of the label.
+        ignored: The entries of `ignore_labels` that were found.
     """
 
-    cells: dict[int, Cell] = dataclasses.field(default_factory=dict)
+    categories: dict[int, Category] = dataclasses.field(default_factory=dict)
     records: dict[int, int] = dataclasses.field(default_factory=dict)
-    label_span: Span | None = None
-    time_span: Span | None = None
+    label_range: Range | None = None
+    ignored: set[str] = dataclasses.field(default_factory=set)
 
     def count(self, keys: Iterable[int], counts: Iterable[int], settings: Settings) -> None:
         """Stops at the limit, so memory stays bounded."""
         for key, count in zip(keys, counts, strict=True):
             self.records[key] = self.records.get(key, 0) + count
         if len(self.records) - (NO_LABELS in self.records) > limits.MAX_CLASSES:
-            raise too_many_cells(settings)
+            raise too_many_categories(settings)
 
     def add(self, other: "Census", settings: Settings) -> None:
-        self.cells |= other.cells
+        self.categories |= other.categories
         self.count(other.records, other.records.values(), settings)
-        self.label_span = spanning(self.label_span, other.label_span)
-        self.time_span = spanning(self.time_span, other.time_span)
+        self.label_range = (
+            covering(other.label_range, self.label_range) if other.label_range else self.label_range
+        )
+        self.ignored |= other.ignored
 
-    def in_key_order(self) -> tuple[Keys, list[Cell], Counts]:
+    def in_key_order(self) -> tuple[Keys, list[Category], Counts]:
         keys = sorted(self.records)
         counts = np.array([self.records[key] for key in keys], np.int64)
-        return np.array(keys, np.uint64), [self.cells[key] for key in keys], counts
+        return np.array(keys, np.uint64), [self.categories[key] for key in keys], counts
 
 
 def missing_feature(argument: str, name: str, found: Iterable[str]) -> BalanceError:
@@ -79,5 +81,5 @@ def missing_feature(argument: str, name: str, found: Iterable[str]) -> BalanceEr
     nearest = difflib.get_close_matches(name, names, n=3)
     listing = labels.listed([*nearest, *(other for other in names if other not in nearest)], 40) or "none"
     return BalanceError(
-        f"No record has the feature {name!r}. Set {argument} to one of those found: {listing}."
+        f"No record has the feature {name!r}. Set {arg(argument)} to one of those found: {listing}."
     )

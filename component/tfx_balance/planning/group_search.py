@@ -1,6 +1,6 @@
 """Brings a cut of a few groups nearer to the ratios, by moving and swapping them.
 
-The distance is the sum, over classes and portions, of (share of the class in the portion - ratio) squared.
+The distance is the sum, over classes and subsets, of (share of the class in the subset - ratio) squared.
 Every class therefore counts alike, however rare it is.
 """
 
@@ -22,12 +22,12 @@ _FRESH_STARTS = 16
 def improved(
     counts: sparse.csr_matrix, start: Indices, fixed: Indices, ratios: Floats, keys: Keys
 ) -> Indices:
-    """Returns the portion of each group. No portion stays empty while there are enough free groups.
+    """Returns the subset of each group. No subset stays empty while there are enough free groups.
 
     Args:
         counts: By group and class, the records.
-        start: The portions from which to search.
-        fixed: The portion of each group that must not move, and otherwise `NOT_PLACED`.
+        start: The subsets from which to search.
+        fixed: The subset of each group that must not move, and otherwise `NOT_PLACED`.
         keys: The random key of each group.
     """
     totals = np.asarray(counts.sum(axis=0)).ravel()
@@ -39,19 +39,19 @@ def improved(
         order = free[np.argsort(randomness.derive(keys[free], attempt))]
         starts.append(_dealt(shares, fixed, order, ratios, largest_first=attempt % 2 == 0))
     attempts = []
-    for attempt, portion in enumerate(starts):
-        search = _Search(shares, portion, ratios)
+    for attempt, subset in enumerate(starts):
+        search = _Search(shares, subset, ratios)
         for number in range(_PASSES if sets > 1 else sets):
             for members in np.array_split(free[np.argsort(randomness.derive(keys[free], -1, number))], sets):
                 search.improve(members)
-        empty = len(ratios) - len(np.unique(search.portion))
-        attempts.append((empty, round(float((search.excess**2).sum()), 12), attempt, search.portion))
+        empty = len(ratios) - len(np.unique(search.subset))
+        attempts.append((empty, round(float((search.excess**2).sum()), 12), attempt, search.subset))
     return min(attempts)[-1]
 
 
-def _held(shares: sparse.csr_matrix, portion: Indices, portions: int) -> Floats:
-    """By class and portion, the share of the class that it holds."""
-    return np.asarray(shares.T @ (portion[:, None] == np.arange(portions)).astype(float))
+def _held(shares: sparse.csr_matrix, subset: Indices, subsets: int) -> Floats:
+    """By class and subset, the share of the class that it holds."""
+    return np.asarray(shares.T @ (subset[:, None] == np.arange(subsets)).astype(float))
 
 
 def _dealt(
@@ -59,12 +59,12 @@ def _dealt(
 ) -> Indices:
     """Deals groups as seats are dealt by Sainte-Laguë's method.
 
-    Filling the emptiest portion instead would leave a small one only the smallest groups, which are seldom typical.
+    Filling the emptiest subset instead would leave a small one only the smallest groups, which are seldom typical.
     """
     weight = np.asarray(shares.multiply(shares).sum(axis=1)).ravel()
     if largest_first:
         order = order[np.argsort(-weight[order], kind="stable")]
-    portion, held = fixed.copy(), _held(shares, fixed, len(ratios))
+    subset, held = fixed.copy(), _held(shares, fixed, len(ratios))
     used = np.isin(np.arange(len(ratios)), fixed)
     for dealt, group in enumerate(order.tolist()):
         entries = slice(shares.indptr[group], shares.indptr[group + 1])
@@ -72,19 +72,19 @@ def _dealt(
         cost = (values @ held[classes] + weight[group] / 2) / ratios
         if len(order) - dealt <= np.count_nonzero(~used):
             cost[used] = np.inf
-        portion[group] = chosen = cost.argmin()
+        subset[group] = chosen = cost.argmin()
         held[classes, chosen] += values
         used[chosen] = True
-    return portion
+    return subset
 
 
 class _Search:
-    """One assignment. `excess[c, p]` is the share of class c in portion p, minus that portion's ratio."""
+    """One assignment. `excess[c, p]` is the share of class c in subset p, minus that subset's ratio."""
 
-    def __init__(self, shares: sparse.csr_matrix, portion: Indices, ratios: Floats) -> None:
-        self._shares, self.portion = shares, portion.copy()
-        self._sizes = np.bincount(portion, minlength=len(ratios))
-        self.excess = _held(shares, portion, len(ratios)) - ratios
+    def __init__(self, shares: sparse.csr_matrix, subset: Indices, ratios: Floats) -> None:
+        self._shares, self.subset = shares, subset.copy()
+        self._sizes = np.bincount(subset, minlength=len(ratios))
+        self.excess = _held(shares, subset, len(ratios)) - ratios
 
     def improve(self, members: Indices) -> None:
         """Moves one of these groups, or swaps two, for as long as that lowers the distance."""
@@ -93,28 +93,28 @@ class _Search:
         weight = overlap.diagonal()
         apart = weight[:, None] + weight - 2 * overlap
         pull = shares @ self.excess
-        before, portion = self.portion[members], self.portion[members]
+        before, subset = self.subset[members], self.subset[members]
         everyone = np.arange(len(members))
         tolerance = 1e-9 * weight.min() + 1e-18
         for _ in range(2 * len(members)):
             # Half the change in distance, for each possible move and swap.
-            gain = pull - pull[everyone, portion][:, None]
-            moves = np.where(self._sizes[portion][:, None] > 1, gain + weight[:, None], np.inf)
-            swaps = gain[:, portion] + gain[:, portion].T + apart
+            gain = pull - pull[everyone, subset][:, None]
+            moves = np.where(self._sizes[subset][:, None] > 1, gain + weight[:, None], np.inf)
+            swaps = gain[:, subset] + gain[:, subset].T + apart
             if min(moves.min(), swaps.min()) > -tolerance:
                 break
             if moves.min() <= swaps.min():
                 changes = [divmod(int(moves.argmin()), moves.shape[1])]
             else:
                 a, b = divmod(int(swaps.argmin()), len(members))
-                changes = [(a, int(portion[b])), (b, int(portion[a]))]
+                changes = [(a, int(subset[b])), (b, int(subset[a]))]
             for g, target in changes:
-                for s, sign in ((portion[g], -1), (target, 1)):
+                for s, sign in ((subset[g], -1), (target, 1)):
                     pull[:, s] += sign * overlap[g]
                     self._sizes[s] += sign
-                portion[g] = target
+                subset[g] = target
         moved = np.zeros_like(pull)
-        moved[everyone, portion] += 1
+        moved[everyone, subset] += 1
         moved[everyone, before] -= 1
         self.excess += shares.T @ moved
-        self.portion[members] = portion
+        self.subset[members] = subset

@@ -4,7 +4,7 @@ import enum
 
 
 class Purpose(enum.IntEnum):
-    CELLS = 0
+    CATEGORIES = 0
     CUT_ORDER = 1
     POOL_ORDER = 2
     SHARD_ORDER = 3

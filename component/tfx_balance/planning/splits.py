@@ -1,15 +1,15 @@
-"""Cuts the units of each cell into portions. A portion is a split or, with `fold`, one of the k folds.
+"""Cuts the units of each category into subsets. A subset is a split or, with `fold`, one of the k folds.
 
-The units of a cell lie on a line, in the order of a seeded hash, and the cuts are points on that line. A few
-more records move each cut by a few places, and no cell's cuts depend on another cell. That is why a record
-nearly always keeps its split when the data grows.
+The units of a category form a sequence, in the order of a seeded hash, and each subset gets one stretch of it. A few
+more records move each cut by a few places, and no category's cuts depend on another. That is why a record nearly
+always keeps its split when the data grows.
 
-A unit of many records cannot be cut exactly. So units are cut in tiers, the heaviest first, and each tier
-makes up for the errors of those before it.
+A unit of many records cannot be cut exactly. So units are cut in tiers, the heaviest first, each with a sequence of
+its own, and each tier makes up for the errors of those before it.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -30,19 +30,38 @@ def tier_of(weights: Counts) -> Indices:
 
 
 @dataclasses.dataclass(frozen=True)
-class Portions:
-    """What the input is cut into: the ratio of each portion, and the number of the split that it goes to."""
+class Subsets:
+    """What the input is cut into.
+
+    Attributes:
+        ratios, split: By subset, its ratio, and the number of the split that it goes to.
+        splits: The names of the splits.
+    """
 
     ratios: list[Fraction]
     split: list[int]
-    are_folds: bool
+    splits: list[str]
+    are_folds: bool = False
 
     @classmethod
-    def of(cls, settings: Settings) -> "Portions":
+    def of(cls, settings: Settings, given: Sequence[str] = ()) -> "Subsets":
+        """`given` are the input's splits, which are the subsets if no new ones are cut."""
+        names = settings.new_splits or list(given)
         if settings.fold:
             held_out, folds = settings.fold
-            return cls([Fraction(1)] * folds, [int(fold == held_out) for fold in range(folds)], True)
-        return cls(list(settings.split_ratios.values()), list(range(len(settings.split_ratios))), False)
+            return cls([Fraction(1)] * folds, [int(fold == held_out) for fold in range(folds)], names, True)
+        ratios = settings.split_ratios or dict.fromkeys(names, Fraction(1))
+        return cls(list(ratios.values()), list(range(len(names))), names)
+
+    def safest(self, subset: Indices, unit: Indices) -> Indices:
+        """For each unit, the one subset that it gets if its records are held in several, or else `NOT_PLACED`.
+
+        That is "train" where it is among them, since a record that moves there cannot flatter a score.
+        """
+        first = self.splits.index("train") if "train" in self.splits and not self.are_folds else 0
+        rank, is_held = np.full(unit.max(initial=-1) + 1, len(self)), subset >= 0
+        np.minimum.at(rank, unit[is_held], (subset[is_held].astype(np.int64) - first) % len(self))
+        return np.where(rank < len(self), (rank + first) % len(self), NOT_PLACED)
 
     def __len__(self) -> int:
         return len(self.ratios)
@@ -52,8 +71,8 @@ class Portions:
         return np.array([float(ratio / sum(self.ratios)) for ratio in self.ratios])
 
     @property
-    def line(self) -> Indices:
-        """The portions in their order on the line.
+    def order(self) -> Indices:
+        """The subsets in their order along a sequence.
 
         The largest lies between the others, so that with up to three each small one has a single cut that can move.
         """
@@ -65,9 +84,9 @@ class Portions:
         return np.insert(others, max(len(others) - 1, min(len(others), 1)), largest)
 
     def targets(self, counts: Counts, keys: Keys) -> Counts:
-        """By cell and portion, the records that it should get.
+        """By category and subset, the records that it should get.
 
-        A cell with at least as many records as there are portions is in every one. A smaller cell puts one
+        A category with at least as many records as there are subsets is in every one. A smaller category puts one
         record into each of the largest.
         """
         shares = np.broadcast_to(self.shares, (len(counts), len(self)))
@@ -84,7 +103,7 @@ class Portions:
 
 
 def apportion(counts: Counts, weights: Floats, keys: Keys) -> Counts:
-    """Divides each count by its row of weights, by largest remainder. The cell's own key breaks ties.
+    """Divides each count by its row of weights, by largest remainder. The category's own key breaks ties.
 
     17 by weights 8, 1, 1 is 13.6, 1.7, 1.7, which gives 13, 2, 2.
     """
@@ -107,56 +126,63 @@ def shortfalls(targets: Counts, placed: Counts) -> Counts:
 
 
 @dataclasses.dataclass(frozen=True)
-class Cuts:
+class _Cuts:
     """The cuts of one tier.
 
     Attributes:
-        ends: By cell and place on the line, the records up to the end of that portion.
-        point: By cell, the point of a unit, from 0 to 1, that decides on which side of a cut it goes.
-        is_last: By cell, whether no lighter tier follows.
+        ends: By category and place in `order`, the records up to the end of that subset.
+        point: By category, the point of a unit, from 0 to 1, that decides on which side of a cut it goes.
+        is_last: By category, whether no lighter tier follows.
     """
 
     ends: Counts
-    line: Indices
+    order: Indices
     point: Floats
     is_last: Mask
 
-    def portion_of(self, cell: Indices, before: Counts, weight: Counts) -> Indices:
-        """For units of this tier that have `weight` records, and `before` records ahead of them on the line."""
-        point = before + (weight * self.point[cell]).astype(np.int64)
-        # Where nothing can make up for it later, a small portion at an end of the line gets the unit at that end.
-        total = self.ends[cell, -1]
-        is_small = self.is_last[cell] & (weight * len(self.line) <= total)
+    def subset_of(self, category: Indices, before: Counts, weight: Counts) -> Indices:
+        """For units of this tier that have `weight` records, and `before` records ahead of them in their sequence."""
+        point = before + (weight * self.point[category]).astype(np.int64)
+        # Where nothing can make up for it later, a small subset at an end of the sequence gets the unit at that end.
+        total = self.ends[category, -1]
+        is_small = self.is_last[category] & (weight * len(self.order) <= total)
         point = np.where(
             is_small & (before == 0), 0, np.where(is_small & (before + weight == total), total - 1, point)
         )
         first = np.cumsum(self.ends[:, -1]) - self.ends[:, -1]
-        place = np.searchsorted((self.ends + first[:, None]).ravel(), first[cell] + point, side="right")
-        return self.line[place % len(self.line)]
+        place = np.searchsorted((self.ends + first[:, None]).ravel(), first[category] + point, side="right")
+        return self.order[place % len(self.order)]
 
 
-def cut_tiers(
-    portions: Portions,
-    targets: Counts,
-    placed: Counts,
-    free: Counts,
-    keys: Keys,
-    count: Callable[[int, Cuts], Counts],
-) -> dict[int, Cuts]:
-    """The cuts of each tier that has units, such that every cell comes as near to its targets as they allow.
+@dataclasses.dataclass(frozen=True)
+class TieredCut:
+    """The cuts of the first few tiers, such that every category comes as near to its targets as they allow.
 
-    Args:
-        targets, placed: By cell and portion, the records that it should get, and those that it has already.
-        free: By cell and tier, the records still to place.
-        count: Gives the records, by cell and portion, that a tier's cuts place.
+    Attributes:
+        targets: By category and subset, the records that it should get.
+        free: By category and tier, the records to place.
+        keys: By category, a random key.
     """
-    # With the middle, every cell that is one unit would go to the same fold.
-    point = randomness.fractions(keys) if portions.are_folds else np.full(len(keys), 0.5)
-    cuts = {}
-    for tier in np.flatnonzero(free.any(axis=0)).tolist():
-        quotas = apportion(free[:, tier], shortfalls(targets, placed), keys)
-        is_last = ~free[:, tier + 1 :].any(axis=1)
-        cuts[tier] = Cuts(quotas[:, portions.line].cumsum(axis=1), portions.line, point, is_last)
-        if not is_last.all():
-            placed = placed + count(tier, cuts[tier])
-    return cuts
+
+    subsets: Subsets
+    targets: Counts
+    free: Counts
+    keys: Keys
+    tiers: tuple[_Cuts, ...] = ()
+
+    def with_next_tier(self, placed: Counts) -> "TieredCut":
+        """`placed` are, by category and subset, the records that `previous` and the tiers so far have put there."""
+        tier, order = len(self.tiers), self.subsets.order
+        quotas = apportion(self.free[:, tier], shortfalls(self.targets, placed), self.keys)
+        # With the middle, every category that is one unit would go to the same fold.
+        point = randomness.fractions(self.keys) if self.subsets.are_folds else np.full(len(self.keys), 0.5)
+        cuts = _Cuts(quotas[:, order].cumsum(axis=1), order, point, ~self.free[:, tier + 1 :].any(axis=1))
+        return dataclasses.replace(self, tiers=(*self.tiers, cuts))
+
+    def subset_of(self, category: Indices, tier: Indices, before: Counts, weight: Counts) -> Indices:
+        """For each free unit, or `NOT_PLACED` if its tier is still to be cut."""
+        subset = np.full(len(category), NOT_PLACED)
+        for number, cuts in enumerate(self.tiers):
+            own = np.flatnonzero(tier == number)
+            subset[own] = cuts.subset_of(category[own], before[own], weight[own])
+        return subset

@@ -107,7 +107,7 @@ class PooledSplits:
             span = self.spans[i]
             if span.split.label_pairs is None:
                 return np.empty(0, manifest.LABEL_PAIR)
-            data = manifest.read_file(layout.label_pairs_path(span.root, span.name), span.split.label_pairs)
+            data = span.split.label_pairs.read(layout.label_pairs_path(span.root, span.name))
             pairs = np.frombuffer(data, manifest.LABEL_PAIR).copy()
             pairs["stratum"] = self.strata_of[i][pairs["stratum"]]
             pairs["class"] = np.searchsorted(self.population.strata.y, span.manifest.strata.y)[pairs["class"]]
@@ -219,7 +219,7 @@ def _addresses(pattern: str) -> list[Address]:
 def _open(address: Address) -> ArtifactSplit:
     """Checks that all files of the split are there at their full size."""
     root, name = address
-    stored = manifest.load(root, [name])
+    stored = manifest.load(root)
     if name not in stored.splits:
         raise ArtifactError(f"{root} has no split '{name}'. Use one of {labels.listed(list(stored.splits))}.")
     shards, pools = stored.splits[name].shards, stored.splits[name].pools

@@ -1,9 +1,16 @@
 """What the writer asks of its input. `tfx_balance.inputs` has a part for each kind of file."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
+import xxhash
+
+from tfx_balance.errors import BalanceError
+from tfx_balance.records import decoding
+from tfx_balance.records.slices import bytes_of, concatenate, offsets_of
 
 
 class Chunk(Protocol):
@@ -41,3 +48,38 @@ class Part(Protocol):
 
     def chunks(self) -> Iterator[Chunk]:
         """No chunk is empty. Raises `BalanceError` for a fault in the data."""
+
+
+@dataclasses.dataclass(frozen=True)
+class RecordChunk:
+    """Serialised records. `source` names them in a message."""
+
+    serialised: pa.LargeBinaryArray
+    source: str
+    pieces: Sequence["RecordChunk"] = ()
+
+    @classmethod
+    def join(cls, pieces: Sequence["RecordChunk"]) -> "RecordChunk":
+        if len(pieces) == 1:
+            return pieces[0]
+        source = f"the files from {pieces[0].source} to {pieces[-1].source}"
+        return cls(concatenate([piece.serialised for piece in pieces]), source, pieces)
+
+    def checksum(self) -> int:
+        lengths = xxhash.xxh3_64_intdigest(np.diff(offsets_of(self.serialised)).data)
+        return xxhash.xxh3_64_intdigest(bytes_of(self.serialised).data, lengths)
+
+    def columns(self) -> Iterator[decoding.Batch]:
+        try:
+            yield decoding.decode_values(self.serialised, self.source)
+        except BalanceError:
+            # If one file is at fault, the error should name it.
+            for piece in self.pieces:
+                decoding.decode_values(piece.serialised, piece.source)
+            raise
+
+    def exact(self) -> dict[str, pa.Array]:
+        return {}
+
+    def records(self) -> pa.LargeBinaryArray:
+        return self.serialised

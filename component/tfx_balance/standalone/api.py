@@ -196,7 +196,7 @@ def _reporting(progress: bool | Progress) -> Iterator[Progress | None]:
 def _beam_runner(arguments: Sequence[str]) -> Runner:
     import apache_beam as beam
 
-    from tfx_balance.writing.beam_runner import BeamRunner
+    from tfx_balance.writing.runners.beam import BeamRunner
 
     # Of two values for one option, the last counts.
     return BeamRunner(functools.partial(beam.Pipeline, argv=[_DEFAULT_RUNNER, *arguments]))

@@ -1,1 +1,1 @@
-"""The two Beam pipelines: one counts, and one carries out the plan."""
+"""The writer: `count` reads the input, `cut` gives each record its split and rank, and `store` writes it there."""

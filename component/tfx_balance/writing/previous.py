@@ -1,117 +1,209 @@
-"""Earlier artifacts whose placements hold."""
+"""What earlier artifacts pass on to a run: where their units went, their classes, and their bins."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tfx_balance import labels, structs
-from tfx_balance.arrays import Indices, Mask
-from tfx_balance.artifact import layout, manifest
-from tfx_balance.artifact.manifest import UNIT, StoredFile, Units
-from tfx_balance.errors import BalanceError
-from tfx_balance.planning.settings import Settings
+from tfx_balance import labels, randomness
+from tfx_balance.arrays import Keys
+from tfx_balance.artifact import manifest, pooling, units
+from tfx_balance.artifact.manifest import Manifest
+from tfx_balance.artifact.units import Ledger, LedgerKind
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.planning.purposes import Purpose
+from tfx_balance.planning.settings import GIVE_A_CUT, Settings
 from tfx_balance.planning.splits import NOT_PLACED
+from tfx_balance.records.values import Seen
+from tfx_balance.strata import Strata
 from tfx_balance.structs import Entries
-from tfx_balance.writing import respelling
-from tfx_balance.writing.respelling import Artifact
-from tfx_balance.writing.runners import Runner
+from tfx_balance.writing.count.record_index import RecordIndex
 
-_START_ANEW = "Pass the same arguments as then, or leave out previous to cut anew and retrain from the start."
+PREVIOUS = arg("previous")
+START_ANEW = f"leave out {PREVIOUS} to cut anew, and score no earlier model on the new splits"
+
+# The features that a fingerprint leaves out.
+Scheme = frozenset[str]
+# Gives the 128-bit key by which a ledger knows each record.
+KeyOf = Callable[[RecordIndex], Keys]
 
 
-class UnitsFile(NamedTuple):
-    """`portions` turns the file's portion numbers into this run's."""
+def left_out_of_content(settings: Settings) -> Scheme:
+    return frozenset(name for name in (settings.label_key, settings.id_key, settings.weight_key) if name)
 
-    path: str
-    stored: StoredFile
-    portions: list[int]
+
+def unit_scheme(settings: Settings) -> Scheme | None:
+    """How this run's ledger knows records, if it knows them by their features at all.
+
+    Where equal records are separate observations, only the label or the id can tell them apart.
+    """
+    if settings.group_key or (settings.separate_duplicates and settings.id_key):
+        return None
+    return frozenset() if settings.separate_duplicates else left_out_of_content(settings)
+
+
+class LedgerFile(NamedTuple):
+    """One file of an earlier ledger. `subsets` turns its numbers of splits or folds into this run's."""
+
+    root: str
+    ledger: Ledger
+    number: int
+    subsets: list[int]
 
     @property
     def units(self) -> int:
-        return self.stored.size // UNIT.itemsize
+        """About how many it has."""
+        return self.ledger.files[self.number].size // units.UNIT.itemsize
 
     def read(self) -> Entries:
-        units = np.frombuffer(manifest.read_file(self.path, self.stored), UNIT).copy()
-        units["portion"] = np.array(self.portions)[units["portion"]]
-        return units
+        entries = self.ledger.read(self.root, self.number)
+        entries["subset"] = np.array([*self.subsets, NOT_PLACED])[entries["subset"]]
+        return entries
 
 
 @dataclasses.dataclass(frozen=True)
 class Previous:
-    """The files that say where units went, the digests of all earlier cuts, and the latest cuts."""
+    """The earlier artifacts, as a run with these `settings` reads them.
 
-    files: list[UnitsFile]
+    Attributes:
+        artifacts: The root and the manifest of each that is not an ancestor of another. The last is the last run.
+        ancestors: The digests of all earlier cuts.
+        files: The files of the ledgers to hold to, by their kind and, for records, their scheme.
+        older_schemes: Those of the schemes that are not this run's.
+        transform: The digest of the Transform graph that encoded today's input, if one did.
+    """
+
+    artifacts: list[tuple[str, Manifest]]
     ancestors: list[str]
-    latest: list[Artifact]
+    files: dict[tuple[LedgerKind, Scheme], list[LedgerFile]]
+    older_schemes: list[Scheme]
+    transform: str | None
+    settings: Settings
 
     @classmethod
-    def open(cls, roots: Sequence[str], settings: Settings) -> "Previous":
-        cuts: dict[str, tuple[Artifact, Units]] = {}
-        for root in sorted(root.rstrip("/") for root in roots):
-            stored = manifest.load(root, splits=())
-            units = _checked_units(root, stored, settings)
-            cuts[units.digest] = Artifact(root, stored), units
+    def open(cls, roots: Sequence[str], settings: Settings, transform: str | None) -> "Previous":
+        given = [(root.rstrip("/"), manifest.load(root.rstrip("/"))) for root in roots]
+        if not settings.new_splits:
+            return cls(given, [], {}, [], transform, settings)
+        cuts = {_checked(root, stored, settings).digest: (root, stored) for root, stored in given}
         # A cut holds all placements of its ancestors.
-        ancestors = {digest for _, units in cuts.values() for digest in units.ancestors}
-        latest = [cuts[digest] for digest in sorted(cuts.keys() - ancestors)]
-        found = [
-            UnitsFile(layout.units_path(artifact.root, number), file, _numbers(units, settings))
-            for artifact, units in latest
-            for number, file in enumerate(units.files)
-        ]
-        return cls(found, sorted(ancestors | cuts.keys()), [artifact for artifact, _ in latest])
+        ancestors = {digest for _, stored in given if stored.units for digest in stored.units.ancestors}
+        latest = [artifact for digest, artifact in cuts.items() if digest not in ancestors]
 
-    def edges(self, label_key: str) -> list[float]:
-        """Those of the earlier bins of this label."""
-        earlier = (each.manifest.strata for each in self.latest)
-        return next((strata.edges for strata in earlier if strata.label_key == label_key), [])
-
-    def check_found(self, today: Artifact, units: int, held: int, runner: Runner) -> None:
-        """Refuses a run that may be cutting the old records anew, because their content looks different now."""
-        expected = min(units, sum(file.units for file in self.files))
-        for each in self.latest:
-            respelling.check(each, today, held, expected, runner)
-
-
-def _checked_units(root: str, stored: manifest.Manifest, settings: Settings) -> Units:
-    if stored.version == 1:
-        raise BalanceError(
-            f"previous is {root}, which has format 1 and does not say where its records went. Leave out previous "
-            "for one run, and score no earlier model on that run's splits."
+        files: dict[tuple[LedgerKind, Scheme], list[LedgerFile]] = {}
+        for root, stored in latest:
+            assert stored.units
+            names = stored.units.subsets
+            subsets = [*range(len(names))] if settings.fold else [*map(settings.new_splits.index, names)]
+            # An id or a weight that was added to the records since then was in none of their fingerprints.
+            added = left_out_of_content(settings).difference(stored.origin.types)
+            for ledger in stored.units.ledgers:
+                scheme = added.union(ledger.left_out) if ledger.kind == "records" else frozenset()
+                files.setdefault((ledger.kind, scheme), []).extend(
+                    LedgerFile(root, ledger, number, subsets)
+                    for number, file in enumerate(ledger.files)
+                    if file.size
+                )
+        older = [scheme for kind, scheme in files if kind == "records" and scheme != unit_scheme(settings)]
+        return cls(
+            latest, sorted(ancestors | cuts.keys()), files, sorted(older, key=sorted), transform, settings
         )
-    if (units := stored.units) is None:
-        raise BalanceError(
-            f"previous is {root}, which kept its input's splits and cut none. Give previous the output of the "
-            "ClassBalancer that has split_ratios or fold."
-        )
-    for name in ("group_key", "time_key", "separate_duplicates", "fold"):
-        if (then := getattr(units, name)) != (now := getattr(settings, name)):
-            raise BalanceError(
-                f"previous is {root}, which was cut with {name}={then!r}, and this run has {name}={now!r}. "
-                + _START_ANEW
+
+    @property
+    def last(self) -> Manifest | None:
+        return self.artifacts[-1][1] if self.artifacts else None
+
+    def strata(self, label_key: str) -> Strata | None:
+        """Those of the last run, if it had the same label."""
+        return self.last.strata if self.last and self.last.strata.label_key == label_key else None
+
+    def ledger(self, kind: LedgerKind, scheme: Scheme = frozenset()) -> list[LedgerFile]:
+        return self.files.get((kind, scheme), [])
+
+    def key_by(self, scheme: Scheme | None) -> KeyOf:
+        """For this run's scheme or an older one. Without a scheme, the key is the id."""
+        is_separate = self.settings.separate_duplicates
+        older = self.older_schemes.index(scheme) if scheme in self.older_schemes else None
+
+        def key_of(records: RecordIndex) -> Keys:
+            if scheme is None:
+                return records.identity
+            key = (
+                (records.identity if is_separate else records.content)
+                if older is None
+                else records.older[older]
             )
-    if set(units.portions) != set(settings.new_splits):
+            return randomness.derive(key, Purpose.COPIES, records.copy) if is_separate else key
+
+        return key_of
+
+    @property
+    def has_format_2_groups(self) -> bool:
+        return any(file.ledger.format_2_keys for file in self.ledger("groups"))
+
+    @property
+    def ledger_bytes(self) -> int:
+        return sum(file.units for ledger in self.files.values() for file in ledger) * units.UNIT.itemsize
+
+    def change_of_form(self, features: Mapping[str, Seen]) -> str | None:
+        """What has changed that changes the content of every record, for a message.
+
+        A feature without any value has no type, so an empty column is no change.
+        """
+        for _, stored in self.artifacts:
+            if stored.origin.transform != self.transform:
+                return "the Transform graph has changed"
+            assert stored.units
+            then, now = stored.origin.types, {name: seen.type for name, seen in features.items()}
+            counted = {
+                name for name in then if any(name not in each.left_out for each in stored.units.ledgers)
+            }
+            changes = {
+                "added": [
+                    name for name in now.keys() - then - left_out_of_content(self.settings) if now[name]
+                ],
+                "dropped": [name for name in counted - now.keys() if then[name]],
+                "retyped": [
+                    name for name in counted & now.keys() if len({then[name], now[name]} - {None}) > 1
+                ],
+            }
+            if found := [
+                f"{labels.listed(sorted(names))} was {how}" for how, names in changes.items() if names
+            ]:
+                return "the feature " + " and ".join(found)
+        return None
+
+    def check_given_splits(self, sketch: Entries, splits: list[str]) -> None:
+        """Refuses given splits that move records out of the splits that `previous` cut for them."""
+        for root, stored in () if self.settings.new_splits else self.artifacts:
+            today = pooling.Sketch(sketch, splits, self.settings.id_key)
+            if stored.units and (
+                not stored.sketch or pooling.clash([pooling.Sketch.of(root, stored), today])
+            ):
+                raise BalanceError(
+                    f"{PREVIOUS} is {root}, which cut new splits, and this run keeps those of its input, which do "
+                    f"not agree with them. Give {GIVE_A_CUT} as then, or {START_ANEW}."
+                )
+
+
+def _checked(root: str, stored: Manifest, settings: Settings) -> units.Units:
+    if (cut := stored.units) is None:
         raise BalanceError(
-            f"previous is {root}, which was cut into {labels.listed(units.portions)}, and this run cuts "
-            f"{labels.listed(settings.new_splits)}. {_START_ANEW}"
+            f"{PREVIOUS} is {root}, which does not say where its records went: it kept its input's splits, or has "
+            f"format 1. Give {PREVIOUS} the output of the ClassBalancer that cut the splits, or {START_ANEW}."
         )
-    return units
-
-
-def _numbers(units: Units, settings: Settings) -> list[int]:
-    if units.fold:
-        return list(range(len(units.portions)))
-    return [settings.new_splits.index(name) for name in units.portions]
-
-
-def agreed(portions: Indices, opens: Mask) -> Indices:
-    """For each entry of runs that are one unit each: the portion that any of them has, or `NOT_PLACED`."""
-    placed = structs.over_runs(np.maximum, portions, opens)
-    if ((portions != NOT_PLACED) & (portions != placed)).any():
+    then = {name: getattr(cut, name) for name in ("group_key", "time_key", "separate_duplicates", "fold")}
+    # Ids may be added on any day, but not changed or dropped.
+    for name, value in (then | ({"id_key": cut.id_key} if cut.id_key else {})).items():
+        if value != (now := getattr(settings, name)):
+            raise BalanceError(
+                f"{PREVIOUS} is {root}, which was cut with {arg(name, value)}, and this run has {arg(name, now)}. "
+                f"Pass the same arguments as then, or {START_ANEW}."
+            )
+    if set(cut.subsets) != set(settings.new_splits):
         raise BalanceError(
-            "The artifacts in previous put one unit into different splits, so they cannot all hold. "
-            "Give previous only the latest of them."
+            f"{PREVIOUS} is {root}, which was cut into {labels.listed(cut.subsets)}, and this run cuts "
+            f"{labels.listed(settings.new_splits)}. Pass the same arguments as then, or {START_ANEW}."
         )
-    return placed
+    return cut

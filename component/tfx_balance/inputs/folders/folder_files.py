@@ -14,9 +14,8 @@ from tfx_balance.arrays import pack
 from tfx_balance.artifact import files, record_files
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs.folders.folder_layout import TFRECORD_NAME, ClassFolders
-from tfx_balance.inputs.tfrecord_files import RecordChunk
 from tfx_balance.records import example_message, tfrecords
-from tfx_balance.records.parts import Part
+from tfx_balance.records.parts import Part, RecordChunk
 from tfx_balance.records.values import CONTENT_KEY, PATH_KEY
 
 # Opening a file costs about as much as reading this many bytes.

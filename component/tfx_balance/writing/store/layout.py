@@ -13,7 +13,8 @@ import numpy as np
 from tfx_balance.arrays import Counts, Indices, ceil_div, owners, ranges, starts
 from tfx_balance.artifact import blocks, layout
 from tfx_balance.planning.plan import Plan
-from tfx_balance.writing import exchange
+from tfx_balance.writing.cut.places import NO_POOL
+from tfx_balance.writing.runners import shuffle
 
 # What a task holds for a record beside its bytes.
 RECORD_OVERHEAD = 64
@@ -44,11 +45,11 @@ class PoolLayout:
     @classmethod
     def of(cls, plan: Plan, sampled: Counts) -> "PoolLayout":
         """`sampled` says, by split and stratum, how many of the lowest ranks the statistics want."""
-        needed = np.minimum(np.maximum(sampled, plan.written), plan.natural)
+        needed = np.maximum(np.minimum(sampled, plan.natural), np.minimum(plan.written, plan.available))
         sizes = np.concatenate([plan.kept, np.maximum(needed - plan.kept, 0)])
         block_rows = np.array([blocks.choose_block_rows(section, plan.record_bytes) for section in sizes])
         row_bytes = plan.record_bytes + RECORD_OVERHEAD
-        file_bytes, first_rows = exchange.task_bytes(int((sizes @ row_bytes).sum())), starts(sizes.ravel())
+        file_bytes, first_rows = shuffle.task_bytes(int((sizes @ row_bytes).sum())), starts(sizes.ravel())
         edges = [np.array([sizes.sum()])]
         for section, first_row, rows_each in zip(
             sizes, first_rows.reshape(sizes.shape), block_rows, strict=True
@@ -70,12 +71,14 @@ class PoolLayout:
         numbers = np.arange(len(section)) - np.searchsorted(section, section)
         return list(map(File, section.tolist(), numbers.tolist()))
 
-    def rows(self, line: Indices, rank: Counts) -> Indices:
-        """The row of each record, or `NOT_STORED`. A line is one stratum of one split."""
+    def rows(self, pool: Indices, rank: Counts) -> Indices:
+        """The row of each record, or `NOT_STORED`. Pools are numbered split by split."""
         sizes = self.sizes.ravel()
-        is_spare = rank >= sizes[line]
-        pool, within = line + is_spare * (len(sizes) // 2), rank - is_spare * sizes[line]
-        return np.where(within < sizes[pool], self.first_rows[pool] + within, NOT_STORED)
+        is_spare = rank >= sizes[pool]
+        stored_in, within = pool + is_spare * (len(sizes) // 2), rank - is_spare * sizes[pool]
+        return np.where(
+            (pool != NO_POOL) & (within < sizes[stored_in]), self.first_rows[stored_in] + within, NOT_STORED
+        )
 
     def file_of(self, rows: Indices) -> Indices:
         return np.searchsorted(self.edges, rows, side="right") - 1
@@ -94,9 +97,9 @@ class PoolLayout:
         left = rows[owner] - ranges(0, blocks_each) * rows_each[owner]
         return pools[owner] % self.sizes.shape[1], np.minimum(left, rows_each[owner])
 
-    def is_spare(self, section: int) -> bool:
-        return section >= len(self.splits)
+    def is_spare(self, file: File) -> bool:
+        return file.section >= len(self.splits)
 
-    def path(self, file: File, pools_root: str, spare_root: str) -> str:
-        name = self.splits[file.section % len(self.splits)]
-        return layout.pool_path(spare_root if self.is_spare(file.section) else pools_root, name, file.number)
+    def path(self, file: File, root: str) -> str:
+        """Where a file that is not spare lies in the artifact."""
+        return layout.pool_path(root, self.splits[file.section], file.number)

@@ -1,4 +1,4 @@
-"""From the cells that the first pass found to the strata."""
+"""From the categories that the first pass found to the strata."""
 
 import collections
 import dataclasses
@@ -9,33 +9,33 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfx_balance import labels, limits, randomness
-from tfx_balance.arrays import Counts, Floats, Indices, Keys, starts
-from tfx_balance.errors import BalanceError
+from tfx_balance.arrays import Counts, Floats, Indices, Keys, owners, starts
+from tfx_balance.errors import BalanceError, arg
 from tfx_balance.labels import Label
 from tfx_balance.planning import classes
-from tfx_balance.planning.census import NO_LABELS, Cell, Census, Span
+from tfx_balance.planning.census import NO_LABELS, Category, Census, Range
 from tfx_balance.planning.purposes import Purpose
 from tfx_balance.planning.settings import Settings
-from tfx_balance.planning.splits import Portions
-from tfx_balance.strata import NO_CLASS, AttributeValue, Strata
+from tfx_balance.planning.splits import Subsets
+from tfx_balance.strata import NO_CLASS, AttributeValue, Strata, rarest, sort_key
 
 if TYPE_CHECKING:
     from scipy import sparse
 
 
 @dataclasses.dataclass
-class Cells:
-    """The cells, numbered. Splits are stratified by cell, and pools by stratum.
+class Categories:
+    """The categories, numbered. Splits are stratified by category, and pools by stratum.
 
-    With `multi_label` a cell is a set of labels, and several make a stratum. Otherwise cell i is stratum i, and
-    one more cell, the last, holds the unlabelled records.
+    With `multi_label` a category is a set of labels, and several make a stratum. Otherwise category i is stratum i, and
+    one more category, the last, holds the unlabelled records.
 
     Attributes:
         found: The keys under which the first pass counted, in ascending order.
-        number: By found key and bin, the cell's number. Without bins it has one column.
-        keys: By cell, a random key that depends on the seed and on what the cell is, and on no other cell.
-        stratum: By cell, its stratum, or `len(strata)` for the unlabelled records.
-        label_sets: With `multi_label`, by cell and class, 1 where the cell has that label.
+        number: By found key and bin, the category's number. Without bins it has one column.
+        keys: By category, a random key that depends on the seed and on what the category is, and on no other category.
+        stratum: By category, its stratum, or `len(strata)` for the unlabelled records.
+        label_sets: With `multi_label`, by category and class, 1 where the category has that label.
     """
 
     strata: Strata
@@ -50,7 +50,7 @@ class Cells:
         return len(self.keys)
 
     def numbers(self, keys: Keys, values: Floats | None) -> Indices:
-        """The cell of each record, from the key that the first pass gave it and, with bins, its label's value."""
+        """The category of each record, from the key that the first pass gave it and, with bins, its label's value."""
         bins = 0 if values is None else np.searchsorted(self.inner_edges, values, side="right")
         return self.number[np.searchsorted(self.found, keys), bins]
 
@@ -58,45 +58,45 @@ class Cells:
     def class_keys(self) -> Keys:
         return np.array([labels.key_of(label) for label in self.strata.labels], np.uint64)
 
-    def targets(self, portions: Portions, free: Counts, placed: Counts) -> Counts:
-        """By cell and portion, the records that it should get, with those that it has already."""
+    def targets(self, subsets: Subsets, free: Counts, placed: Counts) -> Counts:
+        """By category and subset, the records that it should get, with those that it has already."""
         if self.label_sets is None:
-            return portions.targets(free + placed.sum(axis=1), self.keys)
+            return subsets.targets(free + placed.sum(axis=1), self.keys)
         from scipy import sparse
 
         from tfx_balance.planning.label_sets import cut_label_sets
 
-        cut = cut_label_sets(self.label_sets, free, sparse.csr_matrix(placed), portions.ratios, self.keys)
+        cut = cut_label_sets(self.label_sets, free, sparse.csr_matrix(placed), subsets.ratios, self.keys)
         return np.asarray(placed + cut.toarray())
 
-    def by_stratum(self, by_cell: Counts) -> Counts:
-        """Sums counts by split and cell. The last column is the unlabelled records."""
-        sums = np.zeros((len(by_cell), len(self.strata) + 1), np.int64)
-        np.add.at(sums.T, self.stratum, by_cell.T)
+    def by_stratum(self, by_category: Counts) -> Counts:
+        """Sums counts by split and category. The last column is the unlabelled records."""
+        sums = np.zeros((len(by_category), len(self.strata) + 1), by_category.dtype)
+        np.add.at(sums.T, self.stratum, by_category.T)
         return sums
 
     def label_totals(self, natural: Counts) -> Counts:
-        """From the records by split and cell, those by split and class."""
+        """From the records by split and category, those by split and class."""
         if self.label_sets is not None:
             return np.asarray(natural @ self.label_sets)
-        totals = np.zeros((len(natural), len(self.strata.labels)), np.int64)
+        totals = np.zeros((len(natural), len(self.strata.labels)), natural.dtype)
         np.add.at(totals.T, self.strata.class_of, natural[:, :-1].T)
         return totals
 
 
-def number_cells(
+def number_categories(
     census: Census,
     settings: Settings,
     label_type: str,
     label_lengths: tuple[int, int],
-    earlier_edges: Sequence[float],
-) -> Cells:
-    """`label_lengths` are the fewest and the most values of a label. `earlier_edges` are those of `previous`."""
-    found, cells, counts = census.in_key_order()
-    keys = randomness.seed_key(settings.seed, Purpose.CELLS, found)
+    earlier: Strata | None,
+) -> Categories:
+    """`label_lengths` are the fewest and the most values of a label. `earlier` are the strata of `previous`."""
+    found, categories, counts = census.in_key_order()
+    keys = randomness.seed_key(settings.seed, Purpose.CATEGORIES, found)
     by_label: collections.Counter[Label] = collections.Counter()
-    for cell, count in zip(cells, counts.tolist(), strict=True):
-        for label in cell.labels:
+    for category, count in zip(categories, counts.tolist(), strict=True):
+        for label in category.labels:
             by_label[label] += count
     if settings.multi_label:
         if settings.one_hot and not settings.classes:
@@ -105,23 +105,25 @@ def number_cells(
         elif not settings.one_hot and by_label.keys() == {0, 1} and label_lengths[0] == label_lengths[1] > 1:
             raise BalanceError(
                 f"Feature {settings.label_key!r} has {label_lengths[1]:,} values on every record, all 0 or 1, so it "
-                "is a multi-hot vector and no list of labels. Pass one_hot=True too."
+                f"is a multi-hot vector and no list of labels. Pass {arg('one_hot', True)} too."
             )
-        return _label_sets(found, cells, keys, by_label, settings)
+        return _label_sets(found, categories, keys, by_label, settings, earlier)
 
-    edges = _edges(settings, census.label_span, earlier_edges) if settings.bins else []
+    edges = _edges(settings, census.label_range, earlier.edges if earlier else []) if settings.bins else []
     bins = max(len(edges) - 1, 1)
     class_labels, y = (
-        ([*range(bins)], [*range(bins)]) if edges else classes.resolve_classes(by_label, settings)
+        ([*range(bins)], [*range(bins)]) if edges else classes.resolve_classes(by_label, settings, earlier)
     )
     labelled = np.flatnonzero(found != NO_LABELS)
-    _check_attributes([cells[i] for i in labelled], bins, by_label.total(), settings)
+    _check_attributes([categories[i] for i in labelled], bins, by_label.total(), settings)
 
     # A stratum is a class with values of the attributes. Without attributes, every class has one.
     position = {label: i for i, label in enumerate(class_labels)}
-    pairs = [(position[cells[i].labels[0]] + b, cells[i].values) for i in labelled for b in range(bins)]
+    pairs = [
+        (position[categories[i].labels[0]] + b, categories[i].values) for i in labelled for b in range(bins)
+    ]
     if settings.attributes:
-        ordered = sorted(pairs, key=lambda pair: (pair[0], [(value is not None, value) for value in pair[1]]))
+        ordered = sorted(pairs, key=lambda pair: sort_key(*pair))
     else:
         ordered = [(c, ()) for c in range(len(class_labels))]
     class_of, values = [c for c, _ in ordered], [each for _, each in ordered if each]
@@ -131,18 +133,18 @@ def number_cells(
     stratum_of = {pair: stratum for stratum, pair in enumerate(ordered)}
     number = np.full((len(found), bins), len(strata))
     number[labelled] = np.reshape([stratum_of[pair] for pair in pairs], (-1, bins))
-    cell_keys = np.zeros(len(strata) + 1, np.uint64)
-    cell_keys[number] = randomness.derive(keys[:, None], np.arange(bins))
+    category_keys = np.zeros(len(strata) + 1, np.uint64)
+    category_keys[number] = randomness.derive(keys[:, None], np.arange(bins))
     # A value that is typed like an edge is on it, though float32 holds neither exactly.
     inner_edges = np.array(edges[1:-1], np.float32 if label_type == "float32" else float).astype(float)
-    return Cells(strata, found, number, cell_keys, np.arange(len(cell_keys)), inner_edges)
+    return Categories(strata, found, number, category_keys, np.arange(len(category_keys)), inner_edges)
 
 
-def _edges(settings: Settings, span: Span | None, earlier: Sequence[float]) -> list[float]:
+def _edges(settings: Settings, span: Range | None, earlier: Sequence[float]) -> list[float]:
     if not span or span.least == span.most:
         found = f"the single value {span.least:g}" if span else "no finite value"
         raise BalanceError(
-            f"Feature {settings.label_key!r} has {found}, so it cannot be binned. Check label_key."
+            f"Feature {settings.label_key!r} has {found}, so it cannot be binned. Check {arg('label_key')}."
         )
     if not isinstance(settings.bins, int):
         return list(settings.bins)
@@ -151,41 +153,44 @@ def _edges(settings: Settings, span: Span | None, earlier: Sequence[float]) -> l
     return list(np.linspace(span.least, span.most, settings.bins + 1).tolist())
 
 
-def _check_attributes(cells: Sequence[Cell], bins: int, records: int, settings: Settings) -> None:
+def _check_attributes(categories: Sequence[Category], bins: int, records: int, settings: Settings) -> None:
     for i, name in enumerate(settings.attributes):
-        values: set[AttributeValue] = {cell.values[i] for cell in cells} - {None}
+        values: set[AttributeValue] = {category.values[i] for category in categories} - {None}
         if not values:
             raise BalanceError(f"The attribute {name!r} is missing in every labelled record. Leave it out.")
         if labels.look_like_ids(len(values), records):
             raise BalanceError(
                 f"The attribute {name!r} is an id or continuous: {records:,} records have {len(values):,} "
-                "different values. Bucket it upstream or, to keep its records together, pass it as group_key."
+                f"different values. Bucket it upstream or, to keep its records together, pass it as {arg('group_key')}."
             )
         texts = sorted(value for value in values if isinstance(value, str))
         classes.refuse_lookalikes(name, texts, "upstream", "give one of them another name")
     if settings.attributes and (
-        len(cells) * bins > limits.MAX_CLASSES or labels.look_like_ids(len(cells), records)
+        len(categories) * bins > limits.MAX_CLASSES or labels.look_like_ids(len(categories), records)
     ):
-        raise classes.too_many_strata(settings, f"{len(cells) * bins:,} for {records:,} records")
+        raise classes.too_many_strata(settings, f"{len(categories) * bins:,} for {records:,} records")
 
 
 def _label_sets(
-    found: Keys, cells: Sequence[Cell], keys: Keys, by_label: dict[Label, int], settings: Settings
-) -> Cells:
+    found: Keys,
+    categories: Sequence[Category],
+    keys: Keys,
+    by_label: dict[Label, int],
+    settings: Settings,
+    earlier: Strata | None,
+) -> Categories:
     from scipy import sparse
 
-    class_labels, y = classes.resolve_classes(by_label, settings)
+    class_labels, y = classes.resolve_classes(by_label, settings, earlier)
     position = {label: i for i, label in enumerate(class_labels)}
     order = np.argsort(keys)
-    sizes = np.array([len(cells[i].labels) for i in order])
-    members = np.array([position[label] for i in order for label in cells[i].labels])
+    sizes = np.array([len(categories[i].labels) for i in order])
+    members = np.array([position[label] for i in order for label in categories[i].labels], np.int64)
     matrix = (np.ones_like(members), members, np.append(starts(sizes), len(members)))
-    label_sets = sparse.csr_matrix(matrix, shape=(len(cells), len(class_labels)))
+    label_sets = sparse.csr_matrix(matrix, shape=(len(categories), len(class_labels)))
 
-    by_rarity = np.argsort([by_label.get(label, 0) for label in class_labels], kind="stable")
-    rarest = np.minimum.reduceat(np.argsort(by_rarity)[members], starts(sizes)[sizes > 0])
-    stratum = np.full(len(cells), len(class_labels))
-    stratum[sizes > 0] = by_rarity[rarest]
+    totals = np.array([by_label.get(label, 0) for label in class_labels])
+    stratum = rarest(totals, owners(sizes), members, len(categories))
     label_sets.sort_indices()
     strata = Strata(settings.label_key, "multi_label", class_labels, y, [*range(len(class_labels)), NO_CLASS])
-    return Cells(strata, found, np.argsort(order)[:, None], keys[order], stratum, label_sets=label_sets)
+    return Categories(strata, found, np.argsort(order)[:, None], keys[order], stratum, label_sets=label_sets)

@@ -1,8 +1,7 @@
-"""Finds each record's cell: its labels and its values of the attributes."""
+"""Finds each record's category: its labels and its values of the attributes."""
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +10,12 @@ import pyarrow as pa
 
 from tfx_balance import labels, limits, randomness, structs
 from tfx_balance.arrays import Counts, Floats, Indices, Keys, owners, starts
-from tfx_balance.errors import BalanceError
+from tfx_balance.errors import BalanceError, arg
 from tfx_balance.labels import Label
-from tfx_balance.planning.census import ANY_BIN, NO_LABELS, Cell, Census, Span, spanning
+from tfx_balance.planning.census import ANY_BIN, NO_LABELS, Category, Census, Range, covering
 from tfx_balance.planning.classes import not_a_class_label
 from tfx_balance.planning.settings import Settings
-from tfx_balance.records import decoding
+from tfx_balance.writing.count.columns import Columns
 
 # Beyond this, float32 cannot tell neighbouring whole numbers apart.
 _LARGEST_FLOAT_LABEL = 2**24
@@ -56,8 +55,8 @@ class Labeller:
             name: _remembered(functools.partial(_to_value, name)) for name in settings.attributes
         }
 
-    def count(self, batch: pa.RecordBatch) -> tuple[Keys, Floats | None]:
-        """Returns the key of each record's cell and, with bins, the value of its label."""
+    def count(self, batch: Columns) -> tuple[Keys, Floats | None]:
+        """Returns the key of each record's category and, with bins, the value of its label."""
         label_column, numbers = self._numbers(batch) if self._settings.bins else (self._labels(batch), None)
         attribute_columns = [self._attribute(batch, name) for name in self._attributes]
         keys = label_column.summed_keys(batch.num_rows)
@@ -66,24 +65,25 @@ class Labeller:
             keys += randomness.derive(column.summed_keys(batch.num_rows), place) * labelled
 
         found, first, counts = np.unique(keys, return_index=True, return_counts=True)
-        new = first[[key not in self.census.cells for key in found.tolist()]]
+        new = first[[key not in self.census.categories for key in found.tolist()]]
         described = (column.of_records(new) for column in (label_column, *attribute_columns))
         for key, own, *values in zip(keys[new].tolist(), *described, strict=True):
-            self.census.cells[key] = Cell(
+            self.census.categories[key] = Category(
                 tuple(own), tuple(each[0] if each else None for each in values if own)
             )
         self.census.count(found.tolist(), counts.tolist(), self._settings)
         return keys, numbers
 
-    def _labels(self, batch: pa.RecordBatch) -> _Column:
+    def _labels(self, batch: Columns) -> _Column:
         key = self._settings.label_key
-        lengths, values = decoding.values_of(batch, key)
+        lengths, values = batch.values(key)
         if self._settings.one_hot:
             lengths, values = _positions_of_ones(key, lengths, values)
         if lengths.max() > 1 and not self._settings.multi_label:
             raise BalanceError(
                 f"Feature {key!r} has {lengths.max():,} labels on one record. If it is a one-hot vector of 0s and "
-                "a single 1, pass one_hot=True. If a record can have several labels, pass multi_label=True."
+                f"a single 1, pass {arg('one_hot', True)}. "
+                f"If a record can have several labels, pass {arg('multi_label', True)}."
             )
         column = _column(lengths, values, self._label)
         if self._settings.multi_label:
@@ -97,30 +97,33 @@ class Labeller:
         key = self._settings.label_key
         if isinstance(value, bytes) and len(value) > limits.MAX_LABEL_BYTES:
             raise not_a_class_label(key, f"a value has {len(value):,} bytes, over {limits.MAX_LABEL_BYTES:,}")
-        if _is_fraction(value):
+        if labels.is_fraction(value):
             raise not_a_class_label(key, f"it has fractions, such as {float(value):g}")
         label = _plain(key, value)
-        return None if str(label) in self._ignored else label
+        if label is None or str(label) not in self._ignored:
+            return label
+        self.census.ignored.add(str(label))
+        return None
 
-    def _numbers(self, batch: pa.RecordBatch) -> tuple[_Column, Floats]:
+    def _numbers(self, batch: Columns) -> tuple[_Column, Floats]:
         key = self._settings.label_key
-        lengths, values = decoding.values_of(batch, key)
+        lengths, values = batch.values(key)
         if lengths.max() > 1 or (len(values) and pa.types.is_large_binary(values.type)):
             found = "several values on one record" if lengths.max() > 1 else "text"
             raise BalanceError(
-                f"bins needs one number on each record, but {key!r} has {found}. Leave out bins."
+                f"{arg('bins')} needs one number on each record, but {key!r} has {found}. Leave out {arg('bins')}."
             )
         numbers = np.full(batch.num_rows, np.nan)
         numbers[lengths == 1] = values.to_numpy(zero_copy_only=False)
         finite = np.flatnonzero(np.isfinite(numbers))
         if len(finite):
-            span = Span(float(numbers[finite].min()), float(numbers[finite].max()))
-            self.census.label_span = spanning(self.census.label_span, span)
+            span = Range(float(numbers[finite].min()), float(numbers[finite].max()))
+            self.census.label_range = covering(span, self.census.label_range)
         any_bin = np.array([labels.key_of(ANY_BIN)], np.uint64)
         return _Column([ANY_BIN], any_bin, finite, np.zeros_like(finite)), numbers
 
-    def _attribute(self, batch: pa.RecordBatch, name: str) -> _Column:
-        lengths, values = decoding.values_of(batch, name)
+    def _attribute(self, batch: Columns, name: str) -> _Column:
+        lengths, values = batch.values(name)
         if lengths.max() > 1:
             raise BalanceError(
                 f"The attribute {name!r} has {lengths.max():,} values on one record. Derive a single one upstream."
@@ -150,12 +153,8 @@ def _column(
     return _Column([label for label, _ in converted], keys, owners(lengths)[real], index[real])
 
 
-def _is_fraction(value: RawValue) -> bool:
-    return isinstance(value, float) and not value.is_integer() and not math.isnan(value)
-
-
 def _to_value(attribute: str, value: RawValue) -> Label | None:
-    if _is_fraction(value):
+    if labels.is_fraction(value):
         raise BalanceError(
             f"The attribute {attribute!r} is continuous: it has fractions, such as {float(value):g}. "
             "Bucket it upstream."
@@ -170,23 +169,24 @@ def _to_value(attribute: str, value: RawValue) -> Label | None:
 
 def _plain(feature: str, value: RawValue) -> Label | None:
     """None for a blank or NaN."""
-    if isinstance(value, bytes):
-        return labels.from_bytes(value) if value.strip() else None
     if isinstance(value, float) and abs(value) > _LARGEST_FLOAT_LABEL:
         raise BalanceError(
             f"Feature {feature!r} has the float {value:,.0f}, which is too large for float32 to hold exactly. "
             "Write its values as integers or strings."
         )
-    return None if math.isnan(value) else int(value)
+    return labels.in_data(value)
 
 
 def _positions_of_ones(key: str, lengths: Counts, values: pa.Array) -> tuple[Counts, pa.Array]:
     if len(values) and pa.types.is_large_binary(values.type):
-        raise BalanceError(f"Feature {key!r} holds strings, so it is not one-hot. Leave out one_hot=True.")
+        raise BalanceError(
+            f"Feature {key!r} holds strings, so it is not one-hot. Leave out {arg('one_hot', True)}."
+        )
     numbers, record = values.to_numpy(zero_copy_only=False), owners(lengths)
     if len(odd := numbers[(numbers != 0) & (numbers != 1) & (numbers == numbers)]):
         raise BalanceError(
-            f"Feature {key!r} is not one-hot: it holds {odd[0]:g}, not just 0 and 1. Leave out one_hot=True for "
+            f"Feature {key!r} is not one-hot: it holds {odd[0]:g}, not just 0 and 1. "
+            f"Leave out {arg('one_hot', True)} for "
             "plain labels, or take the argmax of soft ones in Transform."
         )
     ones = np.flatnonzero(numbers == 1)

@@ -15,7 +15,7 @@ _PARTITIONS_PER_THREAD = 8
 _MOST_PARTITIONS = 1024
 
 
-def spread(pipeline: beam.Pipeline, tasks: int, steps: int) -> list[int]:
+def spread(pipeline: beam.Pipeline, tasks: int) -> list[int]:
     """Fits the partitions to the cluster, where the runner would put 128 tasks in each. Returns their elements.
 
     Every step has as many partitions as the first, whose tasks may be few: a GZIP file is only one. So numbers
@@ -25,7 +25,7 @@ def spread(pipeline: beam.Pipeline, tasks: int, steps: int) -> list[int]:
     if options.partition_size:
         return list(range(tasks))
     partitions = options.npartitions or min(_PARTITIONS_PER_THREAD * _threads(options), _MOST_PARTITIONS)
-    options.npartitions = partitions = min(partitions, tasks) if steps == 1 else partitions
+    options.npartitions = partitions
     padded = math.ceil(tasks / partitions) * partitions
     return [number for first in range(partitions) for number in range(first, padded, partitions)]
 

@@ -1,0 +1,157 @@
+"""Counts the input, cuts it, and plans the output: all of a run but the moving of records."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tfx_balance.artifact import features
+from tfx_balance.artifact.features import Features
+from tfx_balance.planning.categories import Categories, number_categories
+from tfx_balance.planning.census import NO_LABELS
+from tfx_balance.planning.plan import Plan, make_plan
+from tfx_balance.planning.settings import Settings
+from tfx_balance.planning.splits import Subsets
+from tfx_balance.records.parts import Part
+from tfx_balance.writing.count import first_pass, keys
+from tfx_balance.writing.count.first_pass import Counted
+from tfx_balance.writing.cut import stages
+from tfx_balance.writing.cut.stages import Cut
+from tfx_balance.writing.cut.units import OUT_OF_RANGE, TIED_ELSEWHERE
+from tfx_balance.writing.outcome import Outcome
+from tfx_balance.writing.previous import Previous
+from tfx_balance.writing.runners.job import Runner
+from tfx_balance.writing.runners.scratch import Scratch
+
+_LOG = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    """What a run reads.
+
+    Attributes:
+        splits: The parts of each split.
+        spans: By split, the span of each part. Of the records with one id, that of the highest span is kept.
+        transform: A digest of the Transform graph that encoded the records, if one did.
+        schema: A `Schema` proto that says how the readers parse each feature.
+    """
+
+    splits: Mapping[str, list[Part]]
+    spans: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)
+    transform: str | None = None
+    schema: object = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Assignment:
+    """`cut.places` has the pool and the rank of each record, and `plan.copies` says how often that is written."""
+
+    counted: Counted
+    categories: Categories
+    features: Features
+    subsets: Subsets
+    cut: Cut
+    plan: Plan
+    outcome: Outcome
+
+
+def open_previous(roots: Sequence[str], given: Input, settings: Settings) -> Previous:
+    """Also makes every check of the arguments that needs no record."""
+    settings.check_split_names(settings.new_splits or list(given.splits))
+    keys.check_split_times(settings.split_times)
+    if given.transform:
+        settings.check_transformed()
+    return Previous.open(roots, settings, given.transform)
+
+
+def count(
+    given: Input, settings: Settings, earlier: Previous, scratch: Scratch, runner: Runner
+) -> tuple[Counted, Categories]:
+    _LOG.info("Counting the classes.")
+    counted = first_pass.count(given.splits, given.spans, settings, earlier, scratch, runner)
+    label = counted.features[settings.label_key]
+    census, strata = counted.tally.census, earlier.strata(settings.label_key)
+    return counted, number_categories(census, settings, str(label.type), (label.least, label.most), strata)
+
+
+def assign(
+    given: Input, settings: Settings, earlier: Previous, root: str | None, scratch: Scratch, runner: Runner
+) -> Assignment:
+    """`root` is the artifact that gets the ledgers, if there is one."""
+    counted, categories = count(given, settings, earlier, scratch, runner)
+    labelled = counted.records - (
+        0 if settings.multi_label else counted.tally.census.records.get(NO_LABELS, 0)
+    )
+    beside_schema = {*counted.tally.derived, *filter(None, [settings.weight_key])}
+    described = features.describe(counted.features, labelled, settings.label_key, given.schema, beside_schema)
+
+    subsets = Subsets.of(settings, list(given.splits))
+    cut = stages.cut(counted, categories, subsets, settings, earlier, root, scratch, runner)
+    earlier.check_given_splits(cut.sketch, subsets.splits)
+
+    totals, used = cut.totals, slice(len(subsets.splits))
+    natural, natural_bytes = (categories.by_stratum(each[used]) for each in (totals.records, totals.bytes))
+    plan = make_plan(
+        settings,
+        categories.strata,
+        subsets.splits,
+        natural,
+        natural_bytes,
+        categories.label_totals(totals.records[used]),
+    )
+    if settings.weight_key:
+        plan.natural_weight, plan.squared_weight = (
+            categories.by_stratum(each[used]) for each in (totals.weight, totals.squared_weight)
+        )
+        plan.label_weights = categories.label_totals(totals.weight[used])
+    return Assignment(
+        counted,
+        categories,
+        described,
+        subsets,
+        cut,
+        plan,
+        _outcome(counted, categories, cut, plan, settings, earlier),
+    )
+
+
+def _outcome(
+    counted: Counted, categories: Categories, cut: Cut, plan: Plan, settings: Settings, earlier: Previous
+) -> Outcome:
+    totals, splits = cut.totals, range(len(plan.splits))
+    outcome = Outcome(
+        plan,
+        counted.records_by_split,
+        str(counted.features[settings.label_key].type),
+        counted.features,
+        sampled=[],
+        unused_ignore_labels=sorted(set(settings.ignore_labels) - counted.tally.census.ignored),
+        label_sets=None if categories.label_sets is None else (categories.label_sets, totals.records[splits]),
+        duplicates=cut.contents.duplicates,
+        label_conflicts=cut.contents.label_conflicts,
+        shared_records={}
+        if settings.separate_duplicates
+        else dict(sorted(cut.contents.shared_records.items())),
+        replaced=counted.records - int(totals.records.sum()),
+        out_of_range=int(totals.records[OUT_OF_RANGE].sum()),
+        tied_elsewhere=int(totals.records[TIED_ELSEWHERE].sum()),
+        units=cut.turnover,
+        previous=earlier.last,
+    )
+    if not cut.clock:
+        return outcome
+    filled = totals.records > 0
+    ticks = [
+        (int(totals.earliest[s][filled[s]].min()), int(totals.latest[s][filled[s]].max())) for s in splits
+    ]
+    outcome.time_ranges = [(cut.clock.time_at(first), cut.clock.time_at(last)) for first, last in ticks]
+    if cut.ranges and settings.split_ratios:
+        outcome.time_cuts = [cut.clock.time_at(tick) for tick in cut.ranges.starts[1:].tolist()]
+        outcome.past_cut = totals.past_cut[splits].sum(axis=1)
+    if not settings.new_splits:
+        first, last = np.array(ticks, np.uint64).T
+        overlap = np.triu((first[:, None] <= last) & (first <= last[:, None]), 1)
+        outcome.overlapping_times = [(a, b) for a, b in np.argwhere(overlap).tolist()]
+    return outcome

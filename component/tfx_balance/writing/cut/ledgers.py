@@ -1,0 +1,212 @@
+"""Writes this run's ledgers, which say where each unit went, and counts what the records with equal keys show.
+
+A unit's key is its id or its content. For groups, `groups.py` writes the ledger.
+"""
+
+import collections
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfx_balance import structs
+from tfx_balance.arrays import Counts, Indices
+from tfx_balance.artifact import files, layout
+from tfx_balance.artifact.damage import StoredFile
+from tfx_balance.artifact.units import SKETCH, SKETCH_KEYS, UNIT, Ledger, LedgerKind, SketchKind
+from tfx_balance.errors import BalanceError
+from tfx_balance.planning.settings import Settings
+from tfx_balance.structs import Entries
+from tfx_balance.writing.cut.lookup import EARLIER, Lookup, Partitions, question_dtype
+from tfx_balance.writing.cut.units import Rule
+from tfx_balance.writing.outcome import Turnover
+from tfx_balance.writing.previous import PREVIOUS, KeyOf, LedgerFile, Previous, Scheme, unit_scheme
+from tfx_balance.writing.runners import combine
+from tfx_balance.writing.runners.job import Job, Results
+
+# In place of a subset, for a unit that no ledger has. One that a ledger has without a subset is NOT_PLACED.
+UNKNOWN = -2
+
+_BY = ["subset", "split", "category", "was_known"]
+_PLACED = question_dtype(("subset", "<i2"), ("split", "<i2"), ("category", "<i4"), ("was_known", "?"))
+
+
+@dataclasses.dataclass(frozen=True)
+class LedgerWriter:
+    """Writes the files of one ledger into the artifact at `root`."""
+
+    root: str
+    name: str
+    kind: LedgerKind
+    left_out: Scheme = frozenset()
+
+    def ledger(self, written: list[StoredFile]) -> Ledger:
+        return Ledger(self.name, self.kind, sorted(self.left_out), written)
+
+    def write(self, number: int, units: Entries) -> StoredFile:
+        """An empty file is described, but not written."""
+        if data := units.tobytes():
+            files.publish(
+                layout.ledger_path(self.root, self.name, number), data, layout.scratch_folder(self.root)
+            )
+        return StoredFile.of(data)
+
+
+class Joined(NamedTuple):
+    """Questions and the entries of earlier ledgers, by unit.
+
+    Attributes:
+        asked, unit: Today's questions in order of key, and the unit of each.
+        earlier: For each unit, its entry in the ledgers, or its key with the subset `UNKNOWN`.
+        records: For each unit, its records today.
+    """
+
+    asked: Entries
+    unit: Indices
+    earlier: Entries
+    records: Counts
+
+    @classmethod
+    def of(cls, entries: Entries) -> "Joined":
+        entries = entries.take(structs.order_by(entries["high"], entries["low"]))
+        opens, is_old = structs.opens_run(entries["high"], entries["low"]), entries["partition"] == EARLIER
+        unit, keys = opens.cumsum() - 1, entries[opens]
+        earlier = structs.make(UNIT, len(keys), high=keys["high"], low=keys["low"], subset=UNKNOWN)
+        old, old_unit, asked = entries[is_old], unit[is_old], entries[~is_old]
+        for name in ("subset", "records"):
+            np.maximum.at(earlier[name], old_unit, old[name])
+        check_agreement(old["subset"], earlier["subset"][old_unit])
+        return cls(asked, unit[~is_old], earlier, structs.sum_by(unit[~is_old], asked["records"], len(keys)))
+
+
+def check_agreement(subsets: Indices, chosen: Indices) -> None:
+    if ((subsets >= 0) & (subsets != chosen)).any():
+        raise BalanceError(
+            f"The artifacts in {PREVIOUS} put one unit into different splits, so they cannot all hold. "
+            f"Give {PREVIOUS} only the latest of them."
+        )
+
+
+@dataclasses.dataclass
+class Stock:
+    """What the records with equal keys show. `Outcome` explains the counts."""
+
+    held_units: int
+    new_units: int
+    duplicates: int
+    label_conflicts: int
+    shared_records: collections.Counter[tuple[int, int]]
+    sketch: list[Entries]
+    ledger: list[StoredFile]
+
+
+@dataclasses.dataclass(frozen=True)
+class Stocks:
+    """By content, by unit, which is the same unless equal records are separate, and by id. The job must have run."""
+
+    contents: Results[Stock]
+    records: Results[Stock]
+    ids: Results[Stock] | None
+    writers: list[tuple[LedgerWriter, Results[Stock]]]
+
+    @property
+    def ledgers(self) -> list[Ledger]:
+        return [writer.ledger(stock.value.ledger) for writer, stock in self.writers]
+
+    @property
+    def sketch(self) -> list[Entries]:
+        return self.records.value.sketch + (self.ids.value.sketch if self.ids else [])
+
+    def turnover(self, gone: int) -> Turnover:
+        stock = (self.ids or self.records).value
+        return Turnover("ids" if self.ids else "records", stock.held_units, stock.new_units, gone)
+
+
+def take_stock(
+    job: Job, index: Partitions, rule: Rule, settings: Settings, previous: Previous, root: str | None
+) -> Stocks:
+    """Adds the steps that follow the decision. Ledgers are written at `root`, if new splits were cut."""
+    writers = []
+
+    def with_ledger(name: str, kind: LedgerKind, scheme: Scheme | None) -> Results[Stock]:
+        left_out = scheme or frozenset()
+        writer = LedgerWriter(root, kind, kind, left_out) if root and settings.new_splits else None
+        sketch_kind = SketchKind.IDS if kind == "ids" else SketchKind.RECORDS
+        key_of, earlier = previous.key_by(scheme), previous.ledger(kind, left_out)
+        stock = _take_stock(job, name, index, rule, key_of, sketch_kind, writer, earlier)
+        writers.extend([(writer, stock)] if writer else [])
+        return stock
+
+    scheme = unit_scheme(settings)
+    records = None if scheme is None else with_ledger("Records", "records", scheme)
+    contents = records
+    if contents is None or settings.separate_duplicates:
+        contents = _take_stock(job, "Contents", index, rule, lambda each: each.content, SketchKind.RECORDS)
+    ids = with_ledger("Ids", "ids", None) if settings.id_key else None
+    return Stocks(contents, records or contents, ids, writers)
+
+
+def _take_stock(
+    job: Job,
+    name: str,
+    index: Partitions,
+    rule: Rule,
+    key_of: KeyOf,
+    kind: SketchKind,
+    ledger: LedgerWriter | None = None,
+    earlier: Sequence[LedgerFile] = (),
+) -> Results[Stock]:
+    sketched_below = np.uint64(min(2**64 * SKETCH_KEYS // index.records, 2**64 - 1))
+    subsets, is_labelled = rule.subsets, rule.categories.stratum < len(rule.categories.strata)
+
+    def ask(task: int) -> Entries:
+        records = index.load(task)
+        high, low = key_of(records)
+        return structs.make(_PLACED, len(high), high=high, low=low, **{n: getattr(records, n) for n in _BY})
+
+    def join(task: int, entries: Entries) -> Stock:
+        asked, unit, units, records = Joined.of(entries)
+        # Only ids can hold equal content in two splits. Later copies of it then join the safer one.
+        units["subset"] = subsets.safest(
+            np.append(units["subset"], asked["subset"]), np.append(range(len(units)), unit)
+        )
+        units["records"] = np.minimum(records, 2**32 - 1)
+        held, present = len(np.unique(unit[asked["was_known"]])), int(np.count_nonzero(records))
+        labelled, used = is_labelled[asked["category"]], asked["split"] >= 0
+        low = asked[used & (asked["high"] <= sketched_below)]
+        return Stock(
+            held,
+            present - held,
+            int(records.sum()) - present,
+            int(
+                asked["records"][labelled][
+                    structs.differ_in_run(asked["category"][labelled], structs.opens_run(unit[labelled]))
+                ].sum()
+            ),
+            _shared(unit[used], asked["split"][used], asked["records"][used]),
+            [
+                structs.totals(
+                    structs.make(SKETCH, len(low), key=low["high"], split=low["split"], kind=kind),
+                    SKETCH.names or (),
+                )
+            ],
+            [ledger.write(task, units)] if ledger else [],
+        )
+
+    lookup = Lookup(job, name, index, _PLACED, ask, _BY, earlier)
+    whole = combine.merged(
+        job, f"Sum{name}", lookup.tasks, lookup.gather(join).__getitem__, combine.add_fields
+    )
+
+    return job.once(f"Sum{name}", whole)
+
+
+def _shared(unit: Indices, split: Indices, records: Counts) -> collections.Counter[tuple[int, int]]:
+    if not (mixed := structs.differ_in_run(split, structs.opens_run(unit))).any():
+        return collections.Counter()
+    from scipy import sparse
+
+    by_split = sparse.csr_matrix((records[mixed].astype(np.int64), (unit[mixed], split[mixed])))
+    pairs = (by_split.T @ by_split.sign()).todok()
+    return collections.Counter({(int(a), int(b)): int(number) for (a, b), number in pairs.items() if a != b})

@@ -1,0 +1,142 @@
+"""How the cut brings records with equal keys together, without moving the record index.
+
+The index stays in the order of the input, in *partitions* of one task each. A partition asks one question for each
+different key that it has. All questions about a key meet in one task, which answers them, and the answers go back.
+So a key with millions of records costs no more than one question from each partition.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tfx_balance import structs
+from tfx_balance.arrays import Array, Counts, Indices, Keys
+from tfx_balance.structs import Entries
+from tfx_balance.writing.count.record_index import RecordIndex
+from tfx_balance.writing.previous import LedgerFile
+from tfx_balance.writing.runners import shuffle
+from tfx_balance.writing.runners.job import Job, Results, expect
+from tfx_balance.writing.runners.shuffle import Routed
+
+T = TypeVar("T")
+
+# In place of a partition's number, on an entry of an earlier ledger.
+EARLIER = -1
+_ANSWER = np.dtype([("number", "<u4"), ("value", "<i8")])
+
+
+@dataclasses.dataclass(frozen=True)
+class Partitions:
+    """The record index: how many partitions and at most how many records it has, and what loads a partition."""
+
+    count: int
+    records: int
+    load: Callable[[int], RecordIndex]
+
+    def changed(self, job: Job, name: str, change: Callable[[int, RecordIndex], RecordIndex]) -> "Partitions":
+        """Adds a step that passes each partition through `change`."""
+        results = job.map(name, self.count, lambda task: change(task, self.load(task)))
+        return dataclasses.replace(self, load=results.__getitem__)
+
+
+class Questions(NamedTuple):
+    """A partition's questions. For each record: which is its own, and how many earlier records have the same."""
+
+    entries: Entries
+    of_record: Indices
+    repeat: Counts
+
+
+class Answers(NamedTuple):
+    """An integer for each of some questions."""
+
+    questions: Entries
+    values: Array
+
+
+def question_dtype(*fields: tuple[str, str]) -> np.dtype:
+    """A question has a 128-bit key, these fields, where it came from, and how many records ask it."""
+    origin = [("partition", "<i4"), ("number", "<u4"), ("records", "<u4")]
+    return np.dtype([("high", "<u8"), ("low", "<u8"), *fields, *origin])
+
+
+class Lookup:
+    """Adds the steps of one round of questions to a job.
+
+    Args:
+        ask: Gives a partition's question for each record. Records share a question if they agree in the key and in
+            the fields `by`. It gets the least of their `earliest`, if it has that field.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        name: str,
+        index: Partitions,
+        dtype: np.dtype,
+        ask: Callable[[int], Entries],
+        by: Sequence[str] = (),
+        earlier: Sequence[LedgerFile] = (),
+    ) -> None:
+        self._job, self._name, self._dtype, self._earlier = job, name, dtype, earlier
+        self.questions = job.map(f"List{name}", index.count, lambda task: _distinct(task, ask(task), by))
+        entries = index.records + sum(file.units for file in earlier)
+        self.tasks = shuffle.task_count(entries * dtype.itemsize)
+
+    def gather(
+        self,
+        receive: Callable[[int, Entries], T],
+        order: Callable[[Entries], Keys] = lambda each: each["high"],
+    ) -> Results[T]:
+        """Calls `receive` in each of `tasks` with the questions of one range of `order`, and the earlier entries."""
+        questions, earlier, dtype, tasks = self.questions, self._earlier, self._dtype, self.tasks
+
+        def send(task: int) -> Iterator[Routed]:
+            if task < questions.tasks:
+                entries = questions[task].entries
+            else:
+                units = earlier[task - questions.tasks].read()
+                entries = structs.make(dtype, len(units), **structs.columns(units), partition=EARLIER)
+            yield Routed(shuffle.by_range(order(entries), tasks), entries)
+
+        senders, name = questions.tasks + len(earlier), f"Join{self._name}"
+        return shuffle.shuffle(
+            self._job, name, dtype, senders, send, tasks, lambda t, got: receive(t, got.entries)
+        )
+
+    def reply(self, answer: Callable[[int], Answers]) -> Results[Array]:
+        """Sends back what `answer` says in each of `tasks`. Each partition gets a value for each record."""
+        questions, name = self.questions, f"Answer{self._name}"
+
+        def send(task: int) -> Iterator[Routed]:
+            asked, values = answer(task)
+            yield Routed(
+                asked["partition"], structs.make(_ANSWER, len(asked), number=asked["number"], value=values)
+            )
+
+        def receive(task: int, got: Routed) -> Array:
+            own = questions[task]
+            expect(name, len(got.entries), len(own.entries), "answers")
+            values = np.empty(len(own.entries), np.int64)
+            values[got.entries["number"]] = got.entries["value"]
+            return values[own.of_record]
+
+        return shuffle.shuffle(self._job, name, _ANSWER, self.tasks, send, questions.tasks, receive)
+
+
+def _distinct(partition: int, asked: Entries, by: Sequence[str]) -> Questions:
+    columns = [asked[name] for name in ("high", "low", *by)]
+    order = structs.order_by(*columns, np.arange(len(asked)))
+    asked = asked.take(order)
+    opens = structs.opens_run(*(asked[name] for name in ("high", "low", *by)))
+    firsts, which = np.flatnonzero(opens), opens.cumsum() - 1
+    entries = asked.take(firsts)
+    entries["partition"], entries["number"] = partition, np.arange(len(firsts))
+    entries["records"] = np.diff(firsts, append=len(asked))
+    if "earliest" in (asked.dtype.names or ()):
+        entries["earliest"] = np.minimum.reduceat(asked["earliest"], firsts)
+    of_record, repeat = np.empty((2, len(asked)), np.int32)
+    of_record[order], repeat[order] = which, np.arange(len(asked)) - firsts[which]
+    return Questions(entries, of_record, repeat)

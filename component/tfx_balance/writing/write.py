@@ -1,0 +1,183 @@
+"""Writes an artifact, in three jobs: count, cut and store. The launching process sees counts, and never a record."""
+
+import contextlib
+import dataclasses
+import logging
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from tfx_balance import structs
+from tfx_balance.arrays import Counts, ceil_div
+from tfx_balance.artifact import files, layout, manifest
+from tfx_balance.artifact.damage import StoredFile
+from tfx_balance.artifact.manifest import Manifest, StoredSplit
+from tfx_balance.artifact.units import Units
+from tfx_balance.errors import BalanceError
+from tfx_balance.planning.categories import Categories
+from tfx_balance.planning.plan import LABELLED, UNLABELLED, Plan
+from tfx_balance.planning.settings import Settings
+from tfx_balance.records.values import Seen
+from tfx_balance.writing import assign
+from tfx_balance.writing.assign import Assignment, Input
+from tfx_balance.writing.outcome import Outcome, SampleTask
+from tfx_balance.writing.previous import PREVIOUS, Previous
+from tfx_balance.writing.runners.job import Runner
+from tfx_balance.writing.runners.scratch import Scratch
+from tfx_balance.writing.store import stages
+from tfx_balance.writing.store.stages import Stored
+
+_LOG = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def writing(
+    root: str,
+    given: Input,
+    settings: Settings,
+    previous: Sequence[str],
+    grouped_by: str | None,
+    sample_tasks: Callable[[Plan, dict[str, Seen]], list[SampleTask]],
+    runner: Runner,
+) -> Iterator[Outcome]:
+    """The manifest follows only if the block succeeds, so the artifact opens only once everything has.
+
+    Args:
+        previous: The roots of earlier artifacts.
+        grouped_by: The root of an artifact that cut the input's splits by group. Its ledger is passed on.
+    """
+    if root in (each.rstrip("/") for each in previous):
+        raise BalanceError(f"{root} is both {PREVIOUS} and the output. Give the output a folder of its own.")
+    earlier = assign.open_previous(previous, given, settings)
+    _clear(root)
+    # By this folder, a reader tells a run that did not finish from the output of another component.
+    files.make_folder(layout.own_folder(root))
+    try:
+        with _scratch(root, runner) as scratch:
+            assigned = assign.assign(given, settings, earlier, root, scratch, runner)
+            plan = assigned.plan
+            _LOG.info(f"Writing {plan.written.sum():,} records of {len(plan.strata.labels):,} classes.")
+            stored = stages.store(
+                assigned, settings, sample_tasks(plan, assigned.counted.features), root, scratch, runner
+            )
+            units = _units(assigned, settings, earlier) or _inherited_units(grouped_by, root)
+            whole = _manifest(root, given, settings, assigned, stored, units)
+            yield dataclasses.replace(assigned.outcome, sampled=stored.sampled)
+            files.publish(
+                layout.manifest_path(root), whole.with_report(root).encode(), layout.scratch_folder(root)
+            )
+    except BalanceError:
+        _clear(root)
+        raise
+
+
+def _clear(root: str) -> None:
+    """Removes what an earlier attempt left, beginning with the folder of the manifest."""
+    files.remove_tree(layout.own_folder(root))
+    files.remove_tree(layout.scratch_folder(root))
+    with contextlib.suppress(FileNotFoundError):
+        for entry in files.entries(root):
+            if entry.name.startswith(layout.SPLIT_PREFIX):
+                files.remove_tree(f"{root}/{entry.name}")
+
+
+@contextlib.contextmanager
+def _scratch(root: str, runner: Runner) -> Iterator[Scratch]:
+    """It lies in the artifact, which every worker reaches, unless that is remote and the workers are not."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(files.remove_tree, layout.scratch_folder(root))
+        if not files.is_local(root) and runner.on_this_machine:
+            yield Scratch(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfx-balance-")))
+        else:
+            # A name of its own keeps out whatever a worker of an earlier attempt may still write.
+            yield Scratch(f"{layout.scratch_folder(root)}/{uuid.uuid4().hex}")
+
+
+def _manifest(
+    root: str, given: Input, settings: Settings, assigned: Assignment, stored: Stored, units: Units | None
+) -> Manifest:
+    counted, seen = assigned.counted, assigned.counted.features
+    types = {name: each.type for name, each in sorted(counted.tally.features.items())}
+    return Manifest(
+        layout.FORMAT_VERSION,
+        assigned.plan.strata,
+        manifest.Target(seen[settings.label_key].type or "int64", settings.one_hot),
+        "sequence_example" if any(each.in_sequence for each in seen.values()) else "example",
+        assigned.features,
+        manifest.Origin(counted.records_by_split, given.transform, types),
+        units,
+        {name: _split(root, assigned, stored, split) for split, name in enumerate(assigned.plan.splits)},
+        {name: each.bits for name, each in seen.items() if each.type == "int64" and each.bits < 64},
+        sketch=StoredFile.write(layout.sketch_path(root), assigned.cut.sketch.tobytes()),
+        id_key=settings.id_key,
+        weight_key=settings.weight_key,
+        sample_weight_key=settings.sample_weight_key,
+    )
+
+
+def _split(root: str, assigned: Assignment, stored: Stored, split: int) -> StoredSplit:
+    plan, natural = assigned.plan, assigned.cut.totals.records[split]
+    by_stratum = {
+        "natural": plan.natural,
+        "kept": plan.kept,
+        "written": plan.written,
+        "block_rows": stored.block_rows,
+    }
+    by_stratum["record_bytes"] = ceil_div(stored.pool_bytes, np.maximum(plan.kept, 1))
+    weights = {
+        "natural_weight": plan.natural_weight,
+        "squared_weight": plan.squared_weight,
+        "kept_weight": stored.kept_weight,
+    }
+    return StoredSplit(
+        **{
+            name: each[split, LABELLED].tolist()
+            for name, each in (by_stratum | weights).items()
+            if each is not None
+        },
+        unlabelled=int(plan.natural[split, UNLABELLED]),
+        label_totals=plan.label_totals[split].tolist(),
+        label_weights=None if plan.label_weights is None else plan.label_weights[split].tolist(),
+        thinned=bool((plan.available[split] < plan.natural[split]).any()),
+        shards=stored.shards[split],
+        pools=stored.pool_files[split],
+        label_pairs=_write_pairs(
+            layout.label_pairs_path(root, plan.splits[split]), assigned.categories, natural
+        ),
+    )
+
+
+def _write_pairs(path: str, categories: Categories, natural: Counts) -> StoredFile | None:
+    """For multi-label data, how many records of each stratum have each label."""
+    if categories.label_sets is None:
+        return None
+    members = categories.label_sets.tocoo()
+    columns = {
+        "stratum": categories.stratum[members.row],
+        "class": members.col,
+        "count": natural[members.row],
+    }
+    pairs = structs.make(manifest.LABEL_PAIR, members.nnz, **columns)
+    return StoredFile.write(path, structs.totals(pairs[pairs["count"] > 0], ["stratum", "class"]).tobytes())
+
+
+def _units(assigned: Assignment, settings: Settings, earlier: Previous) -> Units | None:
+    if not (ledgers := assigned.cut.ledgers):
+        return None
+    keys = settings.id_key if settings.new_splits else None, settings.group_key, settings.time_key
+    subsets = [assigned.plan.splits[split] for split in assigned.subsets.split]
+    units = Units(*keys, settings.separate_duplicates, settings.fold, subsets, ledgers, earlier.ancestors)
+    return dataclasses.replace(units, digest=manifest.digest(units))
+
+
+def _inherited_units(source: str | None, root: str) -> Units | None:
+    """Only the ledger of groups is passed on, since it is the only one that pooling reads."""
+    if not source or not (units := manifest.load(source).units):
+        return None
+    (ledger,) = (each for each in units.ledgers if each.kind == "groups")
+    copied = StoredFile.write(layout.ledger_path(root, "groups", 0), ledger.read(source, 0).tobytes())
+    return dataclasses.replace(
+        units, id_key=None, ledgers=[dataclasses.replace(ledger, name="groups", files=[copied])]
+    )
