@@ -17,6 +17,7 @@ from tfx_balance import (
     RepeatFactors,
     Tempered,
     balanced_input_fn,
+    eval_input_fn,
 )
 
 
@@ -188,3 +189,29 @@ def test_multi_label_shares_and_offsets_are_those_of_the_batches(recipe, tmp_pat
         drawn, offsets = shares > 0, summary.logit_offsets(recipe)
         assert log_odds(shares[drawn]) + offsets[drawn] == pytest.approx(log_odds(hot.mean(axis=0)[drawn]))
         assert not offsets[~drawn].any()
+
+
+@pytest.mark.parametrize(
+    "feature_spec",
+    [None, {"w": tf.io.VarLenFeature(tf.float32), "x": tf.io.FixedLenFeature([1], tf.float32)}],
+    ids=["default", "with the weight"],
+)
+def test_datasets_weight_each_record_by_what_it_stands_for(feature_spec, tmp_path):
+    own = [3.0, 9.0] * 20 + [1.0] * 10
+    records = [record(id=i, label=int(w == 1), w=w, x=w) for i, w in enumerate(own)]
+    pattern = without_beam(tmp_path, records, id_key="id", weight_key="w", keep={"train": {0: 0.5}}).pattern()
+    assert list(ClassSummary.load(pattern).spec()) == ["x"]
+    options = {"feature_spec": feature_spec, "weights": "natural"}
+    for dataset, total in (
+        (eval_input_fn(pattern, 7, **options), 250),
+        (balanced_input_fn(pattern, Equal(8), **options).take(5), 40),
+    ):
+        assert list(dataset.element_spec[0]) == list(feature_spec or "x")
+        batches = [(features["x"][:, 0], y, weight) for features, y, weight in dataset]
+        x, y, weight = map(np.concatenate, zip(*batches, strict=True))
+        assert np.bincount(y, weight) == pytest.approx([0.96 * total, 0.04 * total])
+        assert np.ptp((weight / x)[y == 0]) < 1e-6
+    with pytest.raises(BalanceError, match="thinned by keep"):
+        eval_input_fn(pattern, 7)
+    full = eval_input_fn(pattern, 7, weights="none", drop_remainder=True)
+    assert (full.element_spec[1].shape, [len(y) for _, y in full]) == ([7], [7] * 4)
