@@ -16,7 +16,7 @@ from tfx_balance import randomness, structs
 from tfx_balance.arrays import Array, Counts, Keys, Mask, owners, ranges, starts
 from tfx_balance.records import decoding
 from tfx_balance.records.lists import reduce_runs
-from tfx_balance.records.slices import offsets_of
+from tfx_balance.records.slices import map_texts, offsets_of
 from tfx_balance.records.values import CONTENT_KEY, PATH_KEY
 
 # What a serialised feature takes beside its name and its values.
@@ -26,9 +26,6 @@ _PLACE_FACTOR = np.uint64(0xD1B54A32D192ED03)
 
 # The bytes of a serialised integer, by the sign and exponent bits of the same number as a float64.
 _INTEGER_BYTES = np.clip((np.arange(4096) - 1023) // 7 + 1, 1, 10)
-
-# Texts this short on average are likely to repeat, so each different one is hashed once.
-_SHORT_TEXT_BYTES = 32
 
 # The arrays for this many values stay in the processor's cache, however long a list is.
 _VALUES_AT_ONCE = 1 << 15
@@ -145,11 +142,7 @@ def _bits_of(values: pa.Array, keys: Keys) -> tuple[Keys, Counts]:
         bits, _, sizes = _hash_lists(values, keys, are_steps=True)
         return bits, sizes + 6
     if pa.types.is_large_binary(values.type):
-        sizes = np.diff(offsets_of(values))
-        if sizes.sum() > _SHORT_TEXT_BYTES * len(sizes):
-            return hash_texts(values), sizes + 2
-        distinct = values.dictionary_encode()
-        return hash_texts(distinct.dictionary)[distinct.indices.to_numpy()], sizes + 2
+        return map_texts(hash_texts, values), np.diff(offsets_of(values)) + 2
     numbers = values.to_numpy()
     # Adding 0 turns -0.0 into 0.0.
     floats = np.add(numbers, 0.0, dtype=np.float64)

@@ -1,7 +1,7 @@
 """Many stretches of one buffer, handled together."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,9 @@ from tfx_balance.arrays import Array, Counts, Indices
 
 # From this length on, a step of Python's for each slice costs less than one more copy.
 _LARGE_BYTES = 32 << 10
+
+# Texts this short on average, such as categories and words, are likely to repeat.
+_SHORT_BYTES = 32
 
 # A buffer of records ends with this many zeros, so that a decoder may look a little past the last one.
 PADDING_BYTES = 64
@@ -54,8 +57,7 @@ class Slices:
         """Each as Python's `bytes`."""
         if (self.end - self.begin).sum() > _LARGE_BYTES * len(self):
             return np.fromiter(map(memoryview.tobytes, self._views()), object, len(self))
-        objects: Array = self.to_arrow().to_numpy(zero_copy_only=False)
-        return objects
+        return map_texts(lambda texts: texts.to_numpy(zero_copy_only=False), self.to_arrow())
 
     def _views(self) -> list[memoryview]:
         data = self.data.data
@@ -82,6 +84,14 @@ def bytes_of(records: pa.LargeBinaryArray) -> Array:
     """A view of the records, end to end."""
     offsets = offsets_of(records)
     return np.frombuffer(records.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
+
+
+def map_texts(function: Callable[[pa.LargeBinaryArray], Array], texts: pa.LargeBinaryArray) -> Array:
+    """Applies a function that gives one result for each text. Equal short texts share theirs."""
+    if len(bytes_of(texts)) >= _SHORT_BYTES * len(texts):
+        return function(texts)
+    distinct = texts.dictionary_encode()
+    return function(distinct.dictionary).take(distinct.indices.to_numpy())
 
 
 def from_lengths(lengths: Counts, data: Any) -> pa.LargeBinaryArray:
