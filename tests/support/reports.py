@@ -53,7 +53,9 @@ def report_on(folder, splits, label_key="label", schema=None, previous=(), **arg
         parts[name] = tfrecord_files.parts([f"{folder}/input/{name}.gz"])
     settings = Settings(label_key, **{"feature_statistics": False, **arguments})
     outputs = engine.Outputs(*(str(folder / name) for name in engine.Outputs._fields))
-    earlier = [str(each.folder / "balanced_examples") for each in previous]
+    earlier = [
+        str(each if isinstance(each, Path) else each.folder / "balanced_examples") for each in previous
+    ]
     engine.run(settings, parts, outputs, LocalRunner(), schema=schema, previous=earlier)
     return Reports(folder)
 
