@@ -11,7 +11,7 @@ from tfx_balance import labels
 from tfx_balance.reporting import table
 from tfx_balance.reporting.findings import FEW_IN_COMBINATION
 from tfx_balance.reporting.names import Names, distinct, from_json, percent, points, value_text
-from tfx_balance.reporting.report import Report, upgraded
+from tfx_balance.reporting.report import Report, main_split_name, upgraded
 
 # With more strata than this, a chart takes the place of the bars in the table's rows.
 _ROWS_WITH_BARS = 30
@@ -76,8 +76,7 @@ def render(report: Report) -> str:
         "points": points,
         "stratum": lambda name: names.text(from_json(name)),
     }
-    # Bars, the chart and the grids draw the first split that is not one to evaluate on.
-    drawn = min(splits, key=lambda name: splits[name]["recall_margins"] is not None)
+    drawn = main_split_name(report)
     split, classes, strata = (
         splits[drawn],
         table.class_table(report, names),

@@ -14,7 +14,7 @@ from tfx_balance.reporting import shares
 from tfx_balance.reporting.comparison import Comparison, Distance
 from tfx_balance.reporting.findings import Finding
 from tfx_balance.reporting.names import has_own_strata, to_json
-from tfx_balance.reporting.samples import main_split
+from tfx_balance.reporting.samples import main_of, main_split
 from tfx_balance.reporting.statistics import Description
 from tfx_balance.strata import Strata
 from tfx_balance.writing.outcome import Outcome
@@ -51,6 +51,7 @@ def build_report(
     findings: Sequence[Finding],
 ) -> Report:
     plan, strata, units, per_class = outcome.plan, outcome.plan.strata, outcome.units, settings.per_class
+    main = main_split(plan)
     keys = ("group_key", "time_key", "id_key", "weight_key", "sample_weight_key", "feature_statistics")
     counts = ("duplicates", "label_conflicts", "replaced", "out_of_range", "tied_elsewhere")
     by_split = collections.Counter(finding.split for finding in findings)
@@ -75,12 +76,12 @@ def build_report(
         "time_cuts": outcome.time_cuts,
         "previous": _previous(outcome),
         "splits": {
-            name: _split(outcome, split)
+            name: _split(outcome, split, is_main=split == main)
             | {"statistics": _sampled(strata, descriptions.get(split)), "findings": by_split[name]}
             for split, name in enumerate(plan.splits)
         },
         **_label_sets(outcome),
-        "differing_features": _differing_features(strata, comparisons.get(main_split(plan))),
+        "differing_features": _differing_features(strata, comparisons.get(main)),
         "findings": [
             vars(finding) | {"labels": [to_json(name) for name in finding.labels]}
             for same in by_kind.values()
@@ -94,10 +95,15 @@ def build_report(
     }
 
 
+def main_split_name(report: Report) -> str:
+    names = list(report["splits"])
+    return str(names[main_of(names, [split["records"] for split in report["splits"].values()])])
+
+
 def upgraded(report: Report) -> Report:
     """A report of any format, with all the fields that the page and the table read."""
     splits = {name: _ADDED_TO_SPLIT | split for name, split in report["splits"].items()}
-    main = "train" if "train" in splits else max(splits, key=lambda name: splits[name]["records"])
+    main = main_split_name(report)
     for name, split in splits.items():
         if "recall_margins" not in split:
             scored = np.array(split["label_counts"] or split["by_class"]["kept"])
@@ -105,7 +111,7 @@ def upgraded(report: Report) -> Report:
     return _ADDED | report | {"splits": splits}
 
 
-def _split(outcome: Outcome, split: int) -> Report:
+def _split(outcome: Outcome, split: int, *, is_main: bool) -> Report:
     plan, strata = outcome.plan, outcome.plan.strata
     natural, available, kept, written = (
         counts[split, LABELLED] for counts in (plan.natural, plan.available, plan.kept, plan.written)
@@ -119,7 +125,6 @@ def _split(outcome: Outcome, split: int) -> Report:
     }
     lists = {"natural": natural, **changes, "written": written}
     mix, weighted = shares.Mix.of(plan, split), plan.natural_weight is not None
-    margins = shares.recall_margin(shares.scored_records(plan, split))
     return {
         "balanced": bool(plan.balanced[split]),
         "records": int(plan.natural[split].sum()),
@@ -137,7 +142,9 @@ def _split(outcome: Outcome, split: int) -> Report:
         "label_counts": mix.records.tolist() if strata.task == "multi_label" else None,
         "weight": mix.all_weight if weighted else None,
         "class_weights": mix.weights.tolist() if weighted else None,
-        "recall_margins": None if split == main_split(plan) else _rounded(margins),
+        "recall_margins": None
+        if is_main
+        else _rounded(shares.recall_margin(shares.scored_records(plan, split))),
     }
 
 

@@ -59,9 +59,13 @@ class Sample(NamedTuple):
         return np.flatnonzero(self.in_slice)
 
 
+def main_of(splits: list[str], records: list[int]) -> int:
+    """The split that others are compared with: "train", or else the largest."""
+    return splits.index("train") if "train" in splits else int(np.argmax(records))
+
+
 def main_split(plan: Plan) -> int:
-    """The split that others are compared with."""
-    return plan.splits.index("train") if "train" in plan.splits else int(plan.natural.sum(axis=1).argmax())
+    return main_of(plan.splits, plan.natural.sum(axis=1).tolist())
 
 
 def to_compare(plan: Plan, width: int) -> dict[int, Sample]:

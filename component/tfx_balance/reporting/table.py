@@ -10,7 +10,7 @@ import numpy as np
 from tfx_balance import labels
 from tfx_balance.arrays import Floats
 from tfx_balance.reporting.names import Names, distinct, percent, points
-from tfx_balance.reporting.report import Report, upgraded
+from tfx_balance.reporting.report import Report, main_split_name, upgraded
 
 _SPLITS = 4
 _PRINTED_ROWS = 30
@@ -57,9 +57,9 @@ class Table:
 
 
 def leading_splits(report: Report) -> dict[str, Any]:
-    """The splits that the tables have room for, in their own order: balanced ones, and then the first others."""
-    splits = report["splits"]
-    chosen = sorted(splits, key=lambda name: not splits[name]["balanced"])[:_SPLITS]
+    """The splits that the tables have room for, in their own order. The main one and balanced ones come first."""
+    splits, main = report["splits"], main_split_name(report)
+    chosen = sorted(splits, key=lambda name: (name != main, not splits[name]["balanced"]))[:_SPLITS]
     return {name: split for name, split in splits.items() if name in chosen}
 
 
