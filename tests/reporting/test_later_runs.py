@@ -143,5 +143,5 @@ def test_labels_per_record_and_pairs(tmp_path):
     records = with_label_sets() + [record(label=["A", "B", "C"], id=-i) for i in (1, 2)]
     report = report_on(tmp_path, records, multi_label=True, **RATIOS).json
     assert report["labels_per_record"] == [5, 90, 10, 2]
-    pairs = [(*pair["labels"], pair["records"]) for pair in report["label_pairs"]]
-    assert pairs == [("A", "B", 12), ("A", "C", 2), ("B", "C", 2)]
+    pairs = [(*pair["labels"], pair["records"], pair["share_of_rarer"]) for pair in report["label_pairs"]]
+    assert pairs == [("A", "B", 12, 0.2857), ("A", "C", 2, 1), ("B", "C", 2, 1)]

@@ -62,7 +62,7 @@ def test_two_classes(browser, tmp_path, width):
     if width > 390:
         rows = page.locator(".counts tbody tr")
         before, kept = (
-            rows.first.locator(kind).bounding_box()["width"] for kind in (".natural", ".different")
+            rows.first.locator(kind).bounding_box()["width"] for kind in (".natural", ".distinct")
         )
         assert before == pytest.approx(2 * kept, abs=1)
 
@@ -78,8 +78,8 @@ def test_a_long_tail_shows_its_repeats_and_every_class(browser, tmp_path):
         point = [box["x"] + x * box["width"], box["y"] + (1 - y) * box["height"]]
         return page.evaluate("p => document.elementFromPoint(...p).getAttribute('class')", point)
 
-    assert [drawn_at(0.002, y) for y in (0.3, 0.9)] == ["different", "natural"]
-    assert [drawn_at(0.9, y) for y in (0.05, 0.3, 0.9)] == ["different", "written", None]
+    assert [drawn_at(0.002, y) for y in (0.3, 0.9)] == ["distinct", "natural"]
+    assert [drawn_at(0.9, y) for y in (0.05, 0.3, 0.9)] == ["distinct", "written", None]
 
 
 def test_the_page_is_bounded_beyond_some_thousands_of_classes(tmp_path):

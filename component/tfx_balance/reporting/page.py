@@ -23,7 +23,7 @@ _MOST_SPLITS = 24
 _GRIDS, _GRID_CLASSES, _GRID_VALUES = 4, 8, 12
 
 
-class _Precision(NamedTuple):
+class _Margins(NamedTuple):
     """How far the recall of a split's classes could be off: the worst of them, the median, and how many have none."""
 
     split: str
@@ -39,7 +39,7 @@ class _Chart(NamedTuple):
 
     natural: str
     written: str
-    different: str
+    distinct: str
     ticks: list[tuple[int, float]]
 
 
@@ -77,20 +77,15 @@ def render(report: Report) -> str:
         "stratum": lambda name: names.text(from_json(name)),
     }
     drawn = main_split_name(report)
-    split, classes, strata = (
-        splits[drawn],
-        table.class_table(report, names),
-        table.stratum_table(report, names),
-    )
+    split = splits[drawn]
+    classes, strata = table.class_table(report, names), table.stratum_table(report, names)
     by_class = _drawn_counts(split["by_class"], split["label_counts"])
     by_stratum = _drawn_counts(split["by_stratum"], None) if strata else None
     return environment.get_template("page.html").render(
         report=report,
         drawn=drawn,
-        precisions=[
-            _precision(name, names, each)
-            for name, each in splits.items()
-            if any(each["recall_margins"] or ())
+        margins=[
+            _margins(name, names, each) for name, each in splits.items() if any(each["recall_margins"] or ())
         ],
         tables=[
             (each, counts, _chart(counts, each.order) if len(each.order) > _ROWS_WITH_BARS else None)
@@ -101,7 +96,6 @@ def render(report: Report) -> str:
             _grid(names, split["by_stratum"]["natural"], position, attribute)
             for position, attribute in enumerate(report["attributes"][:_GRIDS], 1)
         ],
-        label_totals=dict(zip(report["classes"], _label_totals(report), strict=False)),
         most_rows=_MOST_ROWS,
         most_splits=_MOST_SPLITS,
         few=FEW_IN_COMBINATION,
@@ -109,23 +103,16 @@ def render(report: Report) -> str:
 
 
 def _drawn_counts(counts: Report, label_counts: list[int] | None) -> dict[str, list[int]]:
-    """The records before balancing, those written, and how many of those are different ones."""
+    """The records before balancing, those written, and how many of those are distinct."""
     natural, written = label_counts or counts["natural"], label_counts or counts["written"]
-    different = label_counts or np.minimum(counts["kept"], written).tolist()
-    return {"natural": natural, "written": written, "different": different}
+    once = label_counts or np.minimum(counts["kept"], written).tolist()
+    return {"natural": natural, "written": written, "distinct": once}
 
 
-def _label_totals(report: Report) -> list[int]:
-    return [
-        sum(each)
-        for each in zip(*(split["label_counts"] or () for split in report["splits"].values()), strict=True)
-    ]
-
-
-def _precision(name: str, names: Names, split: Report) -> _Precision:
+def _margins(name: str, names: Names, split: Report) -> _Margins:
     margins = np.array(split["recall_margins"], float)
     worst, missing = int(np.nanargmax(margins)), int(np.isnan(margins).sum())
-    return _Precision(
+    return _Margins(
         name, names.by_class[worst], margins[worst], np.nanmedian(margins), len(margins) - missing, missing
     )
 
@@ -146,7 +133,7 @@ def _chart(counts: dict[str, list[int]], order: list[int]) -> _Chart:
         return f"M0 100{''.join(path)}V100Z"
 
     ticks = [(10**power, height(10**power)) for power in range(len(str(top)))]
-    return _Chart(polygon(counts["natural"]), polygon(counts["written"]), polygon(counts["different"]), ticks)
+    return _Chart(polygon(counts["natural"]), polygon(counts["written"]), polygon(counts["distinct"]), ticks)
 
 
 def _grid(names: Names, natural: list[int], position: int, attribute: str) -> _Grid:

@@ -167,20 +167,22 @@ def _label_sets(outcome: Outcome) -> Report:
     """Over all splits, the records by their number of labels, and the pairs of labels that most records have."""
     if outcome.label_sets is None:
         return {"labels_per_record": None, "label_pairs": []}
-    sets, records = outcome.label_sets[0].tocsr().astype(np.int64), outcome.label_sets[1].sum(axis=0)
+    sets, by_split = outcome.label_sets
+    sets, records = sets.tocsr().astype(np.int64), by_split.sum(axis=0)
     together = (sets.T @ sets.multiply(records[:, None])).tocoo()
-    first, second, counts = (
-        each[together.row < together.col] for each in (together.row, together.col, together.data)
-    )
-    top, classes = np.lexsort([second, first, -counts])[:_LABEL_PAIRS], outcome.plan.strata.labels
+    pairs = np.flatnonzero((together.row < together.col) & (together.data > 0))
+    first, second, counts = together.row[pairs], together.col[pairs], together.data[pairs]
+    classes, totals = outcome.plan.strata.labels, together.diagonal()
+    sizes = np.bincount(sets.getnnz(axis=1), records).astype(np.int64)
     return {
-        "labels_per_record": np.trim_zeros(np.bincount(sets.getnnz(axis=1), records), "b")
-        .astype(int)
-        .tolist(),
+        "labels_per_record": np.trim_zeros(sizes, "b").tolist(),
         "label_pairs": [
-            {"labels": [classes[first[i]], classes[second[i]]], "records": int(counts[i])}
-            for i in top
-            if counts[i]
+            {
+                "labels": [classes[first[i]], classes[second[i]]],
+                "records": int(counts[i]),
+                "share_of_rarer": round(float(counts[i] / min(totals[first[i]], totals[second[i]])), 4),
+            }
+            for i in np.lexsort([second, first, -counts])[:_LABEL_PAIRS]
         ],
     }
 

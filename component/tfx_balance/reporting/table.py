@@ -57,10 +57,10 @@ class Table:
 
 
 def leading_splits(report: Report) -> dict[str, Any]:
-    """The splits that the tables have room for, in their own order. The main one and balanced ones come first."""
+    """The splits that the tables have room for: the main one, then balanced ones, and then the others."""
     splits, main = report["splits"], main_split_name(report)
-    chosen = sorted(splits, key=lambda name: (name != main, not splits[name]["balanced"]))[:_SPLITS]
-    return {name: split for name, split in splits.items() if name in chosen}
+    ordered = sorted(splits, key=lambda name: (name != main, not splits[name]["balanced"]))
+    return {name: splits[name] for name in ordered[:_SPLITS]}
 
 
 def class_table(report: Report, names: Names) -> Table:
