@@ -1,8 +1,5 @@
 """What the report says of ids, times, rates and weights, and of the run before."""
 
-import json
-
-import numpy as np
 import pytest
 
 from tests.support.records import record, sorted_records
@@ -48,13 +45,12 @@ def test_a_class_that_vanished_or_came_is_named(tmp_path):
     assert "from 1.5% to 0%" in second.html
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2/classes"])
-def test_shares_are_compared_with_an_artifact_of_any_format(tmp_path, name):
-    released = json.loads((FIXTURES / name / "balance/report.json").read_bytes())
-    largest, *others = np.argsort(released["splits"]["train"]["by_class"]["natural"])[::-1]
-    counts = {released["classes"][largest]: 5, released["classes"][others[0]]: 300}
-    result = report_on(tmp_path, sorted_records(counts), previous=[FIXTURES / name])
-    assert set(counts) <= set(result.findings["train", "share_changed"]["labels"])
+def test_shares_are_compared_with_an_artifact_of_format_1(tmp_path):
+    result = report_on(
+        tmp_path, sorted_records({"common": 100, "medium": 100}), previous=[FIXTURES / "format-1"]
+    )
+    assert result.findings["train", "share_changed"]["labels"] == ["medium", "common"]
+    assert result.json["previous"]["shares"][:2] == [400 / 480, 60 / 480]
 
 
 def test_shares_go_by_weight(tmp_path):
@@ -145,3 +141,11 @@ def test_labels_per_record_and_pairs(tmp_path):
     assert report["labels_per_record"] == [5, 90, 10, 2]
     pairs = [(*pair["labels"], pair["records"], pair["share_of_rarer"]) for pair in report["label_pairs"]]
     assert pairs == [("A", "B", 12, 0.2857), ("A", "C", 2, 1), ("B", "C", 2, 1)]
+
+
+def test_a_few_heavy_records_are_not_a_change(tmp_path):
+    def day(heavy_label):
+        return sorted_records({0: 1000, 1: 1000}, w=1.0) + sorted_records({heavy_label: 2}, 10**6, w=500.0)
+
+    first = report_on(tmp_path / "1", day(0), weight_key="w")
+    assert report_on(tmp_path / "2", day(1), weight_key="w", previous=[first]).json["findings"] == []

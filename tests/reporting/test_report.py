@@ -123,8 +123,8 @@ def test_long_labels_stay_apart_in_the_terminal(tmp_path):
 def test_duplicates_and_units_that_previous_held(tmp_path):
     records, ratios = sorted_records({"a": 80, "b": 40}), {"train": 3, "eval": 1}
     first = report_on(tmp_path / "1", records[10:] + records[-7:], split_ratios=ratios)
-    second = report_on(tmp_path / "2", records, split_ratios=ratios, previous=[first])
+    second = report_on(tmp_path / "2", records + records[-7:], split_ratios=ratios, previous=[first])
     facts = [[each.json[key] for key in ("duplicates", "units", "held_units")] for each in (first, second)]
-    assert facts == [[7, 110, 0], [0, 120, 110]]
+    assert facts == [[7, 110, 0], [7, 120, 110]]
     assert "Duplicates: 7." in first.html
     assert "110 stayed where earlier runs put them" in second.html

@@ -1,16 +1,21 @@
 """The margin of a recall, and the test of whether a share has changed."""
 
+import json
+
 import numpy as np
 import pytest
 from scipy import stats
 
+from tests.support.runs import FIXTURES
+from tfx_balance.artifact import manifest
 from tfx_balance.reporting.shares import Mix, changed_shares, recall_margin
 
 
 def mix(counts, weight_of_each=1.0):
     counts = np.array(counts)
     weights = counts * np.array(weight_of_each)
-    return Mix(counts, weights, counts.sum(), weights.sum())
+    squares = weights * weight_of_each
+    return Mix(weights, squares, weights.sum(), squares.sum())
 
 
 def changed(a, b):
@@ -65,3 +70,28 @@ def test_shares_go_by_weight_and_chance_by_records():
     # Heavy weights do not make a few records into many.
     assert changed(mix([95, 5], 1e6), mix([90, 10], 1e6)) == []
     assert changed(mix([1980, 30], [50, 1]), mix([1980, 0], [50, 1])) == [1]
+
+
+def test_uneven_weights_within_a_class_raise_no_false_alarm():
+    rng = np.random.default_rng(0)
+
+    def drawn():
+        labels, each = rng.random(5000) < 0.1, rng.lognormal(0, 1.5, 5000)
+        weights, squares = np.bincount(labels, each), np.bincount(labels, each**2)
+        return Mix(weights, squares, weights.sum(), squares.sum()), mix(
+            np.bincount(labels), weights / np.bincount(labels)
+        )
+
+    pairs = [(drawn(), drawn()) for _ in range(200)]
+    exact, as_if_even = (sum(bool(changed(a[i], b[i])) for a, b in pairs) for i in (0, 1))
+    assert exact <= 1 < 20 < as_if_even
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2/classes", "format-2/bins", "format-2/labels"])
+def test_the_mix_of_an_artifact_of_any_format(name):
+    splits = json.loads((FIXTURES / name / "balance/report.json").read_bytes())["splits"].values()
+    counts = np.sum([split.get("label_counts") or split["by_class"]["natural"] for split in splits], axis=0)
+    labelled = sum(split["records"] - split["unlabelled"] for split in splits)
+    stored = Mix.stored(manifest.load(str(FIXTURES / name)))
+    assert stored.shares == pytest.approx(counts / labelled)
+    assert stored.squares.tolist() == counts.tolist()

@@ -139,7 +139,7 @@ def _split(outcome: Outcome, split: int, *, is_main: bool) -> Report:
         "by_stratum": {name: each.tolist() for name, each in lists.items()}
         if has_own_strata(strata)
         else None,
-        "label_counts": mix.records.tolist() if strata.task == "multi_label" else None,
+        "label_counts": plan.label_totals[split].tolist() if strata.task == "multi_label" else None,
         "weight": mix.all_weight if weighted else None,
         "class_weights": mix.weights.tolist() if weighted else None,
         "recall_margins": None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tfx_balance.arrays import Counts, Floats, Indices
+from tfx_balance.arrays import Array, Counts, Floats, Indices
 from tfx_balance.artifact.manifest import Manifest
 from tfx_balance.labels import Label
 from tfx_balance.planning.plan import LABELLED, Plan
@@ -20,10 +20,10 @@ _FALSE_ALARMS = 0.001
 _WIDE_GAP = 0.05
 
 
-def by_class(strata: Strata, counts: Counts) -> Counts:
+def by_class(strata: Strata, counts: Array) -> Array:
     """Adds up the counts of each class's strata."""
     class_of = np.asarray(strata.class_of, np.int64)
-    totals = np.zeros(len(strata.labels), np.int64)
+    totals = np.zeros(len(strata.labels), counts.dtype)
     np.add.at(totals, class_of[class_of != NO_CLASS], counts[class_of != NO_CLASS])
     return totals
 
@@ -41,31 +41,64 @@ def recall_margin(records: Counts) -> Floats:
 
 
 class Mix(NamedTuple):
-    """The labelled records of some data, and the sum of their weights: by class, and in all.
+    """The sums of the labelled records' weights and of their squares: by class, and in all.
 
-    With `multi_label`, the classes do not add up to the whole.
+    Without `weight_key`, each record weighs 1. With `multi_label`, the classes do not add up to the whole.
     """
 
-    records: Counts
     weights: Floats
-    all_records: int
+    squares: Floats
     all_weight: float
+    all_squares: float
 
     @classmethod
     def of(cls, plan: Plan, splits: int | slice = slice(None)) -> "Mix":
         """Before balancing, in one split or in all."""
-        natural, weight = plan.natural, plan.natural if plan.natural_weight is None else plan.natural_weight
-        weights = plan.label_totals if plan.label_weights is None else plan.label_weights
-        return cls(
-            np.atleast_2d(plan.label_totals[splits]).sum(axis=0),
-            np.atleast_2d(weights[splits]).sum(axis=0),
-            int(natural[splits, LABELLED].sum()),
-            float(weight[splits, LABELLED].sum()),
+
+        def chosen(weighted: Floats | None, counts: Counts) -> Floats:
+            return np.atleast_2d((counts if weighted is None else weighted)[splits])
+
+        return cls._summed(
+            plan.strata,
+            chosen(plan.label_weights, plan.label_totals),
+            chosen(plan.natural_weight, plan.natural)[:, LABELLED],
+            chosen(plan.squared_weight, plan.natural)[:, LABELLED],
         )
+
+    @classmethod
+    def stored(cls, manifest: Manifest) -> "Mix":
+        splits = manifest.splits.values()
+        return cls._summed(
+            manifest.strata,
+            np.array([split.label_weights or split.label_totals for split in splits]),
+            np.array([split.natural_weight or split.natural for split in splits]),
+            np.array([split.squared_weight or split.natural for split in splits]),
+        )
+
+    @classmethod
+    def _summed(cls, strata: Strata, of_labels: Floats, of_strata: Floats, squares: Floats) -> "Mix":
+        """Each array has a row for each split."""
+        weights, squares, all_weight = (
+            of_labels.sum(axis=0),
+            squares.sum(axis=0, dtype=float),
+            of_strata.sum(),
+        )
+        if strata.task == "multi_label":
+            # Squares are known only by rarest label, so each label's weights are taken to be as uneven as all.
+            of_classes = weights * (squares.sum() / (all_weight or 1))
+        else:
+            of_classes = by_class(strata, squares)
+        return cls(weights, of_classes, float(all_weight), float(squares.sum()))
 
     @property
     def shares(self) -> Floats:
         return self.weights / (self.all_weight or 1)
+
+    def take(self, classes: Indices) -> "Mix":
+        """Only these classes, where -1 stands for one that has no record."""
+        return self._replace(
+            weights=np.append(self.weights, 0)[classes], squares=np.append(self.squares, 0)[classes]
+        )
 
 
 class TwoRuns(NamedTuple):
@@ -85,22 +118,12 @@ class TwoRuns(NamedTuple):
         if previous is None or meaning(previous.strata) != meaning(plan.strata):
             return None
         # Labels match by their text, since a column of numbers may have become one of strings.
-        position = {str(label): i for i, label in enumerate(plan.strata.labels)}
-        gone = [label for label in previous.strata.labels if str(label) not in position]
-        at = [position.setdefault(str(label), len(position)) for label in previous.strata.labels]
-        records, weights = np.zeros(len(position), np.int64), np.zeros(len(position))
-        splits = previous.splits.values()
-        for split in splits:
-            records[at] += split.label_totals
-            weights[at] += split.label_weights or split.label_totals
-        all_records = sum(sum(split.natural) for split in splits)
-        all_weight = sum(sum(split.natural_weight or split.natural) for split in splits)
-        now, padding = Mix.of(plan), (0, len(gone))
-        return cls(
-            [*plan.strata.labels, *gone],
-            now._replace(records=np.pad(now.records, padding), weights=np.pad(now.weights, padding)),
-            Mix(records, weights, all_records, all_weight),
+        ours, theirs = (
+            {str(label): i for i, label in enumerate(run.strata.labels)} for run in (plan, previous)
         )
+        labels = [*plan.strata.labels, *(label for label in previous.strata.labels if str(label) not in ours)]
+        now, before = (np.array([each.get(str(label), -1) for label in labels]) for each in (ours, theirs))
+        return cls(labels, Mix.of(plan).take(now), Mix.stored(previous).take(before))
 
 
 def changed_shares(a: Mix, b: Mix, factor: float) -> Indices:
@@ -109,8 +132,7 @@ def changed_shares(a: Mix, b: Mix, factor: float) -> Indices:
         return np.empty(0, np.int64)
     low, high = np.minimum(a.shares, b.shares), np.maximum(a.shares, b.shares)
     large = np.flatnonzero((high > factor * low) | (high - low > _WIDE_GAP))
-    a, b = (mix._replace(records=mix.records[large], weights=mix.weights[large]) for mix in (a, b))
-    found = large[_p_values(a, b) < _FALSE_ALARMS / len(low)]
+    found = large[_p_values(a.take(large), b.take(large)) < _FALSE_ALARMS / len(low)]
     return found[np.lexsort([-high[found], low[found] / high[found]])]
 
 
@@ -133,18 +155,11 @@ def _at_most(successes: Floats, failures: Floats, chance: Floats) -> Floats:
 def _effective_size(mix: Mix, other: Mix) -> Floats:
     """By class, how many unweighted records would give its share as precisely. Without weights, all of them."""
 
-    def mean_weight(weights: Floats, records: Counts, other_weights: Floats, other_records: Counts) -> Floats:
-        # Records that are absent would have weighed what they do in the other data.
-        return np.where(
-            weights > 0, weights / np.maximum(records, 1), other_weights / np.maximum(other_records, 1)
-        )
-
+    # The first row is of the class, and the second of all other records.
+    weights, other_weights = (np.array([m.weights, m.all_weight - m.weights]) for m in (mix, other))
+    squares, other_squares = (np.array([m.squares, m.all_squares - m.squares]) for m in (mix, other))
+    # Records that are absent would have weighed what they do in the other data.
+    absent = weights <= 0
+    of_class, of_rest = np.where(absent, other_squares, squares) / np.where(absent, other_weights, weights)
     share = (mix.shares + other.shares) / 2
-    of_class = mean_weight(mix.weights, mix.records, other.weights, other.records)
-    of_rest = mean_weight(
-        mix.all_weight - mix.weights,
-        mix.all_records - mix.records,
-        other.all_weight - other.weights,
-        other.all_records - other.records,
-    )
     return mix.all_weight / ((1 - share) * of_class + share * of_rest)
