@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.support.fixtures import FORMAT_1
 from tests.support.records import record, sorted_records
 from tests.support.runs import without_beam
 from tfx_balance import BalanceError, ClassSummary, Equal, Ratios, balanced_batches, eval_batches
 from tfx_balance.artifact import manifest, pooling
+from tfx_balance.artifact.units import Ledger
 
 Fixed, VarLen = tf.io.FixedLenFeature, tf.io.VarLenFeature
 
@@ -71,7 +73,7 @@ def test_a_batch_and_the_start_of_a_pass_draw_on_all_spans(tmp_path):
         ({"classes": [0, 1]}, {"classes": [1, 0]}, r"disagree on y.* same classes=\[\.\.\.\]"),
         ({}, {"label_key": "kind"}, "differ in their label_key"),
         ({}, {"attributes": ["kind"]}, r"differ in their attributes: .*\['kind'\].* same attributes"),
-        ({"bins": [0, 0.5, 1]}, {"bins": [0, 0.6, 1]}, r"differ in their bin edges.* bins=\[\.\.\.\]"),
+        ({"bins": [0, 0.5, 1]}, {"bins": [0, 0.6, 1]}, r"differ in their bin edges.* as bins"),
         ({}, {"multi_label": True}, "differ in their kind of target"),
     ],
 )
@@ -84,8 +86,9 @@ def test_spans_that_were_balanced_differently_are_refused(tmp_path, first, secon
 
 def test_spans_of_different_transform_graphs_are_refused(tmp_path):
     stored = manifest.load(without_beam(tmp_path, sorted_records({0: 2, 1: 2})).root)
+    stored = dataclasses.replace(stored, sketch=None, strata=manifest.load(str(FORMAT_1)).strata)
     a, b = (dataclasses.replace(stored, origin=manifest.Origin({}, digest, {})) for digest in "ab")
-    pooling.check([("one", a), ("two", a), ("old", dataclasses.replace(stored, version=1))])
+    pooling.check([("one", a), ("two", a), ("old", manifest.load(str(FORMAT_1)))])
     for other in (b, stored):
         with pytest.raises(
             BalanceError, match=r"one and two were not encoded by the same.* before Transform"
@@ -107,7 +110,7 @@ def test_a_group_must_have_one_split_in_all_spans(tmp_path, monkeypatch):
     assert sum(ClassSummary.load(pooled(first, strangers)).counts.values()) == 40
 
     held = without_beam(tmp_path / "4", visits(range(20, 60), 2), seed=1, previous=[first], **cut)
-    monkeypatch.delattr(manifest.StoredFile, "read")
+    monkeypatch.delattr(Ledger, "read")
     assert sum(ClassSummary.load(pooled(first, held)).counts.values()) == 40
 
 

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import json
+import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -49,9 +50,12 @@ def examples_in(folder):
     return Balanced({"balanced_examples": SimpleNamespace(uri=str(folder))})
 
 
-def without_beam(folder, splits, files=1, label_key="label", previous=(), runner=None, **arguments):
+def without_beam(
+    folder, splits, files=1, label_key="label", previous=(), runner=None, spans=None, **arguments
+):
     """`splits` is a dict of lists of records, or one list for the split "train"."""
     splits = splits if isinstance(splits, dict) else {"train": splits}
+    shutil.rmtree(f"{folder}/input", ignore_errors=True)
     write_splits(f"{folder}/input", splits, files)
     parts = {
         name: tfrecord_files.parts(sorted(map(str, Path(folder, "input", f"Split-{name}").iterdir())))
@@ -64,6 +68,7 @@ def without_beam(folder, splits, files=1, label_key="label", previous=(), runner
         outputs,
         runner or LocalRunner(),
         previous=[earlier.root for earlier in previous],
+        spans=spans,
     )
     return Balanced({name: SimpleNamespace(uri=uri) for name, uri in outputs._asdict().items()})
 

@@ -1,5 +1,6 @@
 """Splits that hold when the data grows: by themselves, with `previous`, and by time."""
 
+import datetime
 from pathlib import Path
 
 import numpy as np
@@ -251,3 +252,82 @@ def test_a_second_balancer_passes_on_where_the_groups_went(tmp_path):
         patterns += second.files()
     with pytest.raises(BalanceError, match="previous"):
         ClassSummary.load(patterns)
+
+
+def dated(numbers, **more):
+    return [
+        record(
+            id=i, label=i % 2, at=str(np.datetime64("2024-01-01") + i), **{k: v(i) for k, v in more.items()}
+        )
+        for i in numbers
+    ]
+
+
+def between(train_end, eval_start, **more):
+    times = {"eval": (eval_start, None), "train": (None, train_end)}
+    return {"split_times": times, "time_key": "at", "per_class": None, **more}
+
+
+@pytest.mark.usefixtures("small_tasks")
+@pytest.mark.parametrize("unit", [{}, {"group_key": "id"}])
+def test_a_range_has_its_start_and_not_its_end_and_the_gap_is_counted(tmp_path, unit):
+    result = without_beam(
+        tmp_path, dated(range(100)), **between("2024-02-01", datetime.date(2024, 3, 1), **unit)
+    )
+    assert [sorted(result.values("id", name)) for name in ("train", "eval")] == [
+        [*range(31)],
+        [*range(60, 100)],
+    ]
+    assert result.report["out_of_range"] == 29
+
+
+@pytest.mark.parametrize(("time", "bound"), [(int, 49.5), (float, 50), (str, "50"), (lambda i: f"{i}.5", 50)])
+def test_ranges_of_numbers(tmp_path, time, bound):
+    records = [record(id=i, label=i % 2, at=time(i)) for i in range(100)]
+    assert sorted(without_beam(tmp_path, records, **between(bound, bound)).values("id")) == [*range(50)]
+
+
+def test_records_of_the_gap_join_a_split_later_and_no_record_changes_split(tmp_path):
+    first = without_beam(tmp_path / "1", dated(range(100)), **between("2024-02-01", "2024-03-01"))
+    second = without_beam(
+        tmp_path / "2", dated(range(130)), **between("2024-03-11", "2024-03-21", previous=[first])
+    )
+    assert [sorted(second.values("id", name)) for name in ("train", "eval")] == [
+        [*range(60)],
+        [*range(80, 130)],
+    ]
+    assert (second.report["out_of_range"], second.report["tied_elsewhere"]) == (10, 10)
+
+
+def test_a_group_that_spans_two_ranges_leaves_its_later_records_out(tmp_path):
+    result = without_beam(
+        tmp_path,
+        dated(range(100), user=lambda i: i // 10),
+        **between("2024-02-05", "2024-02-05", group_key="user"),
+    )
+    assert [sorted(result.values("id", name)) for name in ("train", "eval")] == [
+        [*range(35)],
+        [*range(40, 100)],
+    ]
+    assert result.report["tied_elsewhere"] == 5
+
+
+@pytest.mark.parametrize(
+    ("ranges", "message"),
+    [
+        (
+            {"train": (None, "2024-02-02"), "eval": ("2024-02-01", None)},
+            "ranges of 'train' and 'eval' overlap",
+        ),
+        ({"train": (None, None), "eval": ("2024-02-01", "2024-03-01")}, "overlap"),
+        ({"train": ("2024-02-01", "2024-01-01")}, "'train' does not end after it starts"),
+        ({"train": (None, "soon")}, "holds 'soon', which is no time"),
+        ({"train": (5, "2024-02-01")}, "both dates and numbers"),
+        ({"train": (None, 5)}, "holds 5, but time_key='at' holds dates"),
+        ({"train": (None, "2025-01-01"), "eval": ("2025-01-01", None)}, "'eval' would be empty: no record"),
+    ],
+)
+def test_ranges_that_cannot_be_used_are_refused(tmp_path, ranges, message):
+    with pytest.raises(BalanceError, match=message):
+        without_beam(tmp_path, dated(range(100)), time_key="at", split_times=ranges)
+    assert not list(tmp_path.glob("balanced_examples/*"))

@@ -24,7 +24,7 @@ from tfx_balance.writing.count.labelling import Labeller
 from tfx_balance.writing.count.record_index import RecordIndex
 from tfx_balance.writing.previous import Previous, left_out_of_content
 from tfx_balance.writing.runners import combine, shuffle
-from tfx_balance.writing.runners.job import Progress, Results, Runner, Work
+from tfx_balance.writing.runners.job import Progress, Runner, Work
 from tfx_balance.writing.runners.scratch import Scratch
 
 _HOW_TO_FILL = {"group_key": " A record that belongs to no group can have a value of its own."}
@@ -93,7 +93,7 @@ class Counted:
     bundles: list[Bundle]
     records_by_split: dict[str, int]
     tally: Tally
-    deriver: Results[Deriver] | None
+    deriver: Deriver | None
 
     @property
     def records(self) -> int:
@@ -121,18 +121,23 @@ def count(
             whole.add(tally, settings)
         return whole
 
-    job, deriver = runner.new_job(scratch), None
-    if (function := settings.derive_fn) is not None:
-        found = combine.combine(
+    job, function, found = runner.new_job(scratch), settings.derive_fn, None
+    if function is not None:
+        each = combine.combine(
             job, "FindFeatures", len(sources), lambda task: _features_in(sources[task]), add_up
         )
-        deriver = job.once(
-            "PrepareDerive", lambda: Deriver(function, (t := found()).features, t.records.total())
+        found = job.once("ListFeatures", each)
+
+    def deriver() -> Deriver | None:
+        return (
+            Deriver(function, found.value.features, found.value.records.total())
+            if function and found
+            else None
         )
 
     def read(task: int, _: list[Any]) -> Work[Bundle]:
         indexer = _Indexer(settings, earlier)
-        bundle = yield from indexer.read(sources[task], deriver.value if deriver else None, scratch)
+        bundle = yield from indexer.read(sources[task], deriver(), scratch)
         scratch.save(f"tallies/{task}", indexer.tally)
         return bundle
 
@@ -143,8 +148,8 @@ def count(
     whole = job.once("AddCounts", tallies)
     runner.run(job)
 
-    records = {name: whole[0].records[split] for split, name in enumerate(splits)}
-    counted = Counted(sources, read_bundles.all(), records, whole[0], deriver)
+    records = {name: whole.value.records[split] for split, name in enumerate(splits)}
+    counted = Counted(sources, read_bundles.all(), records, whole.value, deriver())
     _check(counted, settings)
     return counted
 

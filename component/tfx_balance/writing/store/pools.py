@@ -118,7 +118,7 @@ def _route(
         records = chunk.records()
         if first + len(records) > end:
             raise bundles.changed(source)
-        if counted.deriver and (columns := Columns.of(chunk, counted.deriver.value)).derived is not None:
+        if counted.deriver and (columns := Columns.of(chunk, counted.deriver)).derived is not None:
             records, derived = encoding.append(records, columns.derived), derived + columns.derived_checksum()
         own, first = places.read(first, first + len(records)), first + len(records)
         rows = pool_layout.rows(own["pool"], own["rank"])

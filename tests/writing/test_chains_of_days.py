@@ -1,0 +1,153 @@
+"""One claim, over any chain of days: no unit that was trained on is ever evaluated, or else the run was refused."""
+
+import dataclasses
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.records import record, value
+from tests.support.runs import without_beam
+from tfx_balance import BalanceError
+from tfx_balance.writing.runners import shuffle
+
+SPELLINGS = ["u{}".format, "U{}".format, " u{} ".format]
+CUTS = [
+    {"split_ratios": {"train": 2, "eval": 1}},
+    {"fold": (1, 3)},
+    {"split_ratios": {"train": 2, "eval": 1}, "time_key": "at"},
+    {"split_times": None, "time_key": "at"},
+]
+
+
+@dataclasses.dataclass
+class World:
+    """Rows by their true number. `amount // 1000` is that number too, except in a copy of another row."""
+
+    rng: random.Random
+    present: dict = dataclasses.field(default_factory=dict)
+    absent: dict = dataclasses.field(default_factory=dict)
+    classes: int = 2
+    spelling: int = 0
+    extra: dict = dataclasses.field(default_factory=dict)
+
+    def some(self, rows):
+        return self.rng.sample(sorted(rows), min(len(rows), self.rng.choice([1, 3, 15])))
+
+    def label(self):
+        return f"class {self.rng.randrange(self.classes)}"
+
+    def add(self, row=None):
+        number = len(self.present) + len(self.absent)
+        fresh = {
+            "amount": number * 1000,
+            "user": self.rng.randrange(number // 2 + 1),
+            "at": self.rng.randrange(number + 40),
+        }
+        self.present[number] = {**(row or fresh), "label": self.label()}
+
+    def come(self):
+        for _ in range(self.rng.choice([1, 30])):
+            self.add()
+
+    def copy(self):
+        for number in self.some(self.present):
+            self.add(self.present[number])
+
+    def go(self):
+        self.absent |= {number: self.present.pop(number) for number in self.some(self.present)}
+
+    def come_back(self):
+        self.present |= {number: self.absent.pop(number) for number in self.some(self.absent)}
+
+    def new_class(self):
+        self.classes += 1
+        self.relabel()
+
+    def lose_a_class(self):
+        for row in self.present.values():
+            row["label"] = (
+                row["label"].replace(f"class {self.classes - 1}", "class 0")
+                if self.classes > 2
+                else row["label"]
+            )
+
+    def relabel(self):
+        for number in self.some(self.present):
+            self.present[number]["label"] = self.label()
+
+    def correct(self):
+        for number in self.some(self.present):
+            self.present[number]["amount"] += 1
+
+    def regroup(self):
+        self.present[self.some(self.present)[0]]["user"] = self.rng.randrange(200)
+
+    def respell(self):
+        self.spelling += 1
+
+    def add_a_feature(self):
+        self.extra = {"note": "x"}
+
+    def records(self, with_ids):
+        spell = SPELLINGS[self.spelling % len(SPELLINGS)]
+        return {
+            number: record(
+                **row | {"user": spell(row["user"]), "id": number if with_ids else None}, **self.extra
+            )
+            for number, row in self.present.items()
+        }
+
+
+COMING_AND_GOING = ["come", "copy", "go", "come_back", "new_class", "lose_a_class", "relabel"]
+CHANGES = ["correct", "regroup", "respell", "add_a_feature"]
+
+
+def units_of(world, records, result, split, grouped, with_ids):
+    """What must not be on both sides: a row, its content while no id outranks that, and its group."""
+    found = set(result.records(split))
+    numbers = [number for number, each in records.items() if each in found]
+    if grouped:
+        return {("group", world.present[n]["user"]) for n in numbers} | {
+            ("row", n) for n in numbers if with_ids
+        }
+    return {("row", n) for n in numbers} | {
+        ("content", value(records[n], "amount")) for n in numbers if not with_ids
+    }
+
+
+@pytest.mark.parametrize("mode", ["nothing", "never change", "ids", "ids later", "groups", "ids and groups"])
+@settings(max_examples=12)
+@given(st.data())
+def test_no_unit_that_was_trained_on_is_ever_evaluated(tmp_path_factory, mode, data):
+    world, cut = World(random.Random(data.draw(st.integers(0, 9999)))), data.draw(st.sampled_from(CUTS))
+    for _ in range(60):
+        world.add()
+    events = st.lists(st.sampled_from(COMING_AND_GOING + CHANGES * (mode != "never change")), max_size=3)
+    first_day_with_ids = {"ids": 0, "ids later": 2, "ids and groups": 0}.get(mode, 99)
+    grouped, previous, trained = "groups" in mode, [], set()
+    task_bytes = data.draw(st.sampled_from([1 << 25] * 5 + [4000]))
+
+    for day, happened in enumerate([[], *data.draw(st.lists(events, min_size=3, max_size=4))]):
+        for event in happened:
+            getattr(world, event)()
+        with_ids = day >= first_day_with_ids
+        arguments = {**cut, "per_class": None, "balance_splits": [], "seed": day, "previous": previous}
+        arguments |= {"id_key": "id"} if with_ids else {"records_never_change": mode == "never change"}
+        arguments |= {"group_key": "user"} if grouped else {}
+        if "split_times" in cut:
+            arguments["split_times"] = {"train": (None, 30 - 5 * day), "eval": (35 - 5 * day, None)}
+        records = world.records(with_ids)
+        try:
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(shuffle, "TASK_BYTES", task_bytes)
+                result = without_beam(tmp_path_factory.mktemp("day"), list(records.values()), **arguments)
+        except BalanceError as error:
+            # Refusing everything would meet the claim too.
+            may_refuse = "are gone and" if mode in ("nothing", "ids later") else "whose ids previous holds"
+            assert "would be empty" in str(error) or (day and may_refuse in str(error))
+            continue
+        previous = [result]
+        trained |= units_of(world, records, result, "train", grouped, with_ids)
+        assert not trained & units_of(world, records, result, "eval", grouped, with_ids)

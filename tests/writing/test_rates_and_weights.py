@@ -1,0 +1,115 @@
+"""`keep`, `weight_key` and `sample_weight_key`, as far as the writer goes."""
+
+import collections
+
+import pytest
+
+from tests.support.records import record, sorted_records
+from tests.support.runs import without_beam
+from tfx_balance import BalanceError, ClassSummary, balance
+from tfx_balance.artifact import manifest
+
+RATIOS = {"split_ratios": {"train": 4, "eval": 1}}
+CLICKS = sorted_records({0: 5000, 1: 50, None: 10})
+
+
+def weight_by_label(result, split, name="sample_weight"):
+    sums = collections.Counter()
+    for label, weight in zip(result.values("label", split), result.values(name, split), strict=True):
+        sums[label] += weight
+    return dict(sums)
+
+
+@pytest.mark.parametrize(
+    ("per_class", "train"),
+    [(None, {0: 80, 1: 40}), ("auto", {0: 80, 1: 80}), ("min", {0: 40, 1: 40}), (300, {0: 300, 1: 300})],
+)
+def test_keep_thins_first_and_the_weights_restore_the_natural_totals(tmp_path, per_class, train):
+    result = without_beam(
+        tmp_path, CLICKS, keep={"train": {0: 0.02}, "eval": {"0": 0.1}}, per_class=per_class, **RATIOS
+    )
+    assert (result.counts(), result.counts("eval")) == (train, {0: 100, 1: 10, None: 2})
+    assert len(set(result.values("id"))) == min(train[0], 80) + 40
+    assert weight_by_label(result, "train") == pytest.approx({0: 4000, 1: 40})
+    assert weight_by_label(result, "eval") == pytest.approx({0: 1000, 1: 10, None: 2})
+    assert ClassSummary.load(result.pattern()).counts == {0: 4000, 1: 40}
+    assert all(split.thinned for split in manifest.load(result.root).splits.values())
+
+
+def test_a_share_is_rounded_to_the_nearest_record_in_each_stratum_and_at_least_one_stays(tmp_path):
+    sizes = {(0, "a"): 25, (0, "b"): 24, (0, "c"): 3, (1, "a"): 40, (1, "b"): 40}
+    records = [record(id=i, label=y, band=band) for (y, band), size in sizes.items() for i in range(size)]
+    result = without_beam(
+        tmp_path, records, attributes=["band"], keep={"train": {0: 0.1, (1, "b"): 0.5}}, per_class=None
+    )
+    found = collections.Counter(zip(result.values("label"), result.values("band"), strict=True))
+    assert found == {(0, "a"): 3, (0, "b"): 2, (0, "c"): 1, (1, "a"): 40, (1, "b"): 20}
+
+
+def test_the_kept_records_stay_kept_as_the_data_grows(tmp_path):
+    grown = CLICKS + sorted_records({0: 500}, first_id=10_000)
+    before, after = (
+        set(
+            without_beam(tmp_path / str(len(each)), each, keep={"train": {0: 0.1}}, per_class=None).values(
+                "id"
+            )
+        )
+        for each in (CLICKS, grown)
+    )
+    assert len(before - after) < 20
+
+
+def weighted(weight):
+    return [record(id=i, label=int(i % 10 == 0), w=weight(i)) for i in range(400)]
+
+
+@pytest.mark.usefixtures("small_tasks")
+@pytest.mark.parametrize("amounts", [{"per_class": None}, {"per_class": 100}, {"keep": {"train": {0: 0.25}}}])
+@pytest.mark.parametrize("weight", [lambda i: 0.1 + i % 7, lambda i: i % 7], ids=["floats", "integers"])
+def test_sample_weights_go_by_each_record_s_own_and_add_up_to_the_sums_of_weights(tmp_path, amounts, weight):
+    result = without_beam(tmp_path, weighted(weight), 3, weight_key="w", sample_weight_key="s", **amounts)
+    totals = {y: sum(weight(i) for i in range(400) if (i % 10 == 0) == y) for y in (0, 1)}
+    assert weight_by_label(result, "train", "s") == pytest.approx(totals)
+    stored, rows = (
+        manifest.load(result.root).splits["train"],
+        {*zip(*map(result.values, ("id", "label", "w", "s")), strict=True)},
+    )
+    assert stored.natural_weight == stored.label_weights == pytest.approx([totals[0], totals[1]])
+    assert stored.kept_weight == pytest.approx(
+        [sum(w for _, label, w, _ in rows if label == y) for y in (0, 1)]
+    )
+    assert len({(label, round(s / w, 3)) for _, label, w, s in rows if w}) == 2
+
+
+@pytest.mark.parametrize(
+    ("odd", "message"),
+    [
+        (-1.0, "holds -1, .* cannot be negative"),
+        (None, "exactly one value of weight_key='w', but 1 of the 400"),
+        (float("nan"), "1 of the 400 .* not finite"),
+        (float("inf"), "1 of the 400 .* not finite"),
+    ],
+)
+def test_a_weight_that_is_missing_negative_or_not_finite_is_refused(tmp_path, odd, message):
+    with pytest.raises(BalanceError, match=message):
+        without_beam(tmp_path, weighted(lambda i: odd if i == 7 else 1.0), weight_key="w")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"sample_weight_key": "w"}, "have a feature 'w' already"),
+        ({"keep": {"train": {2: 0.5}}}, "keep names 2, but the 2 classes are 0, 1"),
+        ({"keep": {"eval": {0: 0.5}}}, "keep names 'eval', but the splits are 'train'"),
+    ],
+)
+def test_what_the_data_contradicts_is_refused(tmp_path, arguments, message):
+    with pytest.raises(BalanceError, match=message):
+        without_beam(tmp_path, weighted(float), **arguments)
+
+
+def test_a_second_balancer_takes_the_first_one_s_weights_for_weights(tmp_path):
+    first = without_beam(tmp_path / "1", CLICKS, keep={"train": {0: 0.02}}, per_class=None, **RATIOS)
+    stored = manifest.load(balance(first.root, tmp_path / "2", "label").examples)
+    assert stored.hidden_features == {"sample_weight"}
+    assert stored.splits["train"].natural_weight == pytest.approx([4000, 40])
