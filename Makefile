@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .tools/uv/bin/uv pip install --quiet --python .venv --no-deps --target
 
-.PHONY: setup core demo daily long-tail lint test test-core test-tfx-1.21 test-torch test-object-stores test-cluster test-prism
+.PHONY: setup core demo daily long-tail lint
+.PHONY: test test-core test-tfx-1.21 test-torch test-keras test-object-stores test-cluster test-prism
 .PHONY: bench bench-tables bench-sampler bench-loaders bench-multi-label bench-object-stores bench-scale constraints
 
 setup:
@@ -35,7 +36,7 @@ test-core:
 test-tfx-1.21: setup
 	bash scripts/test_tfx_1_21.sh
 
-test-torch test-cluster test-prism: test-%: setup
+test-torch test-keras test-cluster test-prism: test-%: setup
 	bash scripts/test_$*.sh
 
 test-object-stores: setup
