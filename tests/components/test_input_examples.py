@@ -11,9 +11,9 @@ from tfx.components.util import examples_utils
 from tfx.proto import example_gen_pb2
 
 from tests.support.components import balance, examples_at, execute, write_examples
-from tests.support.records import sorted_records, write_tfrecords
+from tests.support.records import record, sorted_records, write_tfrecords
 from tfx_balance import BalanceError
-from tfx_balance.inputs import examples
+from tfx_balance.inputs import examples, tfrecord_files
 
 COUNTS = {0: 60, 1: 40}
 
@@ -56,6 +56,23 @@ def test_parquet_is_written_as_tf_examples(tmp_path, declared):
     assert sorted(result.values("id")) == [5, 6, 7, 7]
 
 
+def test_a_parquet_column_has_one_type_in_all_splits(tmp_path):
+    for split, x in (("train", [1, 2]), ("eval", [0.5, 3.0])):
+        (tmp_path / f"in/Split-{split}").mkdir(parents=True)
+        pq.write_table(pa.table({"label": [0, 1], "x": x}), tmp_path / f"in/Split-{split}/data")
+    result = execute(examples_at(tmp_path / "in", ["train", "eval"]), tmp_path)
+    assert repr(sorted(result.values("x"))) == "[1.0, 2.0]"
+
+
+def test_the_record_of_the_latest_span_and_version_is_kept(tmp_path):
+    inputs = []
+    for name, span, version in (("a", 10, 1), ("b", 10, 0), ("c", 9, 5)):
+        records = [record(id=i, label=i % 2, source=name) for i in range(4)]
+        inputs.append(write_examples(tmp_path / name, {"train": records}))
+        inputs[-1].span, inputs[-1].version = span, version
+    assert execute(inputs, tmp_path, id_key="id").values("source") == ["a"] * 4
+
+
 def test_a_failed_attempts_folder_is_passed_over_only_beside_whole_output(tmp_path):
     split, records = tmp_path / "Split-train", sorted_records(COUNTS)
     write_tfrecords(split / "beam-temp-data-5f3a/1c.data.gz", records[:30])
@@ -63,7 +80,7 @@ def test_a_failed_attempts_folder_is_passed_over_only_beside_whole_output(tmp_pa
         with pytest.raises(BalanceError, match=r"beam-temp-data-5f3a.*did not finish"):
             examples.split_files(str(split))
         write_tfrecords(split / f"data-0000{shard}-of-00002.gz", records[shard::2])
-    parts = examples.parts(examples.split_files(str(split)))
+    parts = tfrecord_files.parts(examples.split_files(str(split)))
     read = [each for part in parts for chunk in part.chunks() for each in chunk.records().to_pylist()]
     assert sorted(read) == sorted(records)
 

@@ -24,7 +24,7 @@ RECORDS = [record(**row) for row in FRAME.to_dict("records")]
 
 
 def run(data, output, **arguments):
-    return balance(data, output, "label", **{"feature_statistics": False, **arguments})
+    return balance(data, output, "label", **arguments)
 
 
 def ids(result, split="train"):
@@ -37,9 +37,8 @@ def reference(tmp_path_factory):
 
 
 def test_the_result(reference):
-    assert [line.split() for line in str(reference).splitlines()[1:3]] == [
-        ["a", "64", "64", "16"],
-        ["b", "16", "64", "4"],
+    assert [line.split() for line in str(reference).splitlines()[1:2]] == [
+        ["a", "64", "80.0%", "64", "16", "80.0%", "±25"],
     ]
     assert sorted(os.listdir(reference.output)) == OUTPUTS
     assert ClassSummary.load(reference.files("eval")).classes == ["a", "b"]
@@ -68,11 +67,35 @@ def test_every_kind_of_data_gives_the_same_splits_in_the_same_order(reference, t
     assert ClassSummary.load(result.files()).classes == ["a", "b"]
 
 
-def test_own_splits_stay_unless_an_argument_needs_new_ones(tmp_path):
+def test_own_splits_stay_unless_new_ones_are_asked_for(tmp_path):
     data = {"train": FRAME[::2], "test": FRAME[1::2]}
-    assert sorted(ids(run(data, tmp_path / "kept"), "test")) == list(range(1, 100, 2))
-    assert sorted(ids(run(data, tmp_path / "by time", time_key="x", balance_splits=[]), "eval")) == list(
-        range(80, 100)
+    for name, keys in (("kept", {}), ("checked", {"group_key": "id"})):
+        assert sorted(ids(run(data, tmp_path / name, **keys), "test")) == list(range(1, 100, 2))
+    by_time = run(
+        data, tmp_path / "by time", time_key="x", split_ratios={"train": 8, "eval": 2}, balance_splits=[]
+    )
+    assert sorted(ids(by_time, "eval")) == list(range(80, 100))
+
+
+def test_the_latest_span_of_an_id_is_kept(tmp_path):
+    days = {"day-9/rows.csv": FRAME, "day-10/rows.csv": FRAME.assign(x=-1 - FRAME["x"])}
+    write_files(tmp_path, {name: frame.to_csv().encode() for name, frame in days.items()})
+    result = run(tmp_path / "day-{SPAN}/*.csv", tmp_path / "out", id_key="id")
+    assert [x < 0 for x in examples_in(result.examples).values("x", "eval")] == [True] * 20
+
+
+def test_columns_of_zeros_and_ones_are_the_classes(tmp_path):
+    frame = FRAME.assign(late=FRAME["id"] % 2, broken=FRAME["id"] % 3 == 0)
+    result = balance(frame, tmp_path, ["late", "broken"], multi_label=True)
+    assert ClassSummary.load(result.files()).classes == ["late", "broken"]
+
+
+def test_a_note_has_no_terminal_escapes(tmp_path, caplog):
+    write_files(tmp_path / "data", {f"{c}/{i}.png": f"{c}{i}".encode() for c in "ab" for i in range(5)})
+    write_files(tmp_path / "data", {"\x1b[2J.txt": b"x"})
+    result = run(tmp_path / "data", tmp_path / "out")
+    assert (
+        r"\x1b[2J.txt" in result.notes[0] and result.notes[0] in caplog.text and "\x1b[2J" not in caplog.text
     )
 
 
@@ -105,12 +128,6 @@ def test_previous_after_a_class_has_left_the_data(tmp_path, per_class):
     assert second.report["held_units"] == 90
 
 
-def test_labels_to_ignore_that_no_record_has_are_noted(tmp_path):
-    assert run(FRAME, tmp_path, ignore_labels=["B"]).notes == (
-        "ignore_labels names 'B', which no record has.",
-    )
-
-
 def test_an_empty_cell_gets_the_default(tmp_path):
     write_files(tmp_path, {"rows.csv": b"x,colour,label\n,,a\n1.5,red,b\n"})
     result = run({"train": tmp_path / "rows.csv"}, tmp_path / "out")
@@ -123,12 +140,6 @@ def test_an_empty_cell_gets_the_default(tmp_path):
         (-1, b"?"),
         (1.5, b"red"),
     ]
-
-
-def test_a_column_that_only_folders_hold_is_noted(tmp_path):
-    FRAME.assign(day=[1, 2] * 50).to_parquet(tmp_path / "id=all", partition_cols=["day"])
-    (note,) = run(f"{tmp_path}/id=all/*/*", tmp_path / "out").notes
-    assert note.startswith("The column 'day' is only in the names of folders")
 
 
 def test_per_class_takes_value_counts(tmp_path):
@@ -241,7 +252,7 @@ def test_no_framework_is_imported(tmp_path):
     code = """
 import sys, tfx_balance
 for data in ("rows.csv", "records", "photos"):
-    tfx_balance.balance(data, f"out/{data}", "label", feature_statistics=False)
+    tfx_balance.balance(data, f"out/{data}", "label")
 print(sorted({"tensorflow", "tfx", "apache_beam"} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)

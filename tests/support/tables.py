@@ -1,17 +1,52 @@
-"""Reads parts back through tfx_bsl."""
+"""Reads data as `balance` does, and its parts back through protobuf."""
 
-from tfx_bsl.coders import example_coder
+import pickle
+
+from tfx_balance.inputs import data
+from tfx_balance.records.example_message import Example
+from tfx_balance.standalone.call import Call
+
+
+def read_data(given, folder=None, label_key="label", held_types=None, **options):
+    call = Call.of(given, label_key, **options)
+    return data.read(
+        call.sources, call.settings, call.tables, held_types=held_types, folder=folder and str(folder)
+    )
 
 
 def decoded(records):
-    return example_coder.ExamplesToRecordBatchDecoder().DecodeBatch(records.to_pylist())
+    """Each record as a dict of lists, with None for a feature that has no type."""
+    features = (sorted(Example.FromString(each).features.feature.items()) for each in records.to_pylist())
+    return [
+        {
+            name: list(getattr(each, kind).value) if (kind := each.WhichOneof("kind")) else None
+            for name, each in row
+        }
+        for row in features
+    ]
 
 
-def rows_of(parts):
+def chunks_in(found):
+    """The chunks of all splits, from parts that were sent to a worker."""
+    parts = pickle.loads(pickle.dumps([part for each in found.splits.values() for part in each]))
+    return [chunk for part in parts for chunk in part.chunks()]
+
+
+def rows_of(found):
     """Each record as a dict of lists. Also checks that a chunk's columns say what its records do."""
     rows = []
-    for chunk in (chunk for part in parts for chunk in part.chunks()):
-        found = [dict(sorted(row.items())) for row in decoded(chunk.records()).to_pylist()]
-        assert found == [row for batch in chunk.columns() for row in batch.to_pylist()]
-        rows += found
+    for chunk in chunks_in(found):
+        records = decoded(chunk.records())
+        columns = [dict(sorted(row.items())) for batch in chunk.columns() for row in batch.to_pylist()]
+        assert repr(records) == repr(columns)
+        rows += records
     return rows
+
+
+def exact_of(found, name):
+    return [value for chunk in chunks_in(found) for value in chunk.exact()[name].to_pylist()]
+
+
+def own_rows(found):
+    """The rows as their tables hold them."""
+    return [row for split in found.splits for batch in found.rows(split) for row in batch.to_pylist()]

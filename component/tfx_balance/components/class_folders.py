@@ -19,9 +19,9 @@ from tfx.dsl.components.base import executor_spec
 from tfx.proto import example_gen_pb2, range_config_pb2
 
 from tfx_balance.artifact import files
-from tfx_balance.errors import BalanceError
-from tfx_balance.inputs.folders import folder_files, folder_layout
-from tfx_balance.inputs.folders.folder_layout import ClassFolders, FolderOptions, Tree
+from tfx_balance.errors import BalanceError, spelt
+from tfx_balance.inputs.folders import class_files, class_layout
+from tfx_balance.inputs.folders.class_layout import ClassFolders, FolderOptions, Tree
 from tfx_balance.planning.arguments import feature_name
 
 _MOST_PATHS_IN_PROPERTY = 100
@@ -46,15 +46,15 @@ def _options(exec_properties: dict[str, Any]) -> FolderOptions:
     return FolderOptions(**json.loads(text.value))
 
 
-def _list_class(folder: str, input_base: str, options: FolderOptions) -> list[folder_files.ClassFile]:
+def _list_class(folder: str, input_base: str, options: FolderOptions) -> list[class_files.ClassFile]:
     path = f"{input_base}/{folder}"
     entries = [
         dataclasses.replace(entry, name=f"{folder}/{entry.name}")
-        for entry in folder_layout.listed(path)
+        for entry in class_layout.listed(path)
         if not entry.is_folder
     ]
-    examples = folder_layout.examples_among(entries, path, options)
-    return folder_files.class_files(input_base, posixpath.basename(folder), examples)
+    examples = class_layout.examples_among(entries, path, options)
+    return class_files.class_files(input_base, posixpath.basename(folder), examples)
 
 
 @beam.ptransform_fn
@@ -73,7 +73,7 @@ def ReadClassFolders(
         | "ListClasses" >> beam.Create(classes)
         | "ListFiles" >> beam.FlatMap(_list_class, input_base, options)
         | "SpreadFiles" >> beam.Reshuffle()
-        | "ReadFiles" >> beam.FlatMap(folder_files.read_file, input_base, options.label_key)
+        | "ReadFiles" >> beam.FlatMap(class_files.read_file, input_base, options.label_key)
     )
     output = json_format.Parse(exec_properties["output_config"], example_gen_pb2.Output())
     if output.split_config.HasField("partition_feature_name"):
@@ -108,12 +108,12 @@ class Executor(base_example_gen_executor.BaseExampleGenExecutor):
             )
             empty += [posixpath.join(parent, name) for name in found.empty]
             skipped += [posixpath.join(parent, name) for name in found.skipped]
+            for note in found.notes(parent):
+                logging.warning("%s", spelt(note))
         for name, paths in (("empty_folders", empty), ("skipped_files", skipped)):
             output_dict["examples"][0].set_string_custom_property(
                 name, json.dumps(paths[:_MOST_PATHS_IN_PROPERTY])
             )
-        for note in folder_layout.notes_on(empty, skipped):
-            logging.warning("%s", note)
         super().Do(input_dict, output_dict, exec_properties)
 
 

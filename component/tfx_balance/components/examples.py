@@ -1,6 +1,5 @@
 """What ClassBalancer takes from its input Examples: their records and their properties."""
 
-import dataclasses
 from collections.abc import Sequence
 
 from tfx import types
@@ -12,43 +11,31 @@ from tfx.types import artifact_utils
 from tfx_balance.artifact import files, manifest
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import examples as folders
-from tfx_balance.records.parts import Part
+from tfx_balance.inputs.sources import Artifact, Sources
 
 _FILE_FORMAT = "tfrecords_gzip"
 _SEQUENCES = "FORMAT_TF_SEQUENCE_EXAMPLE"
 _PAYLOADS = ("FORMAT_TF_EXAMPLE", _SEQUENCES, "FORMAT_PARQUET")
 
 
-@dataclasses.dataclass(frozen=True)
-class Input:
-    """The parts of each split, and the digest of the Transform graph that encoded them, if one did."""
-
-    splits: dict[str, list[Part]]
-    transform: str | None
-
-
-def read(inputs: Sequence[types.Artifact]) -> Input:
-    """Splits of one name in several artifacts are pooled, if all were encoded alike."""
-    paths: dict[str, list[str]] = {}
-    digests = {}
+def sources(inputs: Sequence[types.Artifact], label_key: str) -> Sources:
+    """The artifacts' files. Each gets the rank of its span and version as its span."""
+    if not inputs:
+        raise BalanceError("The channel of examples holds no artifact. Check the resolver that fills it.")
+    ranks = {age: rank for rank, age in enumerate(sorted(set(map(_span_and_version, inputs))))}
+    found = []
     for root, examples in sorted({root_of(examples): examples for examples in inputs}.items()):
         if (payload := _payload(examples)) not in _PAYLOADS:
             raise BalanceError(
                 f"{root} holds {payload} records, but ClassBalancer reads tf.Example, SequenceExample and "
                 "Parquet. Put a Transform before it, which writes tf.Example."
             )
-        folders.refuse_repeats(root)
         names = artifact_utils.decode_split_names(examples.split_names)
         if not names:
             raise BalanceError(f"{root} names no split. Set split_names on the artifact or its Importer.")
-        own = {name: _split_files(examples, name) for name in names}
-        digests[root] = folders.transform_digest(root, [path for each in own.values() for path in each])
-        for name, each in own.items():
-            paths.setdefault(name, []).extend(each)
-    if not paths:
-        raise BalanceError("The channel of examples holds no artifact. Check the resolver that fills it.")
-    transform = folders.common_transform(digests)
-    return Input({name: folders.parts(paths[name]) for name in folders.in_order(paths)}, transform)
+        paths = {name: _split_files(examples, name) for name in names}
+        found.append(Artifact(root, paths, ranks[_span_and_version(examples)]))
+    return Sources.of_artifacts(found, label_key)
 
 
 def root_of(artifact: types.Artifact) -> str:
@@ -76,9 +63,13 @@ def _number(examples: types.Artifact, name: str) -> int:
     )
 
 
+def _span_and_version(examples: types.Artifact) -> tuple[int, int]:
+    return _number(examples, "span"), _number(examples, "version")
+
+
 def carry_properties(inputs: Sequence[types.Artifact], output: types.Artifact) -> None:
     """An output inherits nothing, and a span resolver silently skips an artifact without a custom span."""
-    latest = max(inputs, key=lambda examples: (_number(examples, "span"), _number(examples, "version")))
+    latest = max(inputs, key=_span_and_version)
     output.span = _number(latest, "span")
     output.set_int_custom_property("span", output.span)
     if latest.has_custom_property("version") or latest.version:

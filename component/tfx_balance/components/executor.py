@@ -14,6 +14,7 @@ from tfx_balance.artifact import files, layout
 from tfx_balance.components import examples
 from tfx_balance.components.properties import from_properties
 from tfx_balance.errors import BalanceError
+from tfx_balance.inputs import data
 from tfx_balance.writing.runners.beam import BeamRunner
 
 
@@ -35,16 +36,19 @@ class Executor(base_beam_executor.BaseBeamExecutor):
                 f"{folders.balanced_examples} is both input and output. "
                 "Give balanced_examples a folder of its own."
             )
-        records = examples.read(inputs)
+        earlier = [examples.root_of(artifact) for artifact in previous]
+        sources = examples.sources(inputs, settings.label_key)
+        found = data.read(sources, settings, held_types=engine.held_types(earlier))
         report = engine.run(
             settings,
-            records.splits,
+            found.splits,
             folders,
             BeamRunner(self._make_beam_pipeline),
             schema=_schema(input_dict.get("schema", [])),
-            previous=[examples.root_of(artifact) for artifact in previous],
-            transform=records.transform,
-            artifacts=[examples.root_of(artifact) for artifact in inputs],
+            previous=earlier,
+            transform=found.transform,
+            artifacts=found.artifacts,
+            spans=found.spans,
         )
         examples.carry_properties(inputs, outputs["balanced_examples"])
         _describe(outputs, report)

@@ -6,12 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tfx_balance import labels
 from tfx_balance.artifact import files, layout, manifest
-from tfx_balance.errors import BalanceError
-from tfx_balance.inputs import tfrecord_files, transform_graphs
-from tfx_balance.inputs.tables import parquet_files
-from tfx_balance.records.parts import Part
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.inputs import transform_graphs
 
-_PARQUET_MAGIC = b"PAR1"
 _BEAM_ATTEMPT = "beam-temp-"
 _SHARD = re.compile(r".*-\d{5,}-of-(\d{5,})(\..*)?")
 
@@ -61,21 +58,6 @@ def _all_shards(names: Sequence[str]) -> bool:
     return bool(names) and all(total <= len(totals) for total in totals)
 
 
-def parts(paths: Sequence[str]) -> list[Part]:
-    """The parts of TFRecord and Parquet files, which are told apart by their first bytes."""
-    in_parquet = dict(zip(paths, files.in_threads(is_parquet, paths), strict=True))
-    tables = [path for path in paths if in_parquet[path]]
-    records = [path for path in paths if not in_parquet[path]]
-    return [*tfrecord_files.parts(records), *(parquet_files.parts(tables) if tables else ())]
-
-
-def is_parquet(path: str) -> bool:
-    try:
-        return files.read_ranges([(path, 0, len(_PARQUET_MAGIC))])[0] == _PARQUET_MAGIC
-    except EOFError:
-        return False
-
-
 def refuse_repeats(root: str) -> None:
     if not manifest.is_artifact(root):
         return
@@ -83,7 +65,7 @@ def refuse_repeats(root: str) -> None:
         if any(written > kept for written, kept in zip(split.written, split.kept, strict=True)):
             raise BalanceError(
                 f"{root} is already balanced, and its repeats would count as records of their own. "
-                "Use the examples that went into it, or give that first run per_class=None."
+                f"Use the examples that went into it, or give that first run {arg('per_class', None)}."
             )
 
 
@@ -123,8 +105,11 @@ def _graph_folders(root: str) -> list[str]:
     return [graphs + match[2], graphs] if match[2] else [graphs]
 
 
-def common_transform(digests: Mapping[str, str | None]) -> str | None:
-    """The `transform_digest` that all inputs have, given each one's by its root. Refuses any other mix."""
+def common_transform(paths_by_root: Mapping[str, Sequence[str]]) -> str | None:
+    """The `transform_digest` that all these artifacts have. Refuses any other mix, and those that hold repeats."""
+    for root in paths_by_root:
+        refuse_repeats(root)
+    digests = {root: transform_digest(root, paths) for root, paths in paths_by_root.items()}
     root_of = {digest: root for root, digest in digests.items()}
     if len(root_of) <= 1:
         return next(iter(root_of), None)

@@ -1,159 +1,248 @@
-"""What the `data` of `balance` stands for: its splits, and the files, folders and tables in each."""
+"""What the input stands for: its splits, and the files, class folders and tables in each.
+
+Finding them reads listings and the first bytes of files, and nothing more.
+"""
 
 import dataclasses
 import os
 import posixpath
 import re
+import urllib.parse
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfx_balance import labels
 from tfx_balance.artifact import files, layout
-from tfx_balance.errors import BalanceError
-from tfx_balance.inputs import examples
-from tfx_balance.inputs.folders import folder_files, folder_layout
-from tfx_balance.inputs.folders.folder_layout import ClassFolders, FolderOptions, Tree
-from tfx_balance.inputs.tables import memory_tables
-from tfx_balance.inputs.tables.memory_tables import MemoryTable
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.inputs import examples, file_kinds
+from tfx_balance.inputs.file_kinds import Kind
+from tfx_balance.inputs.folders import class_layout
+from tfx_balance.inputs.folders.class_layout import ClassFolders, FolderOptions, Tree
+from tfx_balance.inputs.tables import frames
 from tfx_balance.planning.arguments import split_name
 
 # The name of the one split of data that has none of its own.
 UNSPLIT = "all"
 
-_NAME_SPLITS = "Name the folder of each split, as in data={'train': PATH, 'eval': PATH}."
+_SPLITS_BY_NAME = "data={'train': PATH, 'eval': PATH}"
 _HEADER_BYTES = 1 << 20
+_SPAN = re.compile(r"\{SPAN(?::([1-9]))?\}")
+
+# A folder such as `year=2024` holds the rows that have that value in that column.
+_PARTITION = re.compile(r"([^/=]+)=([^/]*)")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+# What Spark, Databricks and Dask keep beside a table's files, such as `_metadata` and `_committed_123`.
+_BOOKKEEPING = re.compile(r"(^|/)_[^/.=]*(/|$)")
+
+
+class Location(NamedTuple):
+    """A file or a folder. The part of `path` after `base` came from a pattern or a listing, and not from the user."""
+
+    path: str
+    base: str
+    span: int = 0
+
+    @property
+    def partitions(self) -> dict[str, str | None]:
+        """The columns in the names of the folders between `base` and the file."""
+        found = map(_PARTITION.fullmatch, self.path[len(self.base) :].split("/")[:-1])
+        pairs = (map(urllib.parse.unquote, match.groups()) for match in found if match)
+        return {name: None if value == _NULL_PARTITION else value for name, value in pairs}
+
+
+class Frame(NamedTuple):
+    """A table in memory, and its name in a message."""
+
+    name: str
+    table: Any
 
 
 @dataclasses.dataclass
 class Split:
-    """Each field lists one kind of source."""
+    files: dict[Kind, list[Location]] = dataclasses.field(default_factory=lambda: {kind: [] for kind in Kind})
+    frames: list[Frame] = dataclasses.field(default_factory=list)
+    class_folders: dict[Location, ClassFolders] = dataclasses.field(default_factory=dict)
 
-    csv: list[str] = dataclasses.field(default_factory=list)
-    parquet: list[str] = dataclasses.field(default_factory=list)
-    records: list[str] = dataclasses.field(default_factory=list)
-    tables: list[MemoryTable] = dataclasses.field(default_factory=list)
-    class_folders: dict[str, ClassFolders] = dataclasses.field(default_factory=dict)
 
-    @property
-    def paths(self) -> list[str]:
-        return [*self.csv, *self.parquet, *self.records, *self.class_folders]
+class Artifact(NamedTuple):
+    """An Examples artifact, with the files of each split."""
+
+    root: str
+    paths: Mapping[str, Sequence[str]]
+    span: int = 0
 
 
 @dataclasses.dataclass
 class Sources:
-    """Finding them reads listings and the first bytes of files, and nothing more.
+    """`find` and `of_artifacts` make these.
 
     Attributes:
+        has_splits: The data came with splits of its own.
+        artifacts: The roots of the Examples artifacts that give splits under their own names.
+        transform: The digest of the Transform graph that encoded the files, if one did.
+        folders: The folders that are read whole.
         notes: What the user should know was skipped or pooled.
-        folders: The folders that were read whole.
     """
 
     options: FolderOptions
     splits: dict[str, Split] = dataclasses.field(default_factory=dict)
-    notes: list[str] = dataclasses.field(default_factory=list)
+    has_splits: bool = True
+    artifacts: list[str] = dataclasses.field(default_factory=list)
+    transform: str | None = None
     folders: list[str] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
 
     @classmethod
     def find(cls, data: Any, options: FolderOptions) -> "Sources":
+        """Takes the `data` of `balance`."""
         sources = cls(options)
         if not isinstance(data, Mapping):
-            items = _items(data, "data")
-            alone = len(items) == 1 and isinstance(items[0], str) and files.is_folder(items[0])
-            sources._add_folder(items[0]) if alone else sources._add(UNSPLIT, items)
+            match _items(data, "data"):
+                case [Location() as folder] if files.is_folder(folder.path):
+                    sources._add_whole_folder(folder)
+                case items:
+                    sources._add(UNSPLIT, items)
+            sources.has_splits = len(sources.splits) > 1
         elif not data:
             raise BalanceError("data is an empty dict. Give it a split, as in data={'train': PATH}.")
         else:
             for name, items in _items_by_split(data, options.label_key).items():
                 sources._add(name, items)
         sources._check_disjoint()
+        sources._find_artifacts()
         return sources
 
-    def artifacts(self) -> list[str]:
-        """The Examples folders that give a split under its own name."""
-        folders = {
-            (name, posixpath.dirname(path)) for name, split in self.splits.items() for path in split.records
-        }
-        places = ((name, *posixpath.split(folder)) for name, folder in folders)
-        return sorted({root for name, root, folder in places if folder == layout.SPLIT_PREFIX + name})
+    @classmethod
+    def of_artifacts(cls, artifacts: Sequence[Artifact], label_key: str) -> "Sources":
+        """Splits of one name are pooled, if all were encoded alike."""
+        sources = cls(FolderOptions(label_key), artifacts=[artifact.root for artifact in artifacts])
+        for artifact in artifacts:
+            sources._add_artifact(artifact)
+        by_root = {each.root: [path for paths in each.paths.values() for path in paths] for each in artifacts}
+        sources.transform = examples.common_transform(by_root)
+        return sources
 
-    def transform(self) -> str | None:
-        """The digest of the Transform graph that encoded the files. Refuses those that hold repeats."""
+    def _add_artifact(self, artifact: Artifact) -> None:
+        for name, paths in artifact.paths.items():
+            split = self.splits.setdefault(name, Split())
+            for path, kind in file_kinds.each_file(file_kinds.kind_of, paths).items():
+                # Anything else is a damaged TFRecord file, and reading it says so.
+                kind = kind if kind is Kind.PARQUET else Kind.TFRECORD
+                split.files[kind].append(Location(path, path, artifact.span))
+
+    def _find_artifacts(self) -> None:
+        """Files may be an artifact's, however they were named."""
         by_root: dict[str, list[str]] = {}
-        for path in (path for split in self.splits.values() for path in (*split.records, *split.parquet)):
-            folder = posixpath.dirname(os.path.abspath(path) if files.is_local(path) else path)
-            root, name = posixpath.split(folder)
-            if name.startswith(layout.SPLIT_PREFIX) or posixpath.basename(path).startswith(
-                examples.TRANSFORMED
-            ):
-                by_root.setdefault(root, []).append(posixpath.join(folder, posixpath.basename(path)))
-        for root in by_root:
-            examples.refuse_repeats(root)
-        return examples.common_transform(
-            {r: examples.transform_digest(r, paths) for r, paths in by_root.items()}
-        )
+        for name, split in self.splits.items():
+            for path, _, _ in (*split.files[Kind.TFRECORD], *split.files[Kind.PARQUET]):
+                path = os.path.abspath(path) if files.is_local(path) else path
+                root, folder = posixpath.split(posixpath.dirname(path))
+                if folder == layout.SPLIT_PREFIX + name and root not in self.artifacts:
+                    self.artifacts.append(root)
+                is_transformed = posixpath.basename(path).startswith(examples.TRANSFORMED)
+                if folder.startswith(layout.SPLIT_PREFIX) or is_transformed:
+                    by_root.setdefault(root, []).append(path)
+        self.artifacts.sort()
+        self.transform = examples.common_transform(by_root)
 
-    def _add_folder(self, folder: str) -> None:
+    def _add_whole_folder(self, folder: Location) -> None:
         """A folder that is all the data may have splits of its own."""
-        self.folders.append(folder)
-        if files.is_folder(inner := f"{folder}/balanced_examples"):
-            folder = inner
-        if names := examples.split_names(folder):
-            examples.refuse_repeats(folder)
-            for name in names:
-                paths = examples.split_files(layout.split_folder(folder, name))
-                _add_files(self.splits.setdefault(name, Split()), paths)
+        self.folders.append(root := folder.path)
+        if files.is_folder(inner := f"{root}/balanced_examples"):
+            root = inner
+        if names := examples.split_names(root):
+            paths = {name: examples.split_files(layout.split_folder(root, name)) for name in names}
+            self._add_artifact(Artifact(root, paths))
             return
-        tree = Tree.of(folder)
-        if not self.options.folders_are_classes and (named := _own_splits(tree)):
+        tree = Tree.of(root)
+        if not self.options.folders_are_classes and (named := tree.own_splits()):
             for name, inner in named.items():
-                self._add(name, [f"{folder}/{inner}"])
-            self.notes += folder_layout.notes_on([], [f"{folder}/{entry.name}" for entry in tree.loose])
+                self._add(name, [Location(f"{root}/{inner}", f"{root}/{inner}")])
+            self.notes += class_layout.notes_on([], [f"{root}/{entry.name}" for entry in tree.loose])
         else:
-            self._add(UNSPLIT, [tree])
+            self._add_files(UNSPLIT, self._add_folder(UNSPLIT, folder, tree))
 
-    def _add(self, name: str, items: Sequence[str | Tree | MemoryTable]) -> None:
-        split, paths = self.splits.setdefault(name, Split()), []
+    def _add(self, name: str, items: Sequence[Location | Frame]) -> None:
+        split, found = self.splits.setdefault(name, Split()), []
         for item in items:
-            if isinstance(item, MemoryTable):
-                split.tables.append(item)
-            elif isinstance(item, str) and not files.is_folder(item):
-                paths.append(item)
+            if isinstance(item, Frame):
+                split.frames.append(item)
+            elif files.is_folder(item.path):
+                found += self._add_folder(name, item, Tree.of(item.path))
             else:
-                paths += self._add_tree(split, Tree.of(item) if isinstance(item, str) else item)
-        paths = sorted({_real(path): path for path in paths}.values())
-        if len(paths) == 1 and not files.size(paths[0]):
-            raise BalanceError(f"{paths[0]} is empty, or is a pipe. Give a file that holds records.")
-        _add_files(split, paths)
-        words = {folder_layout.split_word(posixpath.basename(path)) for path in paths} - {None}
-        if name == UNSPLIT and len(words) > 1:
-            self.notes.append(
-                f"The files {labels.listed(paths, 3)} are named like splits, but were pooled. "
-                "To keep them apart, give data={'train': PATH, 'eval': PATH}."
-            )
+                found.append(item)
+        self._add_files(name, found)
 
-    def _add_tree(self, split: Split, tree: Tree) -> list[str]:
+    def _add_folder(self, name: str, folder: Location, tree: Tree) -> list[Location]:
         """Adds class folders, and returns the files of any other folder."""
         self.folders.append(tree.path)
         if not tree.inner and not tree.loose:
             raise BalanceError(f"{tree.path} is empty. Give tables, TFRecord files or class folders.")
-        if not tree.inner and not any(folder_layout.MEDIA_NAME.search(entry.name) for entry in tree.loose):
-            return [f"{tree.path}/{entry.name}" for entry in tree.loose]
-        if any(name.startswith(layout.SPLIT_PREFIX) for name in tree.inner):
+        if any(inner.startswith(layout.SPLIT_PREFIX) for inner in tree.inner):
             raise BalanceError(
                 f"{tree.path} has splits of its own. Give it alone, or give one of its splits."
             )
-        found = split.class_folders[tree.path] = ClassFolders.of(tree, self.options, _NAME_SPLITS)
+        if "_delta_log" in tree.inner:
+            raise BalanceError(
+                f"{tree.path} is a Delta table, whose files can hold rows that were deleted or replaced. Load it "
+                "with a library that reads its log, such as deltalake, and give that table or save it as Parquet."
+            )
+        if (names := self._table_files(tree)) is not None:
+            return [folder._replace(path=f"{tree.path}/{each}") for each in names]
+        found = ClassFolders.of(
+            tree, self.options, f"Name the folder of each split, as in {_SPLITS_BY_NAME}."
+        )
         if self.options.include is None:
             _refuse_tables(tree.path, found, self.options.label_key)
-        self.notes += folder_layout.notes_on(
-            *([f"{tree.path}/{name}" for name in names] for names in (found.empty, found.skipped))
-        )
+        self.splits.setdefault(name, Split()).class_folders[folder] = found
+        self.notes += found.notes(tree.path)
         return []
+
+    def _table_files(self, tree: Tree) -> list[str] | None:
+        """The files of a folder that has no classes in it, and at most partitions. None for any other folder."""
+        inner = [name for name in tree.inner if not _BOOKKEEPING.search(name)]
+        entries = [*tree.loose, *(entry for name in inner for entry in tree.inner[name])]
+        names = [entry.name for entry in entries if not _BOOKKEEPING.search(entry.name)]
+        asks_for_classes = self.options.include is not None or self.options.folders_are_classes
+        if (tree.inner and (asks_for_classes or not names)) or not all(map(_PARTITION.fullmatch, inner)):
+            return None
+        if not names:
+            raise BalanceError(
+                f"{tree.path} has only files whose names begin with '_', and none of them is data."
+            )
+        return None if any(map(class_layout.MEDIA_NAME.search, names)) else names
+
+    def _add_files(self, name: str, found: list[Location]) -> None:
+        """The content says what a file is. An empty one goes with the others."""
+        by_span = sorted(found, key=lambda each: (each.span, each.path, -len(each.base)))
+        found = sorted({_real(each.path): each for each in by_span}.values())
+        paths = [each.path for each in found]
+        if len(paths) == 1 and not files.size(paths[0]):
+            raise BalanceError(f"{paths[0]} is empty, or is a pipe. Give a file that holds records.")
+        kinds = {kind: path for path, kind in file_kinds.each_file(file_kinds.kind_of, paths).items() if kind}
+        if len(kinds) > 1:
+            (kind, path), (other_kind, other) = list(kinds.items())[:2]
+            raise BalanceError(
+                f"{path} reads as {kind.value}, and {other} as {other_kind.value}. "
+                "Give files of one kind, for instance by a pattern."
+            )
+        self.splits.setdefault(name, Split()).files[next(iter(kinds), Kind.TFRECORD)].extend(found)
+        if (
+            name == UNSPLIT
+            and len({class_layout.split_word(posixpath.basename(p)) for p in paths} - {None}) > 1
+        ):
+            self.notes.append(
+                f"The files {labels.listed(paths, 3)} are named like splits, but were pooled. "
+                f"To keep them apart, give {_SPLITS_BY_NAME}."
+            )
 
     def _check_disjoint(self) -> None:
         split_of: dict[str, str] = {}
-        for name, split in self.splits.items():
-            for path in split.paths:
+        for name, split in self.splits.items() if len(self.splits) > 1 else ():
+            for path, _, _ in (
+                each for found in (*split.files.values(), split.class_folders) for each in found
+            ):
                 if (other := split_of.setdefault(_real(path), name)) != name:
                     raise BalanceError(
                         f"{path} is in both {other!r} and {name!r}. Give it to one split only."
@@ -164,7 +253,7 @@ def _real(path: str) -> str:
     return os.path.realpath(path) if files.is_local(path) else path
 
 
-def _items_by_split(data: Mapping[Any, Any], label_key: str) -> dict[str, list[Any]]:
+def _items_by_split(data: Mapping[Any, Any], label_key: str) -> dict[str, list[Location | Frame]]:
     try:
         return {split_name("data", name): _items(each, f"data[{name!r}]") for name, each in data.items()}
     except BalanceError as error:
@@ -172,14 +261,14 @@ def _items_by_split(data: Mapping[Any, Any], label_key: str) -> dict[str, list[A
             raise
         raise BalanceError(
             f"A dict gives the data of each split. If this one holds columns, as its key {label_key!r} suggests, "
-            f"pass pandas.DataFrame(data). As splits, it cannot be read: {error}"
+            f"pass pandas.DataFrame(data). As splits, it cannot be read: {error.message}"
         ) from None
 
 
-def _items(data: Any, name: str) -> list[Any]:
+def _items(data: Any, name: str) -> list[Location | Frame]:
     """Paths, with patterns expanded, and tables."""
-    if memory_tables.is_table(data):
-        return [MemoryTable.of(data, name)]
+    if frames.is_table(data):
+        return [Frame(name, data)]
     if isinstance(data, list | tuple) and data:
         return [item for i, each in enumerate(data) for item in _items(each, f"{name}[{i}]")]
     if not isinstance(data, str | os.PathLike):
@@ -191,23 +280,39 @@ def _items(data: Any, name: str) -> list[Any]:
     path = os.path.expanduser(os.fspath(data))
     path = path.rstrip("/") or path
     if path and files.exists(path):
-        return [path]
-    if matches := [
-        each for each in (files.glob(path) if path else ()) if files.visible(posixpath.basename(each))
-    ]:
-        return matches
+        return [Location(path, path)]
+    if path and (matches := _matches(path)):
+        return [*matches]
     raise BalanceError(
         f"{path or repr(path)} does not exist. Give a file, a folder or a pattern that matches some."
     )
 
 
-def _own_splits(tree: Tree) -> dict[str, str]:
-    """The folder of each split, if all folders are splits and are laid out alike."""
-    if not tree.inner or len(tree.split_like()) < len(tree.inner):
-        return {}
-    named = {str(folder_layout.split_word(name)): name for name in tree.inner}
-    alike = len({bool(tree.subfolders(name)) for name in tree.inner}) == 1
-    return named if alike and len(named) == len(tree.inner) else {}
+def _matches(pattern: str) -> list[Location]:
+    """`{SPAN}` matches a number, and `{SPAN:3}` one of three digits, as in the patterns of ExampleGen."""
+    if len(spans := list(_SPAN.finditer(pattern))) > 1:
+        raise BalanceError(f"The pattern {pattern} holds {{SPAN}} twice. Replace one of them with *.")
+    wildcards = _SPAN.sub("*", pattern)
+    base = re.split(r"[*?[]", wildcards)[0].rpartition("/")[0]
+    paths = [
+        path
+        for path in files.glob(wildcards)
+        if files.visible(posixpath.basename(path)) and not _BOOKKEEPING.search(path[len(base) :])
+    ]
+    if not spans:
+        return [Location(path, base) for path in paths]
+    before, after = map(_as_regex, (pattern[: spans[0].start()], pattern[spans[0].end() :]))
+    digits = f"{{{spans[0][1]}}}" if spans[0][1] else "+"
+    numbered = re.compile(f"{before}([0-9]{digits}){after}", re.DOTALL)
+    return [Location(path, base, int(match[1])) for path in paths if (match := numbered.fullmatch(path))]
+
+
+def _as_regex(pattern: str) -> str:
+    """For paths that are known to match the pattern. A star takes as little as it can, and leaves the digits."""
+    pieces = re.split(r"(\*|\?|\[.[^\]]*\])", pattern)
+    pieces[::2] = map(re.escape, pieces[::2])
+    pieces[1::2] = ["[^/]*?" if each == "*" else "[^/]" for each in pieces[1::2]]
+    return "".join(pieces)
 
 
 def _refuse_tables(folder: str, found: ClassFolders, label_key: str) -> None:
@@ -221,25 +326,5 @@ def _refuse_tables(folder: str, found: ClassFolders, label_key: str) -> None:
             raise BalanceError(
                 f"{folder}/{name} has the column {label_key!r}, but lies in what would be a class folder. To balance "
                 f"the rows, give the pattern {labels.quoted(f'{folder}/*/*{ending}')} as the data. If each file is "
-                f"one example of its folder's class, pass include=['*{ending}']."
+                f"one example of its folder's class, pass {arg('include', [f'*{ending}'])}."
             )
-
-
-def _add_files(split: Split, paths: list[str]) -> None:
-    """The content says what a file is. An empty one goes with the others."""
-    kinds = dict(zip(paths, files.in_threads(_kind_of, paths), strict=True))
-    found = {kind: path for path, kind in kinds.items() if kind}
-    if len(found) > 1:
-        (kind, path), (other_kind, other) = list(found.items())[:2]
-        raise BalanceError(
-            f"{path} reads as {kind}, and {other} as {other_kind}. Give files of one kind, for instance by a pattern."
-        )
-    {"CSV": split.csv, "Parquet": split.parquet, "TFRecord": split.records}[
-        next(iter(found), "TFRecord")
-    ].extend(paths)
-
-
-def _kind_of(path: str) -> str | None:
-    if (of_records := folder_files.holds_records(path)) is not False:
-        return "TFRecord" if of_records else None
-    return "Parquet" if examples.is_parquet(path) else "CSV"

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tfx_balance import engine
 from tfx_balance.artifact import files
-from tfx_balance.errors import BalanceError
+from tfx_balance.errors import BalanceError, arg
 
 OUTPUTS = engine.Outputs._fields
 
@@ -59,7 +59,9 @@ def _clear(output: str) -> None:
 def _check_free(output: str) -> None:
     for path in (f"{output}/{name}" for name in OUTPUTS):
         if os.path.lexists(path) if files.is_local(path) else files.exists(path):
-            raise BalanceError(f"{path} already exists. Set output to another folder, or move that one away.")
+            raise BalanceError(
+                f"{path} already exists. Set {arg('output')} to another folder, or move that one away."
+            )
 
 
 @contextlib.contextmanager
@@ -69,7 +71,7 @@ def _locked(output: str) -> Iterator[None]:
     The folders that had to be made are removed again if they stay empty.
     """
     if os.path.isfile(output):
-        raise BalanceError(f"{output} is a file. Set output to a folder.")
+        raise BalanceError(f"{output} is a file. Set {arg('output')} to a folder.")
     made = [output]
     while not os.path.exists(made[-1]):
         made.append(os.path.dirname(made[-1]) or ".")
@@ -80,7 +82,7 @@ def _locked(output: str) -> Iterator[None]:
         _remove_empty(made[:-1])
         raise BalanceError(
             f"The folder {output} cannot be made or opened ({error.strerror}). "
-            "Set output to a folder that you can write to."
+            f"Set {arg('output')} to a folder that you can write to."
         ) from None
     try:
         try:
@@ -88,7 +90,7 @@ def _locked(output: str) -> Iterator[None]:
         except BlockingIOError:
             made.clear()
             raise BalanceError(
-                f"Another run is writing to {output}. Wait for it, or set output to another folder."
+                f"Another run is writing to {output}. Wait for it, or set {arg('output')} to another folder."
             ) from None
         except OSError:
             # Some network file systems cannot lock a folder.

@@ -1,9 +1,13 @@
 """A progress bar that appears only on long work."""
 
+import contextlib
 import re
 import sys
 import time
+from collections.abc import Callable, Iterator
 from typing import Any, TextIO
+
+Progress = Callable[[str, int, int], None]
 
 _SECONDS_BEFORE_SHOWING = 2.0
 
@@ -37,6 +41,13 @@ class ProgressBar:
             self._bar = None
 
 
-def is_watched(stream: TextIO | None) -> bool:
-    """A bar would only clutter a log file."""
-    return stream is not None and (stream.isatty() or "ipykernel" in sys.modules)
+@contextlib.contextmanager
+def reporting(progress: bool | Progress) -> Iterator[Progress | None]:
+    """What to call for the argument `progress`. A bar would only clutter a log file, so that gets none."""
+    if callable(progress):
+        yield progress
+    elif progress and sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        with contextlib.closing(ProgressBar(sys.stderr)) as bar:
+            yield bar
+    else:
+        yield None

@@ -2,18 +2,19 @@
 
 import pytest
 
+from tests.support.records import write_files
+from tests.support.tables import read_data, rows_of
 from tfx_balance import BalanceError
 from tfx_balance.artifact.stores.local import LocalStore
-from tfx_balance.inputs import source_parts
-from tfx_balance.inputs.folders.folder_layout import FolderOptions
+from tfx_balance.inputs.file_kinds import Kind
+from tfx_balance.inputs.folders.class_layout import FolderOptions
 from tfx_balance.inputs.sources import Sources
-from tfx_balance.inputs.tables.table_options import TableOptions
 
 
 def find(folder, paths, **options):
     for path in paths.split():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_text("x,label" if "=" in path else path)
+        (folder / path).write_text("x,label" if "year" in path else path)
     return Sources.find(folder, FolderOptions("label", **options))
 
 
@@ -33,9 +34,8 @@ def examples(sources):
 @pytest.mark.parametrize(
     "paths",
     [
-        "bus/1.png car/1.png train/1.png",
-        "bus/1.png train/1.png train/more/2.png",
-        "invalid/a/1.png invalid/b/1.png valid/a/1.png valid/b/1.png",
+        "_noise_/1.wav kind=a/1.wav",
+        "kind=a/1.png kind=b/1.png",
         "bullet_train/1.png cat/1.png dog/1.png eel/1.png test_tube/1.png",
         "ham/1.eml ham/2.txt spam/1.txt",
         "run/1.csv walk/1.csv",
@@ -48,6 +48,36 @@ def test_every_file_is_an_example_of_its_folder(tmp_path, paths):
 
 
 @pytest.mark.parametrize(
+    "paths",
+    [
+        "bus/1.png car/1.png test/1.png",
+        "bus/1.png train/1.png train/more/2.png",
+        "invalid/a/1.png invalid/b/1.png valid/a/1.png valid/b/1.png",
+    ],
+)
+def test_a_class_with_the_name_of_a_split_is_noted(tmp_path, paths):
+    sources = find(tmp_path, paths)
+    assert examples(sources) == {"all": paths}
+    assert "named like splits, but were read as classes" in sources.notes[0]
+    assert not find(tmp_path, paths, folders_are_classes=True).notes
+
+
+def test_a_pattern_numbers_spans(tmp_path):
+    names = ["day-9/a1.csv", "day-9/a2.csv", "day-10/a.csv", "day-x/a.csv", "old.csv"]
+    write_files(tmp_path, {name: f"x,label\n{name},a\n".encode() for name in names})
+    for pattern in ("day-{SPAN}/*.csv", "*{SPAN}", "d?[x-z]*{SPAN}/a*"):
+        found = read_data([tmp_path / "old.csv", tmp_path / pattern])
+        assert found.spans == {"all": [10, 9, 0]}
+        assert [row["x"][0].decode() for row in rows_of(found)] == [names[i] for i in (2, 0, 1, 4)]
+    assert read_data(tmp_path / "day-{SPAN:2}/*").spans == {"all": [10]}
+
+
+def test_a_delta_table_is_refused(tmp_path):
+    with pytest.raises(BalanceError, match=r"is a Delta table.*deleted"):
+        find(tmp_path, "_delta_log/0.json part-0.parquet")
+
+
+@pytest.mark.parametrize(
     ("train", "test"), [("train", "test"), ("seg_train", "seg_test"), ("TrainSet", "test2017")]
 )
 def test_splits_with_class_folders(tmp_path, train, test):
@@ -57,7 +87,7 @@ def test_splits_with_class_folders(tmp_path, train, test):
 
 def test_splits_with_tables(tmp_path):
     splits = find(tmp_path, "train/1.csv train/2.csv eval/1.csv").splits
-    assert {name: len(split.csv) for name, split in splits.items()} == {"train": 2, "eval": 1}
+    assert {name: len(split.files[Kind.CSV]) for name, split in splits.items()} == {"train": 2, "eval": 1}
 
 
 def test_annotations_are_skipped_and_noted(tmp_path):
@@ -84,8 +114,8 @@ def test_annotations_are_skipped_and_noted(tmp_path):
         ("a/1.txt a/1.ann a/2.txt a/2.ann", "come in pairs", {"include": ["*.txt"]}),
         ("a/1.png a/1_mask.png a/2.png a/2_mask.png", "come in pairs", {"include": ["?.png"]}),
         ("a/logo.png " + " ".join(f"a/{i}.txt" for i in range(7)), "two kinds", {"include": ["*.txt"]}),
-        ("year=1/x.csv year=2/x.csv", r"has the column 'label'.*/\*/\*\.csv", {"include": ["*.csv"]}),
-        ("year=1/x.parquet year=2/x.parquet", "holds Parquet files", {"include": ["*.parquet"]}),
+        ("year1/x.csv year2/x.csv", r"has the column 'label'.*/\*/\*\.csv", {"include": ["*.csv"]}),
+        ("year1/x.parquet year2/x.parquet", "holds Parquet files", {"include": ["*.parquet"]}),
     ],
 )
 def test_what_is_doubtful_is_refused_and_has_a_way_out(tmp_path, paths, message, way_out):
@@ -99,7 +129,7 @@ def test_a_pass_costs_about_one_request_for_each_file(tmp_path, monkeypatch):
     for name in ("read", "read_ranges", "open_read", "size", "is_folder", "entries"):
         method = getattr(LocalStore, name)
         monkeypatch.setattr(LocalStore, name, lambda *given, call=method: requests.append(1) or call(*given))
-    sources = find(tmp_path, " ".join(f"{label}/{i}.png" for label in "ab" for i in range(100)))
-    parts = source_parts.parts_of(sources, TableOptions("label"), "unused", None)["all"]
+    write_files(tmp_path, {f"{label}/{i}.png": b"png" for label in "ab" for i in range(100)})
+    parts = read_data(tmp_path).splits["all"]
     assert sum(len(chunk.records()) for part in parts for chunk in part.chunks()) == 200
     assert len(requests) < 220

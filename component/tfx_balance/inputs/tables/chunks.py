@@ -1,7 +1,9 @@
 """Rows of a table as the writer's chunks. Their columns need no decoding, since they are Arrow already."""
 
 import dataclasses
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,7 @@ import xxhash
 from tfx_balance.arrays import ceil_div
 from tfx_balance.artifact import files
 from tfx_balance.records import encoding, tfrecords
+from tfx_balance.records.parts import Part
 from tfx_balance.records.slices import offsets_of
 
 # The types of a feature's values.
@@ -35,31 +38,21 @@ def chunk_bytes(columns: int) -> int:
 @dataclasses.dataclass(frozen=True)
 class TableChunk:
     batch: pa.RecordBatch
+    exact_columns: dict[str, pa.Array]
     source: str
 
     def checksum(self) -> int:
-        digest = xxhash.xxh3_64(repr((self.batch.schema.names, self.batch.num_rows)).encode())
-        for column in self.batch.columns:
-            digest.update(str(column.type).encode())
-            if pa.types.is_null(column.type):
-                continue
-            if column.null_count:
-                digest.update(column.is_null().to_numpy(zero_copy_only=False).tobytes())
-            digest.update(np.diff(offsets_of(column)).data)
-            values = column.flatten()
-            if values.type != TEXT:
-                digest.update(values.to_numpy().data)
-            elif len(values):
-                ends = offsets_of(values)
-                digest.update(np.diff(ends).data)
-                digest.update(values.buffers()[2][ends[0] : ends[-1]])
+        names = (self.batch.schema.names, list(self.exact_columns), self.batch.num_rows)
+        digest = xxhash.xxh3_64(repr(names).encode())
+        for column in (*self.batch.columns, *self.exact_columns.values()):
+            _add_to_digest(digest, column)
         return digest.intdigest()
 
     def columns(self) -> list[pa.RecordBatch]:
         return [self.batch]
 
     def exact(self) -> dict[str, pa.Array]:
-        return {}
+        return self.exact_columns
 
     def records(self) -> pa.LargeBinaryArray:
         records = encoding.encode(self.batch)
@@ -67,15 +60,36 @@ class TableChunk:
         return records
 
 
-def chunks_of(batch: pa.RecordBatch, source: str) -> Iterator[TableChunk]:
-    """`batch` has columns of INTEGER, FLOAT or TEXT, of large lists of these, or of type null."""
+def _add_to_digest(digest: xxhash.xxh3_64, column: pa.Array) -> None:
+    digest.update(str(column.type).encode())
+    if column.null_count:
+        digest.update(column.is_null().to_numpy(zero_copy_only=False).tobytes())
+        column = column.drop_null()
+    if not len(column):
+        return
+    if column.type == TEXT:
+        ends = offsets_of(column)
+        digest.update(np.diff(ends).data)
+        digest.update(column.buffers()[2][ends[0] : ends[-1]])
+    elif pa.types.is_large_list(column.type):
+        digest.update(np.diff(offsets_of(column)).data)
+        _add_to_digest(digest, column.flatten())
+    else:
+        digest.update(column.to_numpy().data)
+
+
+def chunks_of(
+    features: Mapping[str, pa.Array], exact: Mapping[str, pa.Array], source: str
+) -> Iterator[TableChunk]:
+    """Each feature is of INTEGER, FLOAT or TEXT, of large lists of these, or of type null."""
+    batch = pa.RecordBatch.from_pydict(features)
     if not batch.num_rows:
         return
-    names = batch.schema.names
-    rows = ceil_div(batch.num_rows, ceil_div(record_bytes(batch), chunk_bytes(len(names))))
+    rows = ceil_div(batch.num_rows, ceil_div(record_bytes(batch), chunk_bytes(len(features))))
     for first in range(0, batch.num_rows, rows):
         columns = [_as_lists(column) for column in batch.slice(first, rows).columns]
-        yield TableChunk(pa.RecordBatch.from_arrays(columns, names), source)
+        exact_columns = {name: column.slice(first, rows) for name, column in exact.items()}
+        yield TableChunk(pa.RecordBatch.from_arrays(columns, list(features)), exact_columns, source)
 
 
 def record_bytes(batch: pa.RecordBatch) -> int:
@@ -108,41 +122,34 @@ def _as_lists(column: pa.Array) -> pa.Array:
 
 
 @dataclasses.dataclass(frozen=True)
-class SpilledPart:
-    """Rows that wait in an Arrow file, where every worker can reach them.
+class Spilled:
+    """Rows that wait until they are needed: in an Arrow file that every worker can reach, or else in memory."""
 
-    Attributes:
-        floats: Columns to read as floats. Some rows of such a column may all have been whole numbers.
-    """
+    place: str | pa.RecordBatch
 
-    name: str
-    size: int
-    path: str
-    floats: frozenset[str] = frozenset()
+    @classmethod
+    def of(cls, batch: pa.RecordBatch, folder: str | None) -> "Spilled":
+        if folder is None:
+            return cls(batch)
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        files.write(path := f"{folder}/{uuid.uuid4().hex}.arrow", sink.getvalue())
+        return cls(path)
 
-    def chunks(self) -> Iterator[TableChunk]:
-        batch = pa.ipc.open_stream(files.read(self.path)).read_next_batch()
-        names = batch.schema.names
-        columns = [
-            _as_floats(column) if name in self.floats else column
-            for name, column in zip(names, batch.columns, strict=True)
-        ]
-        return chunks_of(pa.RecordBatch.from_arrays(columns, names), self.name)
-
-
-def spill(batch: pa.RecordBatch, source: str, path: str) -> SpilledPart:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    files.write(path, sink.getvalue())
-    return SpilledPart(source, record_bytes(batch), path)
+    def load(self) -> pa.RecordBatch:
+        if isinstance(self.place, str):
+            return pa.ipc.open_stream(files.read(self.place)).read_next_batch()
+        return self.place
 
 
-def _as_floats(column: pa.Array) -> pa.Array:
-    # By way of float64, so that a number is rounded as it is when it is parsed from text.
-    for kind in (pa.float64(), FLOAT):
-        if column.type == INTEGER or column.type == pa.float64():
-            column = column.cast(kind, safe=False)
-        elif column.type in (pa.large_list(INTEGER), pa.large_list(pa.float64())):
-            column = column.cast(pa.large_list(kind), safe=False)
-    return column
+@runtime_checkable
+class TablePart(Part, Protocol):
+    """A part whose rows can also be had as its table holds them."""
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The table's own columns, without those that `exclude_columns` names."""
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        """The rows of `chunks`, in the same order, with `schema`."""

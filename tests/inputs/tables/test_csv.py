@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.tables import rows_of
+from tests.support.tables import exact_of, own_rows, read_data, rows_of
 from tfx_balance import BalanceError
-from tfx_balance.inputs.tables import table_chunks
-from tfx_balance.inputs.tables.csv_files import CsvReader
-from tfx_balance.inputs.tables.table_options import TableOptions
+from tfx_balance.errors import spelt
+from tfx_balance.inputs.tables import chunks
 
 CLEAN = "size,weight,zip,label\n1,2.5,01234,café\n-3,4,99999,dog\n,,00001,dog\n"
 EXPECTED = [
@@ -22,25 +21,24 @@ EXPECTED = [
 ]
 
 
-def reader(folder, passage_size):
-    def read(*texts, notes=None, name="data{}.csv", **options):
+def reader(folder, block_size):
+    def read(*texts, notes=None, name="data{}.csv", show=rows_of, **options):
         paths = [folder / name.format(i or "") for i in range(len(texts))]
         for path, text in zip(paths, texts, strict=True):
             path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        csv_reader = CsvReader(
-            TableOptions("label", **options), f"{folder}/work", [] if notes is None else notes
-        )
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(table_chunks, "chunk_bytes", lambda columns: passage_size)
-            parts = csv_reader.parts(list(map(str, paths)))
-        return rows_of(part for each in parts.values() for part in each)
+            patch.setattr(chunks, "chunk_bytes", lambda columns: block_size)
+            found = read_data(paths, folder / "work", **options)
+        if notes is not None:
+            notes += map(spelt, found.notes)
+        return show(found)
 
     return read
 
 
 @pytest.fixture(params=[1 << 20, 1], ids=["whole", "row by row"])
 def read(request, tmp_path):
-    """Where a file is cut into passages must make no difference."""
+    """Where a file is cut into blocks must make no difference."""
     return reader(tmp_path, request.param)
 
 
@@ -68,7 +66,7 @@ def column(read, *cells, delimiter=",", **options):
         "sep=;\n" + CLEAN.replace(",", ";").replace("2.5", "2,5"),
         CLEAN.replace("\n", "\n\n,,,\n  \n"),
         "Animals, by label\n\n" + CLEAN,
-        "label,,,\n,,,\n" + CLEAN,
+        "Animals,,,\n,,,\n" + CLEAN,
         CLEAN.replace("\n", ",,\n"),
         CLEAN.replace("dog\n", "dog,\n"),
         CLEAN.replace("label\n", "label,\n"),
@@ -79,7 +77,10 @@ def column(read, *cells, delimiter=",", **options):
         CLEAN.replace("\n,,0", "\nNA,#N/A,0"),
         CLEAN.replace("\n-3", "\nsize,weight,zip,label\n-3"),
         CLEAN.replace("\n-3", '\n\ufeff"size",weight,zip,label\n-3'),
-        "".join(f"{index},{line}\n" for index, line in zip(["", 0, 7, 2], CLEAN.splitlines(), strict=True)),
+        "".join(
+            f"{index},{line}\n"
+            for index, line in zip(["", 0, "Bob", "2024-01-05"], CLEAN.splitlines(), strict=True)
+        ),
     ],
 )
 def test_as_spreadsheets_save_it(read, text):
@@ -102,8 +103,8 @@ def test_a_title_above_rows_without_a_header_is_skipped(read):
         read("|1x3 Cross validator\n\n" + rows, notes=(notes := []), column_names=header.split(","))
         == EXPECTED
     )
-    assert "up to line 1, was skipped as a title" in notes[0]
-    assert read("Animals,,,\n,,,\n1,2.5,01234,café\n", column_names=header.split(",")) == EXPECTED[:1]
+    assert "skipped as a title" in notes[0]
+    assert read("Animals,,,\n,,,\n" + rows, column_names=header.split(","), skip_rows=1) == EXPECTED
     for first, other in (("7", "8"), ("Bob", "Eve")):
         assert len(read(f"{first},,\n{other},1,a\n", column_names=["id", "x", "label"])) == 2
     for text, names in (("1,2\n" + rows, header.split(",")), ("no label\nfine,good\n", ["text", "label"])):
@@ -113,8 +114,117 @@ def test_a_title_above_rows_without_a_header_is_skipped(read):
 
 def test_what_is_skipped_is_noted(read):
     read("Animals\n\n,size,label\n0,1,a\n", notes=(notes := []))
-    assert "up to line 1, was skipped as a title" in notes[0]
-    assert "skipped as row numbers" in notes[1]
+    assert "skipped as a title" in notes[0]
+    assert "no features: 'Unnamed: 0'" in notes[1]
+
+
+def test_the_header_is_the_first_row_that_names_the_label(read):
+    assert len(read(",x,label\n0,1,a\n1,2,label\n2,3,a\n")) == 3
+    assert read("label,,,\n" + CLEAN) == EXPECTED
+    for title in ("label,a\n", "1,2,3,4\n"):
+        with pytest.raises(BalanceError, match=r"line 1 looks like a row.*skip_rows=1|line 2 has 4 cells"):
+            read(title + CLEAN)
+        assert read(title + CLEAN, skip_rows=1) == EXPECTED
+    for delimiter in ":^ ]":
+        assert read(CLEAN.replace(",,", 'NA,"",').replace(",", delimiter), delimiter=delimiter) == EXPECTED
+
+
+def test_a_header_above_given_names_is_no_row(read):
+    expected = [{"extra": None, "label": [b"a"], "text": [b"b"]}]
+    assert read("Label,Text,\na,b,\n", column_names=["label", "text", "extra"]) == expected
+    with pytest.raises(BalanceError, match=r"line 1 has some of the names.*skip_rows=1.*skip_rows=0"):
+        read("label,v2\na,b\n", column_names=["label", "text"])
+    for skipped in (0, 1):
+        assert len(read("label,v2\na,b\n", column_names=["label", "text"], skip_rows=skipped)) == 2 - skipped
+
+
+def test_columns_without_names_are_no_features_unless_named(read):
+    text = ",x,label,,\nk1,1,a,,\nk2,2,b,remark,\n"
+    assert read(text) == [{"label": [b"a"], "x": [1]}, {"label": [b"b"], "x": [2]}]
+    assert read(text, show=own_rows)[1] == {"Unnamed: 0": "k2", "x": 2, "label": "b", "Unnamed: 3": "remark"}
+    assert read(text, id_key="Unnamed: 0")[0]["Unnamed: 0"] == [b"k1"]
+    with pytest.raises(BalanceError, match="line 2 has 4 cells, but there are 3 columns"):
+        read("x,label,\n1,5,a,\n")
+
+
+@pytest.mark.parametrize("quoted", ["", '"a,b"', 'a"b'])
+@pytest.mark.parametrize(("rows", "extra"), [(0, 1_000_000), (16_382, 40)])
+def test_a_row_with_too_many_cells_is_refused(tmp_path, rows, extra, quoted):
+    text = "x,label\n" + "1,a\n" * rows + f"1,{quoted}" + ",1" * extra + f"\n1,{quoted}\n"
+    with pytest.raises(BalanceError, match=f"line {rows + 2} has {extra + 2:,} cells"):
+        reader(tmp_path, 1 << 22)(text)
+
+
+def test_small_files_share_a_block_and_keep_their_names(tmp_path):
+    read, texts = (
+        reader(tmp_path, 1 << 20),
+        ["x,label\n1,a\n2,a", "x,label\r3,b\r", "x,label\n", "x,label\n4,b\n"],
+    )
+    assert [row["x"] for row in read(*texts)] == [[1], [2], [3], [4]]
+    assert read(*texts, show=lambda found: len(found.splits["all"])) == 1
+    with pytest.raises(BalanceError, match=r"data4\.csv, line 3 has 1 of the 2 cells"):
+        read(*texts, "x,label\n5,a\n6\n")
+    with pytest.raises(BalanceError, match=r"data\.csv, line 2: a cell begins with a quote"):
+        read('x,label\n"1,a\n', 'x,label\n2",b\n', quoting=True)
+
+
+@pytest.mark.parametrize("key", ["id_key", "group_key", "time_key"])
+@pytest.mark.parametrize(
+    "cells", [["007", "7.0", "12.5"], ["1700000000.25", "9007199254740993"], ["1", "$2"]]
+)
+def test_a_key_arrives_as_it_is_written(read, key, cells):
+    text = "x,label\n,a\n" + "".join(f"{cell},a\n" for cell in cells)
+    assert read(text, show=lambda found: exact_of(found, "x"), **{key: "x"}) == [
+        None,
+        *map(str.encode, cells),
+    ]
+
+
+def test_an_id_is_never_a_float(read):
+    assert column(read, "7.0", "8", id_key="x", held_types={"x": "float32"}) == "[[7], [8]]"
+    assert column(read, "7.0", "8.5", id_key="x") == "[[b'7.0'], [b'8.5']]"
+
+
+def test_derive_fn_gets_floats_unrounded(read):
+    found = read("x,n,label\n0.1,1,a\n,2,b\n3,3,b\n", derive_fn=print, group_key="derived", show=lambda x: x)
+    assert exact_of(found, "x") == [0.1, None, 3.0]
+
+
+@pytest.mark.parametrize(
+    ("held", "cells", "expected"),
+    [
+        ("string", ["1", "2.50", "$3"], [[b"1"], [b"2.50"], [b"$3"]]),
+        ("float32", ["1", "00501", "16777218"], [[1.0], [501.0], [16777218.0]]),
+        ("int64", ["1", "00501", "2.0", "NA"], [[1], [501], [2], None]),
+        ("int64", ["NA"], [None]),
+        ("int64", ["1", "12.5"], [[1.0], [12.5]]),
+        ("int64", ["1", "many"], [[b"1"], [b"many"]]),
+    ],
+)
+def test_an_earlier_type_stays_where_the_values_fit(read, held, cells, expected):
+    assert column(read, *cells, held_types={"x": held}) == repr(expected)
+
+
+def test_rows_come_back_with_their_own_values(read):
+    text = "id,g,n,x,junk,label\n1,007,1,0.1,$1,a.\n2,7.5,,3,2,b\n"
+    options = {"id_key": "id", "group_key": "g", "exclude_columns": ["junk"], "rename_labels": {"a.": "a"}}
+    assert repr(read(text, show=own_rows, **options)) == repr(
+        [
+            {"id": 1, "g": "007", "n": 1, "x": 0.1, "label": "a."},
+            {"id": 2, "g": "7.5", "n": None, "x": 3.0, "label": "b"},
+        ]
+    )
+
+
+def test_columns_of_zeros_and_ones_are_one_label(read):
+    options = {"label_key": ["late", "lost"], "multi_label": True}
+    rows = read("lost,x,late\n1,1,True\n0.0,2,False\n1,3,False\n", **options)
+    assert rows == [
+        {"labels": each, "x": [x]} for x, each in enumerate([[b"late", b"lost"], [], [b"lost"]], 1)
+    ]
+    for cell, shown in (("2", "2"), ("", "no single value"), ("yes", "'yes'")):
+        with pytest.raises(BalanceError, match=f"'lost' of label_key must hold 0 or 1.*has {shown}"):
+            read(f"late,lost\n1,{cell}\n", **options)
 
 
 @pytest.mark.parametrize(
@@ -183,6 +293,8 @@ def test_lists_that_would_be_misread_are_refused(read):
 def test_labels_can_be_renamed(read):
     rows = read("x,label\nlow.,low.\nb,low\n", rename_labels={"low.": "low"})
     assert [(row["x"], row["label"]) for row in rows] == [([b"low."], [b"low"]), ([b"b"], [b"low"])]
+    read("label\nlow.\n", rename_labels={"low.": "low", "hihg.": "high"}, notes=(notes := []))
+    assert notes == ["rename_labels names 'hihg.', which no record has."]
     for text in ("label\n3\n1\n", "label\n3.0\n1.0\n"):
         assert [row["label"] for row in read(text, rename_labels={3: 2})] == [[2], [1]]
 
@@ -223,14 +335,12 @@ def test_a_cell_may_run_over_lines(read):
     st.sampled_from(["", "  \r\n"]),
     st.sampled_from([1, 9, 1000]),
 )
-def test_whatever_a_csv_writer_wrote_comes_back(
-    tmp_path_factory, rows, delimiter, quoting, end, passage_size
-):
+def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, delimiter, quoting, end, block_size):
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(
         [["label", "a", "b"], *(["k", *r] for r in rows)]
     )
-    found = reader(tmp_path_factory.mktemp("csv"), passage_size)(text.getvalue() + end, quoting=True)
+    found = reader(tmp_path_factory.mktemp("csv"), block_size)(text.getvalue() + end, quoting=True)
     assert [[row["a"], row["b"]] for row in found] == [
         [[cell.strip().encode()] if cell.strip() else None for cell in row] for row in rows
     ]
@@ -250,15 +360,13 @@ def test_whatever_a_csv_writer_wrote_comes_back(
             CLEAN.replace("label", "Label"),
             "no column 'label'. Set label_key to one of 'size', 'weight', 'zip', 'Label'",
         ),
-        (CLEAN.partition("\n")[2], "header seems to be missing: line 1 holds values. Name its 4 columns"),
-        ("fine, thanks\tgood\nbad day\tbad\nso so\tgood\n", "header seems to be missing.* 2 columns"),
+        (CLEAN.partition("\n")[2], "one of '1', '2.5'.*give those with column_names"),
+        ("fine, thanks\tgood\nbad day\tbad\nso so\tgood\n", "one of 'fine, thanks', 'good'"),
         ("1,a\n2,b\nx,label\n3,c\n", "line 1 looks like a row of data"),
-        (CLEAN.replace("zip", "size"), "line 1: the header has 'size' twice"),
+        (CLEAN.replace("zip", "size"), "header of .* has 'size' twice"),
         (CLEAN + "Source: the zoo\n", "line 5 has 1 of the 4 cells"),
-        ('{"x": 1, "label": "a"}\n{"x": 2, "label": "b"}\n', "holds JSON.*read_json"),
-        ('[\n  {\n    "label": "a"\n  }\n]', "holds JSON"),
-        (CLEAN.replace("2.5", "2,5"), "line 2 has a value in a column without a name"),
-        (",x,label\n0,1,a\nBob,2,b\n", "line 3 has a value in a column without a name"),
+        ('[\n  {\n    "label": "a"\n  }\n]', "line 1 is not one whole JSON object.*read_json"),
+        (CLEAN.replace("2.5", "2,5"), "line 2 has 5 cells, but there are 4 columns"),
         (CLEAN + '1,1,1,"dog\n', "line 5: a cell begins with a quote, but does not end with one"),
         (CLEAN.replace("2.5", '"1,250"'), "line 2: column 'weight' holds numbers, but '1,250'"),
         (CLEAN.replace(",", ";").replace("2.5", "1,250"), "'1,250' is not plainly one"),
@@ -287,6 +395,12 @@ def test_what_is_ambiguous_is_named(read, text, message):
         ({"text_columns": "zip"}, "text_columns must be a list"),
         ({"column_names": ["a", "label"]}, "has 2 names, but .* line 1 has 4 cells"),
         ({"column_names": list("abcd")}, "column_names lacks 'label'"),
+        ({"exclude_columns": ["cost"]}, "exclude_columns names 'cost'"),
+        ({"exclude_columns": ["zip"], "id_key": "zip"}, "'zip', which another argument needs"),
+        ({"label_key": ["size", "cost"], "multi_label": True}, "label_key names 'cost'"),
+        ({"label_key": ["size", "weight"]}, "pass multi_label=True"),
+        ({"delimiter": "::"}, "delimiter must be"),
+        ({"skip_rows": -1}, "skip_rows must be"),
         ({"encoding": "ansi-ish"}, "is unknown"),
     ],
 )

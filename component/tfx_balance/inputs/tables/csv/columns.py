@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfx_balance.arrays import Floats
-from tfx_balance.inputs.tables.table_chunks import FLOAT, INTEGER, LARGEST_EXACT_FLOAT, LARGEST_FLOAT, TEXT
+from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, LARGEST_EXACT_FLOAT, LARGEST_FLOAT, TEXT
 
 _MISSING = ["na", "n/a", "#na", "#n/a", "<na>", "nan", "-nan", "null", "none", "?", "-"]
 
@@ -43,7 +43,7 @@ _SAMPLE = 16
 
 
 @dataclasses.dataclass
-class Seen:
+class Profile:
     """What some cells of one column hold.
 
     Attributes:
@@ -60,56 +60,63 @@ class Seen:
     wide: bool = False
     long: bool = False
 
-    def add(self, later: "Seen") -> None:
+    def add(self, later: "Profile") -> None:
         self.counts.update(later.counts)
         self.examples = later.examples | self.examples
         self.fractions |= later.fractions
         self.wide |= later.wide
         self.long |= later.long
 
-    def decide(self) -> tuple[pa.DataType, set[str]]:
-        """The column's type, and the forms and faults that stand in its way."""
+    def decide(self, preferred: pa.DataType | None = None) -> tuple[pa.DataType, set[str]]:
+        """The column's type, which is `preferred` if its cells fit that, and the forms and faults in its way."""
         forms = set(self.counts) - {"missing"}
         values = sum(self.counts[form] for form in forms)
+        stays_number = preferred is not None and forms <= _NUMBERS and (preferred is FLOAT or not self.long)
         ids = ("code" in forms or self.long) and not self.fractions and forms <= {*_NUMBERS, "text"}
-        if not forms or ids or self.counts["text"] > (1 - _MOSTLY) * values:
+        is_text = not forms or ids or self.counts["text"] > (1 - _MOSTLY) * values
+        if preferred is TEXT or (is_text and not stays_number):
             return TEXT, set()
         # Where commas may be decimal, 1.234 may be over a thousand, unless another cell shows otherwise.
         plain = {"integer", "code", "float", *(["point_or_thousands"] if "float" in forms else [])}
         if "comma" in forms and forms <= {"integer", "comma", "comma_or_thousands"}:
             plain = forms
-        whole = forms == {"integer"} or (self.wide and not self.fractions)
+        if stays_number:
+            whole = preferred is INTEGER and not self.fractions
+        else:
+            whole = forms == {"integer"} or (self.wide and not self.fractions)
         return INTEGER if whole else FLOAT, (forms - plain) | ({HUGE, GAP} & set(self.examples))
 
 
-def read(cells: pa.Array, delimiter: str, kind: pa.DataType | None = None) -> tuple[pa.Array, Seen]:
-    """The values of trimmed cells, as `kind`, and what they hold.
+def read(cells: pa.Array, delimiter: str, kind: pa.DataType | None = None) -> tuple[pa.Array, Profile]:
+    """The values of trimmed cells for a feature of type `kind`, and what they hold. Floats are still float64.
 
     Without `kind`, they get the type that they would have alone, except that whole numbers stay integers.
     """
     if cells.null_count == len(cells):
-        return pa.nulls(len(cells), kind or pa.null()), Seen()
+        return pa.nulls(len(cells), stored_type(kind)), Profile()
     if kind in (None, FLOAT) and (quick := _read_fractions(cells, delimiter)):
         return quick
     distinct = cells.dictionary_encode()
     texts, which = distinct.dictionary, distinct.indices
-    seen, is_number = _find_forms(texts, np.bincount(which.drop_null().to_numpy()), delimiter)
+    profile, is_number = _find_forms(texts, np.bincount(which.drop_null().to_numpy()), delimiter)
     if kind == TEXT or not is_number.any():
-        return (cells.cast(TEXT) if kind in (None, TEXT) else pa.nulls(len(cells), kind)), seen
+        return (
+            cells.cast(TEXT) if kind in (None, TEXT) else pa.nulls(len(cells), stored_type(kind))
+        ), profile
 
     spelt = pc.if_else(pa.array(is_number), texts, None)
     spelt = pc.ascii_ltrim(pc.replace_substring(spelt, ",", ".") if delimiter != "," else spelt, "+")
     doubles = spelt.cast(pa.float64())
-    integers = _find_sizes(texts, spelt, doubles, seen)
+    integers = _find_sizes(texts, spelt, doubles, profile)
     if kind is None:
-        kind, faults = seen.decide()
+        kind, faults = profile.decide()
         kind = TEXT if faults or kind == TEXT else FLOAT if integers is None else INTEGER
     if kind == TEXT:
-        return cells.cast(TEXT), seen
-    return (integers if integers is not None and kind == INTEGER else _rounded(doubles)).take(which), seen
+        return cells.cast(TEXT), profile
+    return (integers if integers is not None and kind == INTEGER else doubles).take(which), profile
 
 
-def _read_fractions(cells: pa.Array, delimiter: str) -> tuple[pa.Array, Seen] | None:
+def _read_fractions(cells: pa.Array, delimiter: str) -> tuple[pa.Array, Profile] | None:
     """The usual column of measurements is read at once, with no need for each cell's form."""
     sample = [cell for cell in cells[:_SAMPLE].to_pylist() if cell and cell.lower() not in _MISSING]
     plain = [
@@ -118,18 +125,18 @@ def _read_fractions(cells: pa.Array, delimiter: str) -> tuple[pa.Array, Seen] | 
     telling = [cell for cell in plain if "." in cell and not re.fullmatch(_FORMS["point_or_thousands"], cell)]
     if len(plain) < len(sample) or not (telling if delimiter == ";" else "." in "".join(plain)):
         return None
-    seen = Seen(fractions=True)
+    profile = Profile(fractions=True)
     if (doubles := _finite(cells)) is None:
-        missing = pc.is_in(pc.ascii_lower(cells), value_set=pa.array(_MISSING))
+        missing = is_missing(cells)
         if not missing.true_count or (doubles := _finite(pc.if_else(missing, None, cells))) is None:
             return None
-        seen.counts["missing"] = missing.true_count
-        seen.examples["missing"] = cells.filter(missing)[0].as_py()
+        profile.counts["missing"] = missing.true_count
+        profile.examples["missing"] = cells.filter(missing)[0].as_py()
     numbers = doubles.drop_null().to_numpy()
     if (numbers == np.rint(numbers)).all():
         return None
-    seen.counts["float"], seen.examples["float"] = len(numbers), (telling or plain)[0]
-    return _rounded(doubles), seen
+    profile.counts["float"], profile.examples["float"] = len(numbers), (telling or plain)[0]
+    return doubles, profile
 
 
 def _finite(cells: pa.Array) -> pa.Array | None:
@@ -140,18 +147,23 @@ def _finite(cells: pa.Array) -> pa.Array | None:
     return None
 
 
-def _rounded(doubles: pa.Array) -> pa.Array:
-    # Adding 0 turns -0.0 into 0.0, which is what it becomes among whole numbers.
-    return pc.add(doubles, 0.0).cast(FLOAT, safe=False)
+def stored_type(kind: pa.DataType | None) -> pa.DataType:
+    """The type in which `read` gives the values of a feature of this type."""
+    return pa.null() if kind is None else pa.float64() if kind == FLOAT else kind
 
 
-def _find_forms(texts: pa.Array, times: np.ndarray, delimiter: str) -> tuple[Seen, np.ndarray]:
+def is_missing(cells: pa.Array) -> pa.Array:
+    """Which cells would be missing values among numbers."""
+    return pc.is_in(pc.ascii_lower(cells), value_set=pa.array(_MISSING))
+
+
+def _find_forms(texts: pa.Array, times: np.ndarray, delimiter: str) -> tuple[Profile, np.ndarray]:
     """`texts` are distinct cells in order of first occurrence. Also returns which of them are numbers."""
     # Commas cannot be decimal between commas, and points part thousands only between semicolons.
     impossible = {"comma", "comma_or_thousands"} if delimiter == "," else set()
     impossible |= set() if delimiter == ";" else {"point_or_thousands"}
     patterns = [(form, pattern) for form, pattern in _FORMS.items() if form not in impossible]
-    seen, is_number = Seen(), np.zeros(len(texts), bool)
+    profile, is_number = Profile(), np.zeros(len(texts), bool)
     left = np.arange(len(texts))
     # Most columns are done after two steps: they hold integers, or nothing like a number.
     for form, pattern in [patterns[0], ("text", _ANY_FORM), *patterns[1:], ("formatted", "(?s:.*)")]:
@@ -159,25 +171,25 @@ def _find_forms(texts: pa.Array, times: np.ndarray, delimiter: str) -> tuple[See
         found = pc.match_substring_regex(cells, f"(?i)^(?:{pattern})$").to_numpy(zero_copy_only=False)
         found = ~found if form == "text" else found
         if len(members := left[found]):
-            seen.counts[form] += int(times[members].sum())
-            seen.examples.setdefault(form, texts[members[0]].as_py())
+            profile.counts[form] += int(times[members].sum())
+            profile.examples.setdefault(form, texts[members[0]].as_py())
             is_number[members] = form in _NUMBERS
         if not len(left := left[~found]):
             break
-    return seen, is_number
+    return profile, is_number
 
 
-def _find_sizes(texts: pa.Array, spelt: pa.Array, doubles: pa.Array, seen: Seen) -> pa.Array | None:
-    """Notes in `seen` how large and how whole the numbers are. Returns them as int64, if they all fit."""
+def _find_sizes(texts: pa.Array, spelt: pa.Array, doubles: pa.Array, profile: Profile) -> pa.Array | None:
+    """Notes in `profile` how large and how whole the numbers are. Returns them as int64, if they all fit."""
     numbers: Floats = np.abs(doubles.fill_null(0).to_numpy())
     largest = numbers.max()
-    seen.fractions = bool((numbers != np.rint(numbers)).any())
-    seen.wide = bool(largest > LARGEST_EXACT_FLOAT)
+    profile.fractions = bool((numbers != np.rint(numbers)).any())
+    profile.wide = bool(largest > LARGEST_EXACT_FLOAT)
     if largest < 2**53:
-        return None if seen.fractions else doubles.cast(INTEGER, safe=False)
+        return None if profile.fractions else doubles.cast(INTEGER, safe=False)
 
     integers = None
-    if largest <= 2**63 and not seen.fractions:
+    if largest <= 2**63 and not profile.fractions:
         try:
             integers = spelt.cast(INTEGER)
         except pa.ArrowInvalid:
@@ -187,11 +199,11 @@ def _find_sizes(texts: pa.Array, spelt: pa.Array, doubles: pa.Array, seen: Seen)
                 )
     if integers is None:
         beyond = spelt.filter(pa.array(numbers >= 2**63))
-        seen.long = bool(len(beyond))
+        profile.long = bool(len(beyond))
         # Nobody writes an id as 6e24, or as inf.
-        seen.fractions |= bool(pc.any(pc.match_substring_regex(beyond, "(?i)[ei]")).as_py())
+        profile.fractions |= bool(pc.any(pc.match_substring_regex(beyond, "(?i)[ei]")).as_py())
         infinite = pc.match_substring(spelt, "i", ignore_case=True).fill_null(False)
         huge = np.flatnonzero((numbers > LARGEST_FLOAT) & ~infinite.to_numpy(zero_copy_only=False))
         if len(huge):
-            seen.examples[HUGE] = texts[huge[0]].as_py()
+            profile.examples[HUGE] = texts[huge[0]].as_py()
     return integers

@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 from tfx_balance import labels
 from tfx_balance.artifact import files
-from tfx_balance.errors import BalanceError
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.inputs.file_kinds import TFRECORD_NAME
 
 _TRAINING = {"train", "training"}
 _HELD_OUT = {"eval", "val", "valid", "validation", "dev", "test", "testing"}
@@ -17,7 +18,6 @@ _SPLIT_WORD = re.compile(
     rf"(?<![a-z])({'|'.join(sorted(_TRAINING | _HELD_OUT))})(?:set|data|dataset|images|imgs)?(?![a-z])"
 )
 
-TFRECORD_NAME = re.compile(r"[._]tfrec(ords?)?(-\d+(-of-\d+)?)?(\.(gz|z|zz|zlib))?$", re.IGNORECASE)
 MEDIA_NAME = re.compile(
     r"\.(jpe?g|jfif|png|gif|bmp|tiff?|webp|heic|avif|p[pgb]m|dcm|nii(\.gz)?|np[yz]"
     r"|wav|mp3|flac|ogg|opus|m4a|aiff?|mp4|avi|mov|mkv|webm)$",
@@ -30,9 +30,6 @@ _ANNOTATION_NAME = re.compile(
 )
 _README = re.compile(r"/(readme|licen[sc]e)(\.(txt|md|rst))?$", re.IGNORECASE)
 _MASK = re.compile(r"[_ .-](mask|seg|segmentation|gt)$", re.IGNORECASE)
-
-# An image may have a few annotation files. With more than this for each, they may be the data.
-_ANNOTATIONS_FOR_EACH = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,7 +47,9 @@ class FolderOptions:
             or not (isinstance(patterns, Collection) and patterns)
             or not all(isinstance(pattern, str) for pattern in patterns)
         ):
-            raise BalanceError(f"include must be a list of patterns, such as ['*.jpg'], not {patterns!r}.")
+            raise BalanceError(
+                f"{arg('include')} must be a list of patterns, such as ['*.jpg'], not {patterns!r}."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,24 +75,25 @@ class Tree:
         """Those that hold files."""
         return {entry.name.split("/")[1] for entry in self.inner[name] if entry.name.count("/") > 1}
 
+    def own_splits(self) -> dict[str, str]:
+        """The folder of each split, if each folder is named like another split, and all are laid out alike."""
+        named = {word: name for name in self.inner if (word := split_word(name))}
+        alike = len({bool(self.subfolders(name)) for name in self.inner}) == 1
+        return named if alike and len(named) == len(self.inner) and self.split_like() else {}
+
     def split_like(self) -> list[str]:
-        """The folders that seem to be splits. A class may be called "train" too, so the name alone is not enough."""
+        """The folders that are splits. A class may be called "train" or "test_tube" too, so one name is not enough.
+
+        They are splits if two names differ only in naming another split, as "seg_train" and "seg_test" do, if all
+        names are of splits, or if one that is for training holds several folders.
+        """
         words = {name: word for name in self.inner if (word := split_word(name))}
-        both = set(words.values()) & _TRAINING and set(words.values()) - _TRAINING
-        bare = {word for name, word in words.items() if word == name.lower()}
-        if (
-            (both and 2 * len(words) >= len(self.inner))
-            or (bare & _TRAINING and bare - _TRAINING)
-            or (
-                len(words) == len(self.inner)
-                and (len(set(words.values())) > 1 or any(map(self.subfolders, words)))
-            )
-            or any(
-                len(self.subfolders(name)) > 1 for name, word in words.items() if word not in ("valid", "dev")
-            )
-        ):
-            return list(words)
-        return []
+        rests = [_SPLIT_WORD.sub("", name.lower()) for name in words]
+        are_all = len(words) == len(self.inner) and (
+            len(set(words.values())) > 1 or any(map(self.subfolders, words))
+        )
+        has_classes = any(len(self.subfolders(name)) > 1 for name, word in words.items() if word in _TRAINING)
+        return list(words) if len(set(rests)) < len(rests) or are_all or has_classes else []
 
 
 def listed(folder: str) -> list[files.Entry]:
@@ -101,7 +101,7 @@ def listed(folder: str) -> list[files.Entry]:
     try:
         return [entry for entry in files.entries(folder, recursive=True) if files.visible(entry.name)]
     except FileNotFoundError:
-        raise BalanceError(f"{folder} is not a folder. Check input_base and the split's pattern.") from None
+        raise BalanceError(f"{folder} is not a folder. Check the path, and the split's pattern.") from None
 
 
 def split_word(name: str) -> str | None:
@@ -117,9 +117,13 @@ def examples_among(entries: Sequence[files.Entry], folder: str, options: FolderO
         return [entry for entry in entries if wanted.match(posixpath.basename(entry.name))]
     kept = [entry for entry in entries if not _README.search(entry.name)]
     if media := _media(kept):
-        notes = [entry for entry in kept if _ANNOTATION_NAME.search(entry.name)]
-        if len(notes) > _ANNOTATIONS_FOR_EACH * (len(media) + 1):
-            raise _which_files(f"{folder} holds files of two kinds", notes[0].name, media[0].name)
+        # Annotations are named after what they describe. If most files are text of their own, they may be the data.
+        described = {_stem(entry.name) for entry in media}
+        texts = [
+            each for each in kept if _ANNOTATION_NAME.search(each.name) and _stem(each.name) not in described
+        ]
+        if len(texts) > len(media):
+            raise _which_files(f"{folder} holds files of two kinds", texts[0].name, media[0].name)
         kept = [entry for entry in kept if not _ANNOTATION_NAME.search(entry.name)]
 
     by_stem = collections.defaultdict(list)
@@ -137,9 +141,13 @@ def examples_among(entries: Sequence[files.Entry], folder: str, options: FolderO
         raise BalanceError(
             f"{folder} holds Parquet files, such as {labels.quoted(tables[0])}, and a class folder's file is one "
             "example. To balance their rows, give the files themselves as the data. If each file is an example, "
-            "pass include=['*.parquet']."
+            f"pass {arg('include', ['*.parquet'])}."
         )
     return kept
+
+
+def _stem(name: str) -> str:
+    return posixpath.basename(name).partition(".")[0]
 
 
 def _media(entries: Iterable[files.Entry]) -> list[files.Entry]:
@@ -149,17 +157,21 @@ def _media(entries: Iterable[files.Entry]) -> list[files.Entry]:
 def _which_files(fault: str, one: str, other: str) -> BalanceError:
     return BalanceError(
         f"{fault}: {labels.quoted(one)} and {labels.quoted(other)}. Say which files are the examples, as in "
-        f"include=[{labels.quoted('*' + posixpath.splitext(one)[1])}], or include=['*'] for all."
+        f"{arg('include', ['*' + posixpath.splitext(one)[1]])}, or {arg('include', ['*'])} for all."
     )
 
 
 @dataclasses.dataclass(frozen=True)
 class ClassFolders:
-    """The examples by class, the folders that have none, and the files that are none."""
+    """The examples by class, the folders that have none, and the files that are none.
+
+    `like_splits` are classes that have the very name of a split, and that the user has not said to be classes.
+    """
 
     examples: dict[str, list[files.Entry]]
     empty: list[str]
     skipped: list[str]
+    like_splits: list[str]
 
     @classmethod
     def of(cls, tree: Tree, options: FolderOptions, name_splits: str) -> "ClassFolders":
@@ -171,14 +183,14 @@ class ClassFolders:
         if not options.folders_are_classes and (splits := tree.split_like()):
             raise BalanceError(
                 f"The folders {labels.listed(splits)} in {tree.path} look like splits, not classes. "
-                f"{name_splits.replace('{}', splits[0])} If they are classes, pass folders_are_classes=True."
+                f"{name_splits.replace('{}', splits[0])} If they are classes, pass {arg('folders_are_classes', True)}."
             )
         found = {
             name: examples_among(each, f"{tree.path}/{name}", options) for name, each in tree.inner.items()
         }
         examples = {name: each for name, each in found.items() if each}
         if not examples:
-            check = "include" if any(tree.inner.values()) and options.include else "the path"
+            check = arg("include") if any(tree.inner.values()) and options.include else "the path"
             raise BalanceError(f"All class folders in {tree.path} are empty. Check {check}.")
         if options.include is None and (media := _media(e for each in examples.values() for e in each)):
             for name, each in examples.items():
@@ -188,13 +200,27 @@ class ClassFolders:
         kept = {entry.name for each in examples.values() for entry in each}
         every = (entry.name for each in (tree.loose, *tree.inner.values()) for entry in each)
         return cls(
-            examples, [name for name in found if name not in examples], [n for n in every if n not in kept]
+            examples,
+            empty=[name for name in found if name not in examples],
+            skipped=[name for name in every if name not in kept],
+            like_splits=[
+                name
+                for name in examples
+                if split_word(name) == name.lower() and not options.folders_are_classes
+            ],
         )
 
+    def notes(self, folder: str) -> list[str]:
+        """Names each path from `folder` on."""
+        names = (self.empty, self.skipped, self.like_splits)
+        return notes_on(*([posixpath.join(folder, name) for name in each] for each in names))
 
-def notes_on(empty: Sequence[str], skipped: Sequence[str]) -> list[str]:
+
+def notes_on(empty: Sequence[str], skipped: Sequence[str], like_splits: Sequence[str] = ()) -> list[str]:
     messages = {
         "These class folders are empty, so they give no class": empty,
         "These files are annotations, are not included or are in no class folder, and were skipped": skipped,
+        "These folders are named like splits, but were read as classes. Move them away if they are splits, or pass "
+        f"{arg('folders_are_classes', True)} if they are classes": like_splits,
     }
     return [f"{message}: {labels.listed(paths)}." for message, paths in messages.items() if paths]

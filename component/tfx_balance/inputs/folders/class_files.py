@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 from tfx_balance import labels
 from tfx_balance.arrays import pack
 from tfx_balance.artifact import files, record_files
-from tfx_balance.errors import BalanceError
-from tfx_balance.inputs.folders.folder_layout import TFRECORD_NAME, ClassFolders
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.inputs.file_kinds import TFRECORD_NAME, holds_records, may_hold_records
+from tfx_balance.inputs.folders.class_layout import ClassFolders
 from tfx_balance.records import example_message, tfrecords
 from tfx_balance.records.parts import Part, RecordChunk
 from tfx_balance.records.values import CONTENT_KEY, PATH_KEY
@@ -29,12 +30,6 @@ class ClassFile(NamedTuple):
     path: str
     size: int
     of_records: bool
-
-
-def holds_records(path: str) -> bool | None:
-    """None for an empty file. A damaged TFRecord file counts by its name, so that reading it fails."""
-    starts = record_files.starts_like_tfrecords(path)
-    return True if starts is False and TFRECORD_NAME.search(path) else starts
 
 
 def class_files(input_base: str, label: str, entries: Sequence[files.Entry]) -> list[ClassFile]:
@@ -64,16 +59,14 @@ def _mixed(file: ClassFile, path: str) -> BalanceError:
 
 def _whole_file(file: ClassFile, path: str, label_key: str) -> Any:
     if label_key in (CONTENT_KEY, PATH_KEY):
-        raise BalanceError(f"label_key={label_key!r} is the name of a file's own feature. Choose another.")
+        raise BalanceError(
+            f"{arg('label_key', label_key)} is the name of a file's own feature. Choose another."
+        )
     tfrecords.check_record_size(file.size, path)
     content = files.read(path)
     if not content:
         raise BalanceError(f"{path} is empty, so it cannot be an example. Restore it, or remove it.")
-    # Only what starts like GZIP, ZLIB or a record's length is worth a second request.
-    suspect = (
-        content.startswith((b"\x1f\x8b", b"\x78")) or content[4:8] == bytes(4) or TFRECORD_NAME.search(path)
-    )
-    if suspect and holds_records(path):
+    if may_hold_records(path, content) and holds_records(path):
         raise _mixed(file, path)
     example = example_message.Example()
     example.features.feature[CONTENT_KEY].bytes_list.value.append(content)
@@ -91,7 +84,8 @@ def _records(file: ClassFile, path: str, label_key: str) -> Iterator[Any]:
                 if not all(_agrees(value, file.label) for value in own):
                     raise BalanceError(
                         f"A record in {path} has {label_key}={own}, but its folder says "
-                        f"{labels.quoted(file.label)}. Move the record, or choose another label_key to keep both."
+                        f"{labels.quoted(file.label)}. Move the record, or choose another "
+                        f"{arg('label_key')} to keep both."
                     )
                 yield example
     except DecodeError:

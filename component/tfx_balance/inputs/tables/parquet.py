@@ -1,0 +1,222 @@
+"""Parquet files, a row group or a few at a time."""
+
+import contextlib
+import dataclasses
+import io
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tfx_balance import labels
+from tfx_balance.artifact import files
+from tfx_balance.errors import BalanceError
+from tfx_balance.inputs.file_kinds import PARQUET_MAGIC, each_file
+from tfx_balance.inputs.tables import chunks
+from tfx_balance.inputs.tables.typed import Rows
+
+_PART_BYTES = 16 << 20
+_READ_BYTES = 1 << 20
+
+# A repeated value takes almost no room in the file, but this much as a feature of a record.
+_VALUE_BYTES = 16
+
+# A batch has at most this many bytes even if every row holds the longest strings of its dictionaries.
+_WORST_BATCH_BYTES = 64 << 20
+
+# Strings that are stored as differences from each other have no dictionary that would bound their length.
+_MOST_ROWS_OF_DIFFERENCES = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class ParquetRows(Rows):
+    """`partitions` has the columns that are stored only in the names of the file's folders."""
+
+    row_groups: range
+    partitions: Mapping[str, int | str | None]
+    bounds: Mapping[str, float]
+
+    def largest(self, column: str) -> float:
+        return self.bounds.get(column, math.inf)
+
+    def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        schema = pa.schema(map(self.schema.field, columns))
+        stored = [name for name in columns if name not in self.partitions]
+        with _opened(self.name) as source:
+            file = _parquet_file(source)
+            # One group at a time, since Arrow cannot read a batch of nested columns across two.
+            for group in self.row_groups:
+                rows = _rows_at_once(source, file, group, stored)
+                for batch in file.iter_batches(rows, [group], stored, use_threads=False):
+                    arrays = [
+                        pa.repeat(pa.scalar(self.partitions[field.name], field.type), batch.num_rows)
+                        if field.name in self.partitions
+                        else batch[field.name]
+                        for field in schema
+                    ]
+                    yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+
+
+def rows(partitions_by_path: Mapping[str, Mapping[str, str | None]]) -> dict[str, list[ParquetRows]]:
+    """The rows of each file, given the values of its folders' columns. These are integers if all can be."""
+    texts = {
+        name
+        for partitions in partitions_by_path.values()
+        for name, value in partitions.items()
+        if value is not None and not _is_plain_integer(value)
+    }
+
+    return each_file(
+        lambda path: list(_rows_in(path, partitions_by_path[path], texts)), list(partitions_by_path)
+    )
+
+
+def _is_plain_integer(text: str) -> bool:
+    return len(text) < 19 and bool(labels.WHOLE_NUMBER.fullmatch(text)) and str(int(text)) == text
+
+
+def _rows_in(path: str, in_folders: Mapping[str, str | None], texts: set[str]) -> Iterator[ParquetRows]:
+    with _opened(path) as source:
+        file = _parquet_file(source)
+        schema, metadata = file.schema_arrow, file.metadata
+        partitions: dict[str, int | str | None] = {}
+        for name, value in in_folders.items():
+            if name not in schema.names:
+                partitions[name] = value if value is None or name in texts else int(value)
+                schema = schema.append(pa.field(name, pa.string() if name in texts else pa.int64()))
+        stored_schema = schema.serialize().to_pybytes()
+        first, size, groups = 0, 0, [metadata.row_group(i) for i in range(metadata.num_row_groups)]
+        for end, group in enumerate(groups, 1):
+            size += sum(map(_record_bytes, _column_chunks(group)))
+            if size >= _PART_BYTES or end == len(groups):
+                if any(each.num_rows for each in groups[first:end]):
+                    yield ParquetRows(
+                        path, size, stored_schema, range(first, end), partitions, _bounds(groups[first:end])
+                    )
+                first, size = end, 0
+
+
+def _column_chunks(group: pq.RowGroupMetaData) -> list[pq.ColumnChunkMetaData]:
+    return [group.column(i) for i in range(group.num_columns)]
+
+
+def _record_bytes(column: pq.ColumnChunkMetaData) -> int:
+    return int(column.total_uncompressed_size + _VALUE_BYTES * column.num_values)
+
+
+def _bounds(groups: Sequence[pq.RowGroupMetaData]) -> dict[str, float]:
+    """The largest size of the numbers in each column of doubles. Arrow fails on the statistics of some others."""
+    bounds: dict[str, float] = {}
+    for column in (
+        each for group in groups for each in _column_chunks(group) if each.physical_type == "DOUBLE"
+    ):
+        known = column.statistics
+        largest = abs(known.min) + abs(known.max) if known is not None and known.has_min_max else math.inf
+        name = column.path_in_schema
+        bounds[name] = math.inf if math.isnan(largest) else max(bounds.get(name, 0), largest)
+    return bounds
+
+
+def _rows_at_once(source: "_RandomAccess", file: pq.ParquetFile, number: int, names: Sequence[str]) -> int:
+    """As many rows of a group as fill a chunk. Its stored size tells too little where rows share long strings."""
+    group = file.metadata.row_group(number)
+    wanted, inside = set(names), tuple(f"{name}." for name in names)
+    columns = {
+        i: column
+        for i, column in enumerate(_column_chunks(group))
+        if column.path_in_schema in wanted or column.path_in_schema.startswith(inside)
+    }
+    size = max(sum(map(_record_bytes, columns.values())), _VALUE_BYTES * group.num_rows, 1)
+    rows = group.num_rows * chunks.chunk_bytes(len(columns)) // size
+    if any("DELTA_BYTE_ARRAY" in column.encodings for column in columns.values()):
+        rows = min(rows, _MOST_ROWS_OF_DIFFERENCES)
+    worst = 1
+    for i, column in columns.items():
+        if column.physical_type == "FIXED_LEN_BYTE_ARRAY":
+            worst += file.metadata.schema.column(i).length * column.num_values
+        elif column.physical_type == "BYTE_ARRAY" and any("DICTIONARY" in each for each in column.encodings):
+            worst += _longest_shared(source, file, number, i) * column.num_values
+    return int(max(min(rows, group.num_rows * _WORST_BATCH_BYTES // worst), 1))
+
+
+def _longest_shared(source: "_RandomAccess", file: pq.ParquetFile, group: int, column: int) -> int:
+    """The longest string of a column's dictionary. Read as a category, the first value brings all of that."""
+    reader = _parquet_file(source, metadata=file.metadata, read_dictionary=[column]).reader
+    # The first rows may hold only empty lists.
+    for rows in (1, 1024, file.metadata.row_group(group).num_rows):
+        for first in itertools.islice(
+            reader.iter_batches(max(rows, 1), [group], [column], use_threads=False), 1
+        ):
+            if longest := _longest_entry(first.column(0)):
+                return longest
+    return 0
+
+
+def _longest_entry(column: pa.Array) -> int:
+    if isinstance(column, pa.ExtensionArray):
+        return _longest_entry(column.storage)
+    if pa.types.is_dictionary(column.type):
+        return int(pc.max(pc.binary_length(column.dictionary)).as_py() or 0)
+    if pa.types.is_struct(column.type):
+        return max(map(_longest_entry, column.flatten()), default=0)
+    return _longest_entry(column.values) if pa.types.is_nested(column.type) else 0
+
+
+def _parquet_file(source: "_RandomAccess", **options: Any) -> pq.ParquetFile:
+    # As nanoseconds, Spark's times would wrap around after the year 2262.
+    return pq.ParquetFile(
+        source, buffer_size=_READ_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us", **options
+    )
+
+
+@contextlib.contextmanager
+def _opened(path: str) -> Iterator["_RandomAccess"]:
+    """Arrow raises the same errors for a failed request, for damage, and for what it does not support."""
+    if (size := files.size(path)) is None:
+        raise BalanceError(f"{path} does not exist. Restore it.")
+    source = _RandomAccess(path, size)
+    try:
+        yield source
+    except (pa.ArrowException, OSError, EOFError, ValueError, RuntimeError) as error:
+        if source.failure is not None:
+            raise source.failure from None
+        end = size - len(PARQUET_MAGIC)
+        if end <= 0 or files.read_ranges([(path, end, size - end)]) != [PARQUET_MAGIC]:
+            raise BalanceError(f"{path} is truncated, or is no Parquet file. Restore it.") from None
+        cause = labels.display(str(error).strip().partition("\n")[0].rstrip(".:"))
+        raise BalanceError(
+            f"Arrow {pa.__version__} cannot read {path}: {cause}. If the program that wrote the file can read it, "
+            "write it again with plain types and default options, or use a newer pyarrow. If not, restore it."
+        ) from None
+
+
+class _RandomAccess(io.RawIOBase):
+    """A file of any scheme, as Arrow reads one. `failure` is the error of a request that failed."""
+
+    def __init__(self, path: str, size: int) -> None:
+        self._path, self._size, self._at = path, size, 0
+        self.failure: OSError | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._at = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: self._size}[whence]
+        if self._at < 0:
+            raise ValueError("it points to a place before its start")
+        return self._at
+
+    def read(self, size: int = -1) -> Any:
+        left = max(self._size - self._at, 0)
+        size = left if size < 0 else min(size, left)
+        try:
+            data = files.read_ranges([(self._path, self._at, size)])[0]
+        except OSError as error:
+            self.failure = error
+            raise
+        self._at += size
+        return data

@@ -1,0 +1,111 @@
+"""The arguments of a call to `balance`, checked, with its data found but not yet read."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from tfx_balance import engine, labels
+from tfx_balance.artifact import files
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.inputs import data as input_data
+from tfx_balance.inputs.data import InputData, Progress
+from tfx_balance.inputs.folders.class_layout import FolderOptions
+from tfx_balance.inputs.sources import Sources
+from tfx_balance.inputs.tables.options import JOINED_LABEL_KEY, TableOptions, column_list
+from tfx_balance.planning import arguments
+from tfx_balance.planning.settings import Settings
+from tfx_balance.standalone.result import Balanced, absolute, examples_in
+
+_DEFAULT_RATIOS = {"train": 8, "eval": 2}
+_CUTS = ("split_ratios", "split_times", "fold")
+_TABLE_OPTIONS = [field.name for field in dataclasses.fields(TableOptions) if field.name != "label_columns"]
+
+_LOG = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """`previous` has the roots of the earlier `balanced_examples`."""
+
+    settings: Settings
+    sources: Sources
+    tables: TableOptions
+    previous: list[str]
+
+    @classmethod
+    def of(cls, data: Any, label_key: str | Sequence[str], **options: Any) -> "Call":
+        """`options` are those of `Settings`, those for tables and class folders, and `previous`."""
+        options = {"feature_statistics": False} | options
+        previous = _previous(options.pop("previous", None))
+        tables = TableOptions(**{name: options.pop(name) for name in _TABLE_OPTIONS if name in options})
+        if isinstance(label_key, list | tuple):
+            tables.label_columns = _label_columns(label_key, options)
+            label_key = JOINED_LABEL_KEY
+        arguments.feature_name("label_key", label_key)
+        include, are_classes = options.pop("include", None), options.pop("folders_are_classes", False)
+        sources = Sources.find(data, FolderOptions(str(label_key), include, are_classes))
+        if not sources.has_splits and all(options.get(name) is None for name in _CUTS):
+            options["split_ratios"] = _DEFAULT_RATIOS
+        settings = Settings.from_options(str(label_key), options)
+        settings.check_split_names(settings.new_splits or list(sources.splits))
+        return cls(settings, sources, tables, previous)
+
+    def read(self, folder: str | None, progress: Progress | None = None) -> InputData:
+        """Logs the notes. The rows of text files and frames wait in `folder`, or without one in memory."""
+        held = engine.held_types(self.previous)
+        found = input_data.read(
+            self.sources, self.settings, self.tables, held_types=held, folder=folder, progress=progress
+        )
+        for note in found.notes:
+            # As an error, a note still knows which of its words are arguments, so the command can print flags.
+            _LOG.warning("%s", BalanceError(note))
+        return found
+
+    def check_apart(self, output: str) -> None:
+        """Refuses an output inside the data, which the next run would take for classes."""
+
+        def real(path: str) -> str:
+            return (os.path.realpath(path) if files.is_local(path) else path).rstrip("/") + "/"
+
+        for folder in self.sources.folders:
+            if real(output).startswith(real(folder)):
+                raise BalanceError(
+                    f"{output} lies inside the data, {folder}. Set {arg('output')} to a folder outside it."
+                )
+
+
+def _label_columns(given: Sequence[str], options: dict[str, Any]) -> tuple[str, ...]:
+    """Checks a `label_key` that is a list, and makes its names the `classes` unless those are given."""
+    names = column_list("label_key", given)
+    if not options.get("multi_label") or options.get("one_hot"):
+        raise BalanceError(
+            f"Several columns as {arg('label_key')} each say with 0 or 1 whether a row has that label. For that, "
+            f"pass {arg('multi_label', True)} and leave out {arg('one_hot')}. Otherwise, name one column."
+        )
+    if len(set(names)) < max(len(names), 2):
+        raise BalanceError(
+            f"As a list, {arg('label_key')} must name at least two columns, each once, not {list(names)}."
+        )
+    ignored = arguments.items("ignore_labels", options.get("ignore_labels", ()))
+    options["ignore_labels"] = ignored = [
+        str(labels.to_label(arg("ignore_labels"), each)) for each in ignored
+    ]
+    if options.get("classes") is None:
+        options["classes"] = [name for name in names if name not in ignored]
+    return names
+
+
+def folder_path(argument: str, path: object) -> str:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise BalanceError(f"{arg(argument)} must be the path of a folder, not {path!r}.")
+    return absolute(path)
+
+
+def _previous(previous: Any) -> list[str]:
+    given = [] if previous is None else previous if isinstance(previous, list | tuple) else [previous]
+    return [
+        each.examples if isinstance(each, Balanced) else examples_in(folder_path("previous", each))
+        for each in given
+    ]

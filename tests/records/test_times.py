@@ -1,0 +1,50 @@
+"""Times as text: what can mean only one thing is read, and the rest is refused."""
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tfx_balance import BalanceError
+from tfx_balance.records import times
+
+SPELLINGS = {
+    "2031-01-10 08:00:00 UTC": "2031-01-10T08:00",
+    "2031-01-10 15:00:00.000 -0800": "2031-01-10T23:00",
+    "2031-01-10T08:00:00.123456789+01:00": "2031-01-10T07:00:00.123456",
+    "2031/01/10": "2031-01-10",
+    "2032-09": "2032-09-01",
+    "3 Jan 2024": "2024-01-03",
+    "March 4, 2024 1:05 PM": "2024-03-04T13:05",
+    "Wed, 03 Jan 2024 08:00:00 GMT": "2024-01-03T08:00",
+    "9999-12-31": "9999-12-31",
+}
+
+
+def parse(*texts):
+    return times.microseconds(pa.array(texts, pa.large_binary()), "t").view("datetime64[us]").tolist()
+
+
+def test_a_time_is_the_same_alone_and_among_other_spellings():
+    expected = np.array(list(SPELLINGS.values()), "datetime64[us]").tolist()
+    assert parse(*SPELLINGS) == [parse(text)[0] for text in SPELLINGS] == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "01/02/2024",
+        "13.02.2024",
+        "3 Jan 24",
+        "Jan 3",
+        "12:00",
+        "2024-13-01",
+        "2024-01-03 08:00 CST",
+        "2024-01-03 08:00 UTC+3",
+        "soon",
+        b"\xff",
+        "9" * 500,
+    ],
+)
+def test_what_is_doubtful_is_refused(text):
+    with pytest.raises(BalanceError, match=r"time_key='t' holds '.*ISO 8601"):
+        parse("2024-01-01", text)
