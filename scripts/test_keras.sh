@@ -8,8 +8,8 @@ prefix=$PWD/.tools/jax
 uv=.tools/uv/bin/uv
 [ -x "$prefix/bin/python" ] || "$uv" venv --quiet --python '>=3.12' "$prefix"
 # TensorFlow 2.22 cannot be imported with NumPy 2.6.
-"$uv" pip install --quiet --python "$prefix" 'keras>=3.16' 'numpy<2.6' \
-  jax scipy tensorflow-cpu pytest pyarrow zstandard google-crc32c
+"$uv" pip install --quiet --python "$prefix" --requirement pyproject.toml \
+  'keras>=3.16' 'numpy<2.6' jax scipy tensorflow-cpu pytest
 
 # The suite's conftest.py and pytest options belong to the main environment.
 PYTHONPATH=$PWD/component exec "$prefix/bin/python" -m pytest --noconftest -c /dev/null --rootdir . \

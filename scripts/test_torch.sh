@@ -6,11 +6,11 @@ cd "$(dirname "$0")/.."
 
 prefix=$PWD/.tools/torch
 installed='import importlib.util as u, sys; sys.exit(not all(map(u.find_spec, sys.argv[1:])))'
-if ! "$prefix/bin/python" -c "$installed" lightning accelerate torchdata google_crc32c 2> /dev/null; then
+if ! "$prefix/bin/python" -c "$installed" lightning accelerate torchdata 2> /dev/null; then
   micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge \
-    python=3.12 'pytorch-cpu>=2.5,<3' lightning accelerate torchdata \
-    numpy pytest pyarrow protobuf zstandard google-crc32c
+    python=3.12 'pytorch-cpu>=2.5,<3' lightning accelerate torchdata pytest
 fi
+.tools/uv/bin/uv pip install --quiet --python "$prefix/bin/python" --requirement pyproject.toml
 
 # The suite's conftest.py and pytest options belong to the main environment.
 PYTHONPATH=$PWD/component exec "$prefix/bin/python" -m pytest --noconftest -c /dev/null --rootdir . \
