@@ -102,9 +102,15 @@ def test_a_reader_is_refused_after_a_fork_and_works_when_spawned(bucket):
     files.write(f"{bucket.root}/spawn.csv", TABLES["rows.csv"])
     result = balance(f"{bucket.root}/spawn.csv", f"{bucket.root}/spawn", "label")
     batches = balanced_batches(result.files(), Equal(8))
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as forked:
-        error = forked.submit(first_ids, batches).exception(60)
-    assert isinstance(error, BalanceError) and "'spawn'" in str(error)
+
+    def is_refused():
+        with pytest.raises(BalanceError, match="'spawn'"):
+            first_ids(batches)
+
+    forked = multiprocessing.get_context("fork").Process(target=is_refused, daemon=True)
+    forked.start()
+    forked.join(60)
+    assert forked.exitcode == 0
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as spawned:
         assert spawned.submit(first_ids, batches).result(120) == first_ids(batches)
 
