@@ -265,6 +265,22 @@ def test_lists_and_feature_lists_are_described_as_statistics_gen_describes_them(
     ).anomaly_info
 
 
+@pytest.mark.parametrize("declared", ["", 'feature { name: "tags" type: BYTES }'])
+def test_empty_lists_keep_their_type(tmp_path, declared):
+    empty = tf.train.Example()
+    empty.features.feature["tags"].bytes_list.SetInParent()
+    empty.features.feature["sizes"].int64_list.SetInParent()
+    records = [each + empty.SerializeToString() for each in sorted_records({"a": 3, "b": 2})]
+    schema = text_format.Parse(declared, schema_pb2.Schema())
+    statistics = report_on(tmp_path, records, schema=schema, feature_statistics=True).statistics()
+    inferred = tfdv.infer_schema(statistics)
+    assert [tfdv.get_feature(inferred, name).type for name in ("tags", "sizes")] == [
+        schema_pb2.BYTES,
+        schema_pb2.INT,
+    ]
+    assert feature_of(statistics.datasets[0], "tags").string_stats.common_stats.num_non_missing == 5
+
+
 def test_tfdv_shows_the_findings(tmp_path):
     result = report_on(tmp_path, sorted_records({"a": 5, "b": 2, None: 1}))
     shown = display_util.get_anomalies_dataframe(result.anomalies()).iloc[0, 1]

@@ -77,6 +77,7 @@ def test_keep_and_per_class_are_counted_apart(tmp_path):
     assert result.rows[1] == "0 3,000 90.9% 200 1,000 90.9% 40 ±16"
     assert result.findings["eval", "class_too_small"]["labels"] == [0]
     assert accounted(result.json) == 4400
+    assert "right only with weights" in result.html
 
 
 def test_conflicting_and_ignored_labels(tmp_path):

@@ -126,6 +126,14 @@ def test_bins_and_labels(browser, tmp_path):
     assert cells_of(page, ".counts") == [["A", "70", "66.7%"], ["B", "40", "38.1%"]]
 
 
+def test_labels_that_come_together_stay_text(browser, tmp_path):
+    records = [record(label=HOSTILE[: i % 3], id=i) for i in range(30)]
+    page = show(browser, report_on(tmp_path, records, multi_label=True).html, 390)
+    assert cells_of(page, "#sizes") == [[str(labels), "10", "33.3%"] for labels in range(3)]
+    assert set(page.locator("#pairs bdi").all_inner_texts()) == set(HOSTILE[:2])
+    assert page.locator("script, img").count() == 0
+
+
 def test_a_notebook_shows_the_report(request, tmp_path, monkeypatch):
     shell = InteractiveShell.instance()
     monkeypatch.setattr("builtins.__IPYTHON__", True, raising=False)

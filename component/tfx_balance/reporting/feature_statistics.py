@@ -35,6 +35,7 @@ def describe(
             use_sketch_based_topk_uniques=True,
         )
         dataset = tfdv.generate_statistics_from_dataframe(frame, options).datasets[0]
+    _restore_strings(dataset, {name for name, column, _ in chosen if _holds_strings(column.type)})
     if in_sequence := {name for name, _, is_feature_list in chosen if is_feature_list}:
         _nest(dataset, in_sequence)
     dataset.features.sort(key=lambda feature: tuple(feature.path.step))
@@ -58,6 +59,21 @@ def _plain_features(serialized: bytes) -> schema_pb2.Schema:
             if feature.type == schema_pb2.INT:
                 feature.int_domain.is_categorical = True
     return schema
+
+
+def _holds_strings(column: pa.DataType) -> bool:
+    return (
+        _holds_strings(column.value_type) if pa.types.is_large_list(column) else column == pa.large_binary()
+    )
+
+
+def _restore_strings(dataset: statistics_pb2.DatasetFeatureStatistics, strings: set[str]) -> None:
+    """In a data frame, lists of strings that are all empty lose their type, and TFDV takes them for floats."""
+    for feature in dataset.features:
+        if feature.path.step[0] in strings and feature.HasField("num_stats"):
+            common = feature.num_stats.common_stats.SerializeToString()
+            feature.type = statistics_pb2.FeatureNameStatistics.STRING
+            feature.string_stats.common_stats.ParseFromString(common)
 
 
 def _nest(dataset: statistics_pb2.DatasetFeatureStatistics, feature_lists: set[str]) -> None:

@@ -93,7 +93,7 @@ _KINDS = {
     "class_too_small": _Kind(
         "Class too small to evaluate",
         _Info.FEATURE_TYPE_LOW_NUMBER_PRESENT,
-        f"Treat its scores as rough. Give this split a larger ratio, or cross-validate with {arg('fold', ...)}.",
+        f"Treat its scores as rough. Give this split a larger ratio, or use {arg('fold')} to cross-validate.",
     ),
     "shares_differ": _Kind(
         "Class shares differ between splits",

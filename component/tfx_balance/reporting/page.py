@@ -96,6 +96,7 @@ def render(report: Report) -> str:
             _grid(names, split["by_stratum"]["natural"], position, attribute)
             for position, attribute in enumerate(report["attributes"][:_GRIDS], 1)
         ],
+        amounts=_amounts(list(report["splits"].values())),
         most_rows=_MOST_ROWS,
         most_splits=_MOST_SPLITS,
         few=FEW_IN_COMBINATION,
@@ -107,6 +108,22 @@ def _drawn_counts(counts: Report, label_counts: list[int] | None) -> dict[str, l
     natural, written = label_counts or counts["natural"], label_counts or counts["written"]
     once = label_counts or np.minimum(counts["kept"], written).tolist()
     return {"natural": natural, "written": written, "distinct": once}
+
+
+def _amounts(splits: list[Report]) -> dict[str, list[float]]:
+    """By title, a number for each split. What is 0 in all of them is left out."""
+    records, written = ([split[key] for split in splits] for key in ("records", "written"))
+    changes = {
+        "unlabelled": [split["unlabelled"] for split in splits],
+        "left out by keep": [split["thinned"] for split in splits],
+        "left out by per_class": [split["not_sampled"] - split["thinned"] for split in splits],
+        "in pool only": [split["pool_only"] for split in splits],
+        "repeats": [split["repeats"] for split in splits],
+        "written": written if written != records else [],
+        "past the cut": [split["past_cut"] for split in splits],
+        "weight": [split["weight"] for split in splits],
+    }
+    return {"records": records} | {title: values for title, values in changes.items() if any(values)}
 
 
 def _margins(name: str, names: Names, split: Report) -> _Margins:
