@@ -10,6 +10,10 @@ def name_process(task):
     return os.getpid()
 
 
+def derive_weight(rows):
+    return {"weight": 1 + rows["id"] % 7 / 3}
+
+
 def kill(pid):
     os.kill(pid, signal.SIGKILL)
 

@@ -213,7 +213,7 @@ def test_an_empty_column_and_a_new_weight_are_no_change(tmp_path):
     days = (
         (payments(range(100), tip=float), {}),
         (today, {"weight_key": "w"}),
-        (today + payments(range(100), tip=float, w=int), {"weight_key": "w"}),
+        (today + payments(range(100), tip=float, w=lambda i: 2.0), {"weight_key": "w"}),
     )
     first, _, third = run_days(tmp_path, *days, records_never_change=True)
     assert split_of(first, "amount").items() <= split_of(third, "amount").items()

@@ -15,6 +15,7 @@ from scripts.hosts import Host
 from scripts.processes import LOOPBACK, free_ports, wait_for_port
 from tests.modules import jobs
 from tests.support.components import (
+    BEAM_ARGS,
     TWO_PROCESSES,
     examples_at,
     execute,
@@ -28,6 +29,7 @@ from tests.support.stores import contents_of, copy_tree
 from tfx_balance import BalanceError, ClassBalancer, Equal, balanced_input_fn, eval_input_fn
 from tfx_balance.artifact import files
 from tfx_balance.artifact.stores import buckets
+from tfx_balance.writing.runners import shuffle
 from tfx_balance.writing.runners.beam import BeamRunner
 from tfx_balance.writing.runners.job import Job
 from tfx_balance.writing.runners.scratch import Scratch
@@ -36,15 +38,29 @@ ARGUMENTS = {
     "split_ratios": {"train": 3, "eval": 1},
     "per_class": 2000,
     "seed": 3,
-    "feature_statistics": True,
+    "id_key": "id",
+    "derive_fn": "tests.modules.jobs.derive_weight",
+    "weight_key": "weight",
+    "keep": {"eval": {"a": 0.5}},
 }
+ROUTES = pytest.mark.parametrize("route", ["--balance_shuffle=files", "--balance_shuffle=runner"])
+
+
+@pytest.fixture(scope="module", autouse=True)
+def several_tasks():
+    """The cut then has several partitions, so that it runs on the runner and not in this process."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(shuffle, "TASK_BYTES", 128 << 10)
+        patch.setattr(shuffle, "MOST_PACKETS", 4)
+        patch.setattr(shuffle, "_LARGEST_TASK_FACTOR", 1)
+        patch.setattr(BeamRunner, "for_small_jobs", lambda runner: runner)
+        yield
 
 
 def write_input(root):
-    """Enough to fill several shards and pool files."""
     noise = np.random.default_rng(0).bytes
     records = [
-        record(blob=noise(8).ljust(8000)) + each for each in sorted_records({"a": 3000, "b": 500, "c": 9})
+        record(blob=noise(8).ljust(150)) + each for each in sorted_records({"a": 3000, "b": 500, "c": 9})
     ]
     return write_examples(root, {"all": records}, files=5)
 
@@ -75,19 +91,26 @@ def assert_same(result, local):
 
 def assert_same_batches(result, local):
     expected = take(balanced_input_fn(local.pattern(), Equal(30)), 20)
-    for budget in (10**7, 10**9):
+    for budget in (10**5, 10**9):
         assert np.array_equal(
             take(balanced_input_fn(result.pattern(), Equal(30), memory_budget=budget), 20), expected
         )
-    assert sum(len(y) for _, y in eval_input_fn(result.pattern("eval"), 100)) == 877
+    assert sum(len(y) for _, y in eval_input_fn(result.pattern("eval"), 100, weights="none")) == 502
+
+
+def test_the_local_runner_s_own_shuffle(examples, local, tmp_path):
+    assert_same(
+        execute(examples, tmp_path, beam_args=[*BEAM_ARGS, "--balance_shuffle=runner"], **ARGUMENTS), local
+    )
 
 
 def test_two_worker_processes(examples, local, tmp_path):
     assert_same(execute(examples, tmp_path, beam_args=TWO_PROCESSES, **ARGUMENTS), local)
 
 
-def test_dask(examples, local, dask, tmp_path):
-    assert_same(execute(examples, tmp_path, beam_args=dask.beam_args, **ARGUMENTS), local)
+@ROUTES
+def test_dask(examples, local, dask, tmp_path, route):
+    assert_same(execute(examples, tmp_path, beam_args=[*dask.beam_args, route], **ARGUMENTS), local)
 
 
 def test_dask_for_one_component_of_a_pipeline(dask, tmp_path):
@@ -136,7 +159,8 @@ def test_a_lost_dask_scheduler_is_an_error_and_no_empty_result(dask, tmp_path):
 
 
 @pytest.mark.portable
-def test_prism(examples, local, tmp_path):
+@ROUTES
+def test_prism(examples, local, tmp_path, route):
     """scripts/test_prism.sh builds the job server."""
     host, (port,) = Host(tmp_path / "prism"), free_ports(1)
     beam_args = [
@@ -144,6 +168,7 @@ def test_prism(examples, local, tmp_path):
         f"--job_endpoint={LOOPBACK}:{port}",
         "--environment_type=LOOPBACK",
         "--sdk_container_image=unused",
+        route,
     ]
     with host.running("prism", [os.environ["PRISM"], f"--job_port={port}", "--serve_http=false"]) as prism:
         wait_for_port(prism, LOOPBACK, port, host.log("prism"))
@@ -179,5 +204,5 @@ def test_an_object_store(examples, local, tmp_path, store, monkeypatch):
         with pytest.raises(
             Exception, match=rf"The object store failed on {result.root}/balance/pools-train/"
         ):
-            take(balanced_input_fn(result.pattern(), Equal(30), memory_budget=10**7), 500)
+            take(balanced_input_fn(result.pattern(), Equal(30), memory_budget=10**5), 500)
         buckets.forget()

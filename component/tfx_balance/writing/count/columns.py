@@ -157,7 +157,7 @@ class Rows(Mapping[str, Array]):
             )
         is_exact = seen.type == "float32" and name in self._columns.exact
         values = self._columns.exact[name] if is_exact else _one_each(*self._columns.values(name))
-        values = values[: self.records]
+        values = values[: self.records] if len(values) > values.null_count else pa.nulls(self.records)
         if seen.type == "string":
             encoded = values.cast(pa.large_binary()).dictionary_encode()
             texts = np.array([*map(labels.from_bytes, encoded.dictionary.to_pylist()), None], object)
