@@ -17,7 +17,7 @@ import sys
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -68,12 +68,20 @@ def write_input(folder: str, gigabytes: float, classes: int = CLASSES) -> int:
     return each * classes
 
 
-def balance(source: str, output: str, runner: BeamRunner | None = None, **arguments: Any) -> str:
+def balance(
+    source: str, output: str, runner: BeamRunner | None = None, previous: Sequence[str] = (), **arguments: Any
+) -> str:
     """Does the work of ClassBalancer's executor, by default on the local runner. Returns `balanced_examples`."""
     outputs = engine.Outputs(*(f"{output}/{name}" for name in engine.Outputs._fields))
     parts = tfrecord_files.parts([f"{source}/{entry.name}" for entry in files.entries(source)])
     settings = Settings("label", feature_statistics=False, **arguments)
-    engine.run(settings, {"train": parts}, outputs, runner or BeamRunner(lambda: beam.Pipeline(argv=LOCAL)))
+    engine.run(
+        settings,
+        {"train": parts},
+        outputs,
+        runner or BeamRunner(lambda: beam.Pipeline(argv=LOCAL)),
+        previous=previous,
+    )
     return outputs.balanced_examples
 
 
@@ -97,6 +105,7 @@ class Cost:
     megabytes: float
     launcher_megabytes: float
     launcher_objects_megabytes: float
+    launcher_peak_megabytes: float
 
 
 class _Meter:
@@ -126,17 +135,22 @@ def _megabytes_as_objects(pickled: bytes) -> float:
     return peak / 1e6
 
 
-def _launch(source: str, output: str, beam_args: list[str], others: list[int]) -> Cost:
+def _launch(
+    source: str, output: str, beam_args: list[str], others: list[int], arguments: dict[str, Any]
+) -> Cost:
     runner = _Weighing(lambda: beam.Pipeline(argv=beam_args))
     runner.make_pipeline()
     meters, start = [_Meter(pid) for pid in (os.getpid(), *others)], time.perf_counter()
-    balance(source, output, runner, split_ratios={"train": 9, "eval": 1})
+    balance(source, output, runner, split_ratios={"train": 9, "eval": 1}, **arguments)
     seconds = time.perf_counter() - start
     cpu, growth = zip(*(meter.read() for meter in meters), strict=True)
-    return Cost(seconds, sum(cpu), max(growth), growth[0], sum(map(_megabytes_as_objects, runner.handled)))
+    peak = memory_megabytes("VmHWM", os.getpid())
+    return Cost(
+        seconds, sum(cpu), max(growth), growth[0], sum(map(_megabytes_as_objects, runner.handled)), peak
+    )
 
 
-def _measure(folder: Path, source: str, workers: int = 0, output: str | None = None) -> Cost:
+def measure(folder: Path, source: str, workers: int = 0, output: str | None = None, **arguments: Any) -> Cost:
     """Runs in new processes: on the local runner, or on Dask with each worker held to a core of its own."""
     with contextlib.ExitStack() as stack:
         own = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
@@ -158,7 +172,7 @@ def _measure(folder: Path, source: str, workers: int = 0, output: str | None = N
         launcher = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
         # So that this run does not pay for writing out what the one before left.
         os.sync()
-        return launcher.submit(_launch, source, output or str(own), beam_args, others).result()
+        return launcher.submit(_launch, source, output or str(own), beam_args, others, arguments).result()
 
 
 def _growth(where: str, small: Cost, large: Cost) -> Iterator[Result]:
@@ -179,10 +193,10 @@ def run(folder: Path, gigabytes: float = GIGABYTES) -> Iterator[Result]:
     small, large = str(folder / "small"), str(folder / "large")
     write_input(small, gigabytes / 10)
     write_input(large, gigabytes)
-    yield from _growth("locally", _measure(folder, small), _measure(folder, large))
-    on_dask = _measure(folder, small, workers=2), _measure(folder, large, workers=2)
+    yield from _growth("locally", measure(folder, small), measure(folder, large))
+    on_dask = measure(folder, small, workers=2), measure(folder, large, workers=2)
     yield from _growth("on Dask", *on_dask)
-    one, two = _measure(folder, large, workers=1).seconds, on_dask[1].seconds
+    one, two = measure(folder, large, workers=1).seconds, on_dask[1].seconds
     yield Result(
         "Speed of two Dask workers to one", one / two, "at least", 1.6, f"{two:,.0f} against {one:,.0f} s"
     )
@@ -190,7 +204,7 @@ def run(folder: Path, gigabytes: float = GIGABYTES) -> Iterator[Result]:
     with object_stores.s3(Host(folder / "store")) as bucket, bucket.as_default():
         write_input(f"{bucket.root}/input", gigabytes / 10)
         bucket.proxy.reset()
-        _measure(folder, f"{bucket.root}/input", workers=2, output=f"{bucket.root}/output")
+        measure(folder, f"{bucket.root}/input", workers=2, output=f"{bucket.root}/output")
         requests = bucket.proxy.requests()
     scratch = sum(request.sent for request in requests if layout.scratch_folder("") in request.line)
     print(_estimates(gigabytes, *on_dask, len(requests), scratch), flush=True)

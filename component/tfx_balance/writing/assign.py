@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tfx_balance import structs
+from tfx_balance.arrays import Floats
 from tfx_balance.artifact import features
 from tfx_balance.artifact.features import Features
 from tfx_balance.planning.categories import Categories, number_categories
@@ -14,14 +16,17 @@ from tfx_balance.planning.plan import Plan, make_plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.planning.splits import Subsets
 from tfx_balance.records.parts import Part
+from tfx_balance.structs import Entries
 from tfx_balance.writing.count import first_pass, keys
 from tfx_balance.writing.count.first_pass import Counted
 from tfx_balance.writing.cut import stages
+from tfx_balance.writing.cut.places import NO_POOL, FixedPoint
 from tfx_balance.writing.cut.stages import Cut
 from tfx_balance.writing.cut.units import OUT_OF_RANGE, TIED_ELSEWHERE
 from tfx_balance.writing.outcome import Outcome
 from tfx_balance.writing.previous import Previous
-from tfx_balance.writing.runners.job import Runner
+from tfx_balance.writing.runners import combine
+from tfx_balance.writing.runners.job import Job, Results, Runner
 from tfx_balance.writing.runners.scratch import Scratch
 
 _LOG = logging.getLogger(__name__)
@@ -115,6 +120,35 @@ def assign(
         plan,
         _outcome(counted, categories, cut, plan, settings, earlier),
     )
+
+
+def sum_weights(job: Job, assigned: Assignment) -> Results[tuple[Floats, Floats]]:
+    """By split and stratum, the weights of the records in the pools, and of the copies in the splits."""
+    plan, places, fixed = (
+        assigned.plan,
+        assigned.cut.places,
+        FixedPoint(assigned.counted.tally.largest_weight),
+    )
+    dtype = np.dtype([("pool", "<i8"), *((name, "<i8", (2,)) for name in ("kept", "available", "once_more"))])
+    each, left_over = np.divmod(plan.written, np.maximum(plan.available, 1))
+
+    def of_partition(task: int) -> Entries:
+        own = places.read(*places.edges[task : task + 2])
+        own = own[own["pool"] != NO_POOL]
+        sums, weight = structs.make(dtype, len(own), pool=own["pool"]), fixed.encode(own["weight"])
+        for name, limit in (("kept", plan.kept), ("available", plan.available), ("once_more", left_over)):
+            sums[name] = weight * (own["rank"] < limit.ravel()[own["pool"]])[:, None]
+        return sums
+
+    summed = combine.totals(job, "CountWeights", len(places.edges) - 1, of_partition, ["pool"])
+
+    def finish() -> tuple[Floats, Floats]:
+        sums = structs.as_table(summed(), "pool", plan.kept.shape)
+        return fixed.decode(sums["kept"]), each * fixed.decode(sums["available"]) + fixed.decode(
+            sums["once_more"]
+        )
+
+    return job.once("SumWeights", finish)
 
 
 def _outcome(

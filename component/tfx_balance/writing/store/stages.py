@@ -6,17 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from tfx_balance import structs
 from tfx_balance.arrays import Counts, Floats, starts
 from tfx_balance.artifact.damage import StoredFile
 from tfx_balance.artifact.pool_files import PoolFile
 from tfx_balance.planning.settings import Settings
-from tfx_balance.structs import Entries
+from tfx_balance.writing import assign
 from tfx_balance.writing.assign import Assignment
-from tfx_balance.writing.cut.places import NO_POOL, FixedPoint
 from tfx_balance.writing.outcome import SampleTask
-from tfx_balance.writing.runners import combine
-from tfx_balance.writing.runners.job import Job, Results, Runner
+from tfx_balance.writing.runners.job import Runner
 from tfx_balance.writing.runners.scratch import Scratch
 from tfx_balance.writing.store import pools, shards
 from tfx_balance.writing.store.layout import PoolLayout
@@ -48,7 +45,7 @@ def store(
     layout, job = PoolLayout.of(plan, wanted), runner.new_job(scratch)
 
     ranked = pools.write_pools(job, assigned, layout, root)
-    weights = _sum_weights(job, assigned) if settings.weight_key else None
+    weights = assign.sum_weights(job, assigned) if settings.weight_key else None
     writer = shards.ShardWriter(plan, settings, root)
     written = job.step(
         "WriteSplits",
@@ -77,32 +74,3 @@ def store(
         weights.value[0] if weights else None,
         [result for (result,) in sampled.all()],
     )
-
-
-def _sum_weights(job: Job, assigned: Assignment) -> Results[tuple[Floats, Floats]]:
-    """By split and stratum, the weights of the records in the pools, and of the copies in the splits."""
-    plan, places, fixed = (
-        assigned.plan,
-        assigned.cut.places,
-        FixedPoint(assigned.counted.tally.largest_weight),
-    )
-    dtype = np.dtype([("pool", "<i8"), *((name, "<i8", (2,)) for name in ("kept", "available", "once_more"))])
-    each, left_over = np.divmod(plan.written, np.maximum(plan.available, 1))
-
-    def of_partition(task: int) -> Entries:
-        own = places.read(*places.edges[task : task + 2])
-        own = own[own["pool"] != NO_POOL]
-        sums, weight = structs.make(dtype, len(own), pool=own["pool"]), fixed.encode(own["weight"])
-        for name, limit in (("kept", plan.kept), ("available", plan.available), ("once_more", left_over)):
-            sums[name] = weight * (own["rank"] < limit.ravel()[own["pool"]])[:, None]
-        return sums
-
-    summed = combine.totals(job, "CountWeights", len(places.edges) - 1, of_partition, ["pool"])
-
-    def finish() -> tuple[Floats, Floats]:
-        sums = structs.as_table(summed(), "pool", plan.kept.shape)
-        return fixed.decode(sums["kept"]), each * fixed.decode(sums["available"]) + fixed.decode(
-            sums["once_more"]
-        )
-
-    return job.once("SumWeights", finish)
