@@ -3,7 +3,7 @@
 import enum
 import re
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from isal import isal_zlib
 
@@ -16,6 +16,7 @@ PARQUET_MAGIC = b"PAR1"
 
 _START_BYTES = 4096
 _GZIP_MAGIC = b"\x1f\x8b"
+_DAMAGED_GZIP: Any = isal_zlib.error
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 
 
@@ -43,7 +44,7 @@ def kind_of(path: str) -> Kind | None:
     if start.startswith(_GZIP_MAGIC):
         try:
             start = isal_zlib.decompressobj(16 + isal_zlib.MAX_WBITS).decompress(start, _START_BYTES)
-        except isal_zlib.error:
+        except _DAMAGED_GZIP:
             # The reader of text names the damage.
             return Kind.CSV
     return Kind.JSON_LINES if _JSON.match(start) else Kind.CSV

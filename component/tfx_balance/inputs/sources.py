@@ -24,7 +24,7 @@ from tfx_balance.planning.arguments import split_name
 # The name of the one split of data that has none of its own.
 UNSPLIT = "all"
 
-_SPLITS_BY_NAME = "data={'train': PATH, 'eval': PATH}"
+_SPLITS_BY_NAME = arg("data", {"train": "PATH", "eval": "PATH"})
 _HEADER_BYTES = 1 << 20
 _SPAN = re.compile(r"\{SPAN(?::([1-9]))?\}")
 
@@ -105,7 +105,7 @@ class Sources:
                     sources._add(UNSPLIT, items)
             sources.has_splits = len(sources.splits) > 1
         elif not data:
-            raise BalanceError("data is an empty dict. Give it a split, as in data={'train': PATH}.")
+            raise BalanceError(f"data is an empty dict. Give it splits, as in {_SPLITS_BY_NAME}.")
         else:
             for name, items in _items_by_split(data, options.label_key).items():
                 sources._add(name, items)

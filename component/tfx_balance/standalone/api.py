@@ -27,7 +27,7 @@ _DEFAULT_RUNNER = "--runner=apache_beam.runners.portability.fn_api_runner.FnApiR
 
 
 @planning.shows_options
-def balance(
+def balance(  # type: ignore[misc]  # feature_statistics is among the options too, with another default.
     data: Any,
     output: Path,
     label_key: str | Sequence[str],

@@ -55,8 +55,6 @@ class TableOptions:
         self.rename_labels = _new_labels(self.rename_labels)
         if self.skip_rows is not None:
             self.skip_rows = whole_number(arg("skip_rows"), self.skip_rows, 0)
-        # A tab is hard to type in a shell.
-        self.delimiter = "\t" if self.delimiter == r"\t" else self.delimiter
         if self.delimiter not in (None, *_DELIMITERS):
             raise BalanceError(
                 f"{arg('delimiter')} must be a tab, a space or one punctuation mark, not {self.delimiter!r}."

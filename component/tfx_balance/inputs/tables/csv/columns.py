@@ -32,6 +32,8 @@ _FORMS = {
 }
 _NUMBERS = {"integer", "code", "point_or_thousands", "float", "comma_or_thousands", "comma"}
 _ANY_FORM = "|".join(_FORMS.values())
+_FLOAT = re.compile(_FORMS["float"], re.IGNORECASE | re.ASCII)
+_MAYBE_THOUSANDS = re.compile(_FORMS["point_or_thousands"])
 
 # Not forms, but faults of a cell in a column of numbers: one beyond float32, and a gap inside a list.
 HUGE, GAP = "huge", "gap"
@@ -119,10 +121,8 @@ def read(cells: pa.Array, delimiter: str, kind: pa.DataType | None = None) -> tu
 def _read_fractions(cells: pa.Array, delimiter: str) -> tuple[pa.Array, Profile] | None:
     """The usual column of measurements is read at once, with no need for each cell's form."""
     sample = [cell for cell in cells[:_SAMPLE].to_pylist() if cell and cell.lower() not in _MISSING]
-    plain = [
-        cell for cell in sample if len(cell) < 40 and re.fullmatch(_FORMS["float"], cell, re.I | re.ASCII)
-    ]
-    telling = [cell for cell in plain if "." in cell and not re.fullmatch(_FORMS["point_or_thousands"], cell)]
+    plain = [cell for cell in sample if len(cell) < 40 and _FLOAT.fullmatch(cell)]
+    telling = [cell for cell in plain if "." in cell and not _MAYBE_THOUSANDS.fullmatch(cell)]
     if len(plain) < len(sample) or not (telling if delimiter == ";" else "." in "".join(plain)):
         return None
     profile = Profile(fractions=True)
@@ -132,17 +132,22 @@ def _read_fractions(cells: pa.Array, delimiter: str) -> tuple[pa.Array, Profile]
             return None
         profile.counts["missing"] = missing.true_count
         profile.examples["missing"] = cells.filter(missing)[0].as_py()
-    numbers = doubles.drop_null().to_numpy()
-    if (numbers == np.rint(numbers)).all():
+    numbers = _present(doubles)
+    if all((some == np.rint(some)).all() for some in (numbers[:_SAMPLE], numbers)):
         return None
     profile.counts["float"], profile.examples["float"] = len(numbers), (telling or plain)[0]
     return doubles, profile
 
 
+def _present(doubles: pa.Array) -> Floats:
+    numbers: Floats = (doubles.drop_null() if doubles.null_count else doubles).to_numpy()
+    return numbers
+
+
 def _finite(cells: pa.Array) -> pa.Array | None:
     with contextlib.suppress(pa.ArrowInvalid):
         doubles = cells.cast(pa.float64())
-        if np.abs(doubles.drop_null().to_numpy()).max() <= LARGEST_FLOAT:
+        if np.abs(_present(doubles)).max() <= LARGEST_FLOAT:
             return doubles
     return None
 
