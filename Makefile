@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .tools/uv/bin/uv pip install --quiet --python .venv --no-deps --target
 
-.PHONY: setup core demo daily long-tail lint
+.PHONY: setup core demo daily taxi long-tail lint
 .PHONY: test test-core test-tfx-1.21 test-torch test-keras test-object-stores test-cluster test-prism
-.PHONY: bench bench-tables bench-sampler bench-loaders bench-multi-label bench-object-stores bench-scale constraints
+.PHONY: bench bench-tables bench-sampler bench-loaders bench-multi-label bench-object-stores
+.PHONY: bench-scale bench-ids constraints
 
 setup:
 	@$(PYTHON) scripts/environment.py
@@ -17,6 +18,9 @@ demo: setup
 
 daily: setup
 	@$(BIN)/python -m pipelines.daily.pipeline $(ARGS)
+
+taxi: setup
+	@$(BIN)/python -m pipelines.taxi.pipeline $(ARGS)
 
 long-tail: setup
 	@$(BIN)/python -m experiments.long_tail $(ARGS)
@@ -64,6 +68,9 @@ bench-object-stores: setup
 
 bench-scale: setup
 	$(BIN)/python -m benchmarks.scale $(ARGS)
+
+bench-ids: setup
+	$(BIN)/python -m benchmarks.ids $(ARGS)
 
 COMPILE := .tools/uv/bin/uv pip compile pyproject.toml --quiet --no-header --no-annotate --python-version 3.10 --extra dev
 

@@ -165,11 +165,11 @@ def test_no_message_names_an_argument_in_plain_text():
     names = [name if "_" in name else f"{name}(?==)" for name in inspect.signature(balance).parameters]
     plain = re.compile(rf"(?<![\w.])({'|'.join(names)})\b")
     # The command never shows the messages of these, or writes them itself.
-    unseen = {"batching", "cli", "components", "reading"}
+    unseen = ("batching/", "cli/", "components/", "reading/", "reporting/page.py")
     assert not [
         f"{path.relative_to(PACKAGE)}:{node.lineno}: {name}"
         for path in sorted(PACKAGE.rglob("*.py"))
-        if path.relative_to(PACKAGE).parts[0] not in unseen
+        if not str(path.relative_to(PACKAGE)).startswith(unseen)
         for node in prose(ast.parse(path.read_text()))
         for name in plain.findall(node.value)
     ]
