@@ -1,11 +1,10 @@
 """The one engine under `ClassBalancer`, `balance` and the command."""
 
-import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfx_balance.artifact import manifest, pooling
+from tfx_balance.artifact import manifest
 from tfx_balance.inputs import examples
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records.parts import Part
@@ -57,19 +56,9 @@ def run(
     """
     root, statistics, anomalies, report = (folder.rstrip("/") for folder in outputs)
     ordered = {name: splits[name] for name in examples.in_order(splits)}
-    given = Input(ordered, spans or {}, transform, schema)
-    grouped_by = None if settings.new_splits else pooling.grouped_by(artifacts)
-    settings = _with_inherited_weights(settings, artifacts)
+    upstream = [(each, manifest.load(each)) for each in artifacts if manifest.is_artifact(each)]
+    given = Input(ordered, spans or {}, transform, schema, upstream)
+    settings = given.with_weights(settings)
     tasks = functools.partial(statistics_tasks, settings=settings, schema=schema)
-    with write.writing(root, given, settings, previous, grouped_by, tasks, runner) as outcome:
+    with write.writing(root, given, settings, previous, tasks, runner) as outcome:
         return reports.write(outcome, settings, statistics, anomalies, report, root)
-
-
-def _with_inherited_weights(settings: Settings, artifacts: Sequence[str]) -> Settings:
-    """The weights that an earlier ClassBalancer wrote say what its records stand for, and give their labels away."""
-    written = {manifest.load(root).sample_weight_key for root in artifacts if manifest.is_artifact(root)} - {
-        None
-    }
-    return dataclasses.replace(
-        settings, weight_key=settings.weight_key or min(filter(None, written), default=None)
-    )

@@ -113,3 +113,20 @@ def test_a_second_balancer_takes_the_first_one_s_weights_for_weights(tmp_path):
     stored = manifest.load(balance(first.root, tmp_path / "2", "label").examples)
     assert stored.hidden_features == {"sample_weight"}
     assert stored.splits["train"].natural_weight == pytest.approx([4000, 40])
+    with pytest.raises(BalanceError, match="are in 'sample_weight', and this run has weight_key='id'"):
+        balance(first.root, tmp_path / "3", "label", weight_key="id")
+
+
+def test_ids_and_weights_stay_out_of_the_default_spec_through_later_balancers(tmp_path):
+    records = [record(x=i) + each for i, each in enumerate(weighted(lambda i: 2.0))]
+    root = without_beam(
+        tmp_path, records, id_key="id", weight_key="w", sample_weight_key="s", per_class=None
+    ).root
+    for name in ("second", "third"):
+        stored = manifest.load(
+            root := balance(
+                {"train": f"{root}/Split-train"}, tmp_path / name, "label", per_class=None
+            ).examples
+        )
+        assert stored.features.keys() - stored.hidden_features == {"x"}
+        assert stored.splits["train"].natural_weight == pytest.approx([720, 80])

@@ -91,6 +91,7 @@ class Manifest:
     Attributes:
         units: None where the input's splits stayed.
         report: The copy of report.json, if it is vouched for.
+        hidden_upstream: The `hidden_features` of the artifacts that were the input.
         sketch: The file of `units.SKETCH` entries.
         bits: For features of integers that are never negative, how many bits the widest needs.
     """
@@ -109,6 +110,7 @@ class Manifest:
     id_key: str | None = None
     weight_key: str | None = None
     sample_weight_key: str | None = None
+    hidden_upstream: list[str] | None = None
 
     @property
     def unlisted(self) -> list[str] | None:
@@ -122,7 +124,11 @@ class Manifest:
     @property
     def hidden_features(self) -> set[str]:
         """The features that no default spec has, because a model would learn the record or its label from them."""
-        return {name for name in (self.id_key, self.weight_key, self.sample_weight_key) if name}
+        return {
+            name
+            for name in (self.id_key, self.weight_key, self.sample_weight_key, *(self.hidden_upstream or ()))
+            if name
+        }
 
     def with_report(self, root: str) -> "Manifest":
         """The same, with the checksum of the report that has been written into the artifact, if one has."""
@@ -200,7 +206,7 @@ def _no_manifest(root: str) -> ArtifactError:
 def _decode(version: int, content: dict[str, Any]) -> Manifest:
     strata = content["strata"]
     optional: dict[str, Any] = {
-        name: content.get(name) for name in ("id_key", "weight_key", "sample_weight_key")
+        name: content.get(name) for name in ("id_key", "weight_key", "sample_weight_key", "hidden_upstream")
     }
     optional |= {name: StoredFile(**content[name]) for name in ("report", "sketch") if name in content}
     return Manifest(

@@ -1,6 +1,6 @@
 """Refuses to read artifacts as one where that would give wrong batches or leak between splits."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,16 +47,12 @@ def check(artifacts: Sequence[tuple[str, Manifest]]) -> None:
     _check_disjoint(artifacts)
 
 
-def grouped_by(roots: Iterable[str]) -> str | None:
+def grouped_by(artifacts: Sequence[tuple[str, Manifest]]) -> str | None:
     """Of the inputs of a run that keeps their splits, the one that was cut by group, if just one was.
 
     Refuses inputs whose cuts disagree.
     """
-    cut = [
-        (root, stored)
-        for root in roots
-        if manifest.is_artifact(root) and (stored := manifest.load(root)).units
-    ]
+    cut = [(root, stored) for root, stored in artifacts if stored.units]
     _check_disjoint(cut)
     by_group = [root for root, stored in cut if stored.units and stored.units.group_key]
     return by_group[0] if len(by_group) == 1 else None

@@ -3,7 +3,6 @@
 import ast
 import contextlib
 import datetime
-import functools
 import importlib
 import itertools
 import json
@@ -185,7 +184,6 @@ def function_or_path(argument: str, value: Any) -> Any:
     return value
 
 
-@functools.cache
 def import_function(argument: str, path: str) -> Callable[..., Any]:
     module, _, name = path.rpartition(".")
     try:

@@ -10,6 +10,8 @@ from tfx_balance import structs
 from tfx_balance.arrays import Floats
 from tfx_balance.artifact import features
 from tfx_balance.artifact.features import Features
+from tfx_balance.artifact.manifest import Manifest
+from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.categories import Categories, number_categories
 from tfx_balance.planning.census import NO_LABELS
 from tfx_balance.planning.plan import Plan, make_plan
@@ -41,12 +43,28 @@ class Input:
         spans: By split, the span of each part. Of the records with one id, that of the highest span is kept.
         transform: A digest of the Transform graph that encoded the records, if one did.
         schema: A `Schema` proto that says how the readers parse each feature.
+        upstream: The root and the manifest of each input that an earlier ClassBalancer wrote.
     """
 
     splits: Mapping[str, list[Part]]
     spans: Mapping[str, Sequence[int]] = dataclasses.field(default_factory=dict)
     transform: str | None = None
     schema: object = None
+    upstream: Sequence[tuple[str, Manifest]] = ()
+
+    def with_weights(self, settings: Settings) -> Settings:
+        """Takes on the weights of the earlier ClassBalancers, since only those say what the records stand for."""
+        written = {
+            name: root for root, each in self.upstream if (name := each.sample_weight_key or each.weight_key)
+        }
+        for name, root in written.items():
+            if settings.weight_key not in (None, name):
+                raise BalanceError(
+                    f"Weights of {root} are in {name!r}, and this run has {arg('weight_key', settings.weight_key)}. "
+                    "Give all inputs their weights under one name, which this run then finds by itself."
+                )
+            settings = dataclasses.replace(settings, weight_key=name)
+        return settings
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfx_balance import structs
 from tfx_balance.arrays import Counts, ceil_div
-from tfx_balance.artifact import files, layout, manifest
+from tfx_balance.artifact import files, layout, manifest, pooling
 from tfx_balance.artifact.damage import StoredFile
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
 from tfx_balance.artifact.units import Units
@@ -38,7 +38,6 @@ def writing(
     given: Input,
     settings: Settings,
     previous: Sequence[str],
-    grouped_by: str | None,
     sample_tasks: Callable[[Plan, dict[str, Seen]], list[SampleTask]],
     runner: Runner,
 ) -> Iterator[Outcome]:
@@ -46,11 +45,11 @@ def writing(
 
     Args:
         previous: The roots of earlier artifacts.
-        grouped_by: The root of an artifact that cut the input's splits by group. Its ledger is passed on.
     """
     if root in (each.rstrip("/") for each in previous):
         raise BalanceError(f"{root} is both {PREVIOUS} and the output. Give the output a folder of its own.")
     earlier = assign.open_previous(previous, given, settings)
+    grouped_by = None if settings.new_splits else pooling.grouped_by(given.upstream)
     _clear(root)
     # By this folder, a reader tells a run that did not finish from the output of another component.
     files.make_folder(layout.own_folder(root))
@@ -114,6 +113,7 @@ def _manifest(
         id_key=settings.id_key,
         weight_key=settings.weight_key,
         sample_weight_key=settings.sample_weight_key,
+        hidden_upstream=sorted({name for _, each in given.upstream for name in each.hidden_features}) or None,
     )
 
 

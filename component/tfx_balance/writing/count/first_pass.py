@@ -27,6 +27,10 @@ from tfx_balance.writing.runners import combine, shuffle
 from tfx_balance.writing.runners.job import Progress, Runner, Work
 from tfx_balance.writing.runners.scratch import Scratch
 
+_IF_ABSENT = {
+    "weight_key": " If a ClassBalancer upstream wrote these weights, this one needs them too: have the Transform "
+    "between them return the feature unchanged."
+}
 _HOW_TO_FILL = {"group_key": " A record that belongs to no group can have a value of its own."}
 
 
@@ -176,7 +180,9 @@ def _check(counted: Counted, settings: Settings) -> None:
         raise _empty(empty)
     for argument, name in settings.named_features:
         if name not in features:
-            raise missing_feature(argument, name, features)
+            raise BalanceError(
+                missing_feature(argument, name, features).message + _IF_ABSENT.get(argument, "")
+            )
         if features[name].in_sequence:
             raise BalanceError(
                 f"{arg(argument)} names the feature list {name!r}. Put it into the records' context."
