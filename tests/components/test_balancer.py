@@ -15,12 +15,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from tfx.components.util import examples_utils
 from tfx.proto import example_gen_pb2
-from tfx_balance.planning.quotas import resolve_quotas
 
 from tests.support.components import balance, examples_at, execute, write_examples
 from tests.support.records import record, sorted_records, value
 from tests.support.runs import without_beam
 from tfx_balance import BalanceError, eval_input_fn, limits
+from tfx_balance.planning.plan import make_plan
+from tfx_balance.planning.settings import Settings
 from tfx_balance.strata import Strata
 from tfx_balance.writing.runners import shuffle
 
@@ -285,6 +286,8 @@ def test_auto_bounds_the_bytes_where_a_rare_class_has_large_records(tmp_path, mo
 )
 def test_auto_at_the_real_limits(natural, record_bytes, each):
     classes = list(range(len(natural)))
-    natural, strata = np.array(natural), Strata("label", "classes", classes, classes, classes)
-    kept, written = resolve_quotas("auto", strata, natural, natural * record_bytes, "train")
-    assert (kept.tolist(), set(written)) == (natural.tolist(), {each})
+    strata = Strata("label", "classes", classes, classes, classes)
+    # The last column counts the records without a label.
+    counts, sizes = np.array([[*natural, 0]]), np.array([[*record_bytes, 0]])
+    plan = make_plan(Settings("label"), strata, ["train"], counts, counts * sizes, counts[:, :-1])
+    assert (plan.kept[0, :-1].tolist(), set(plan.written[0, :-1])) == (natural, {each})

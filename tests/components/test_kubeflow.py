@@ -1,5 +1,6 @@
 """Both components on Kubeflow v2, whose entry points show what the compiler and the local runner hide."""
 
+import datetime
 import json
 from pathlib import Path
 
@@ -7,9 +8,10 @@ import pytest
 from tfx import v1 as tfx
 
 from pipelines.shuttle import pipeline as shuttle
+from tests.modules import derived
 from tests.support import kubeflow
 from tests.support.components import examples_at, execute
-from tests.support.records import sorted_records, write_files, write_tfrecords
+from tests.support.records import record, sorted_records, write_files, write_tfrecords
 from tests.support.runs import examples_in
 from tfx_balance import ClassBalancer, ClassFolderExampleGen
 
@@ -43,6 +45,37 @@ def test_both_components_run_through_the_container_entry_point(tmp_path, spec_2_
     direct = execute(examples, tmp_path / "direct", per_class={"cat": 4, "dog": 9}, **arguments)
     assert delivered.records() == direct.records()
     assert json.loads(Path(outputs["class_report"]["uri"], "report.json").read_text()) == direct.report
+
+
+@pytest.mark.parametrize("spec_2_1", [False, True], ids=["spec 2.0", "spec 2.1"])
+def test_keys_times_rates_and_derive_fn_arrive_as_they_were_given(tmp_path, spec_2_1):
+    # The names would be numbers and truth values to anything that took them for JSON.
+    records = [
+        record(id=i, day=f"2024-05-{1 + i % 30:02}", **{"7": i, "true": 1.0 + i % 3}) for i in range(300)
+    ]
+    write_tfrecords(tmp_path / "data/records.gz", records)
+    source = tfx.components.ImportExampleGen(str(tmp_path / "data"))
+    arguments = {
+        "derive_fn": derived.every_fifth,
+        "id_key": "7",
+        "group_key": ["day", "id"],
+        "time_key": "day",
+        "split_times": {"train": (None, datetime.date(2024, 5, 16)), "eval": ("2024-05-21", None)},
+        "records_never_change": True,
+        "keep": {"train": {0: 1 / 3}, "eval": {0: 0.5}},
+        "weight_key": "true",
+        "sample_weight_key": "null",
+        "per_class": None,
+        "feature_statistics": False,
+    }
+    balancer = ClassBalancer(source.outputs["examples"], "label", **arguments)
+    made = kubeflow.run([source, balancer], tmp_path, spec_2_1)
+
+    delivered = examples_in(made["ClassBalancer"]["balanced_examples"]["uri"])
+    assert (delivered.counts(), delivered.counts("eval")) == ({0: 40, 1: 30}, {0: 40, 1: 20})
+    assert sum(delivered.values("null")) == pytest.approx(300)
+    examples = examples_at(made["ImportExampleGen"]["examples"]["uri"], ["train", "eval"])
+    assert delivered.records() == execute(examples, tmp_path / "direct", **arguments).records()
 
 
 def test_the_largest_seed_survives_being_a_double(tmp_path):

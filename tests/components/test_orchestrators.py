@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -77,6 +78,32 @@ def test_the_cache_hits_only_when_nothing_changed(tmp_path):
     assert ClassBalancer(tfx_channel(), "label").exec_properties["format_version"] == 3
 
 
+def test_the_cache_misses_when_the_module_of_derive_fn_changes(tmp_path, monkeypatch):
+    def runs_after(threshold):
+        (tmp_path / "own_labels.py").write_text(
+            f"FROM = {threshold}\ndef derive(rows):\n    return {{'late': rows['id'] % 50 >= FROM}}\n"
+        )
+        monkeypatch.delitem(sys.modules, "own_labels", raising=False)
+        source = example_gen(tmp_path)
+        options = {"derive_fn": "own_labels.derive", "per_class": None, "feature_statistics": False}
+        run_pipeline(
+            [source, ClassBalancer(source.outputs["examples"], "late", **options)],
+            tmp_path,
+            enable_cache=True,
+        )
+        return len(outputs_in(tmp_path)), sum(examples_in(outputs_in(tmp_path)[-1]).values("late"))
+
+    write_span(tmp_path, 1)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert [runs_after(threshold) for threshold in (8, 8, 10)] == [(1, 4), (1, 4), (2, 2)]
+
+
+def test_a_derive_fn_that_exists_only_where_the_component_runs_is_never_cached(caplog):
+    first, second = (ClassBalancer(tfx_channel(), "label", derive_fn="in_the_image.derive") for _ in range(2))
+    assert first.exec_properties["derive_digest"] != second.exec_properties["derive_digest"]
+    assert "No module named 'in_the_image'" in caplog.text
+
+
 def test_a_span_resolver_trains_on_both_spans(tmp_path):
     for span in (1, 2):
         write_span(tmp_path, span)
@@ -148,6 +175,13 @@ def test_a_runtime_seed(tmp_path, seed, given, expected):
     [
         ({"examples": "some/path"}, "examples must be a channel"),
         ({"schema": "schema.pbtxt"}, "schema must be a channel"),
+        (
+            {"time_key": "day", "split_times": {"train": (None, "2024-06-02"), "eval": ("2024-06-01", None)}},
+            "ranges of 'train' and 'eval' overlap",
+        ),
+        ({"derive_fn": lambda rows: {}}, "travels as its import path"),
+        ({"derive_fn": "tests.modules.derived.misspelt"}, "cannot be imported.*misspelt"),
+        ({"derive_fn": "tests.modules.preprocessing.preprocessing_fn"}, "must take one argument"),
         ({"bins": [3, 2, 1]}, "must rise"),
         ({"seed": RuntimeParameter("seed", str, "first")}, "seed must be a whole number"),
     ],

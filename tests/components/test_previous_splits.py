@@ -2,8 +2,9 @@
 
 import pytest
 from tfx import v1 as tfx
+from tfx.dsl.compiler import compiler
 
-from tests.support.components import execute, outputs_in, run_pipeline, tfx_channel, write_examples
+from tests.support.components import execute, outputs_in, pipeline, run_pipeline, tfx_channel, write_examples
 from tests.support.records import record, write_tfrecords
 from tests.support.runs import examples_in
 from tfx_balance import BalanceError, ClassBalancer
@@ -95,8 +96,6 @@ def test_wrong_wiring_fails_when_the_pipeline_is_defined():
     previous = ClassBalancer.previous_splits()
     with pytest.raises(BalanceError, match="previous must be a channel"):
         ClassBalancer(tfx_channel(), "label", previous=previous, **CUT)
-    with pytest.raises(BalanceError, match="previous applies to new splits only"):
-        ClassBalancer(tfx_channel(), "label", previous=previous.outputs["examples"])
     ClassBalancer(tfx_channel(), "label", previous=previous.outputs["examples"], **CUT)
     with pytest.raises(BalanceError, match="already serves another"):
         ClassBalancer(tfx_channel(), "label", previous=previous.outputs["examples"], **CUT)
@@ -109,3 +108,12 @@ def test_a_resolver_that_was_left_out_of_the_pipeline_is_an_error(tmp_path):
     splitter = ClassBalancer(source.outputs["examples"], "label", previous=previous, **CUT)
     with pytest.raises(BalanceError, match="components"):
         run_pipeline([source, splitter], tmp_path)
+
+
+def test_an_edge_of_the_users_own_is_not_taken_for_a_missing_resolver(tmp_path):
+    source, previous = tfx.components.ImportExampleGen(str(tmp_path)), ClassBalancer.previous_splits()
+    splitter = ClassBalancer(
+        source.outputs["examples"], "label", previous=previous.outputs["examples"], **CUT
+    )
+    splitter.add_upstream_node(source)
+    assert len(compiler.Compiler().compile(pipeline([source, previous, splitter], tmp_path)).nodes) == 3

@@ -1,5 +1,6 @@
 """The ClassBalancer component."""
 
+import dataclasses
 from typing import Any
 
 from tfx import types
@@ -12,12 +13,13 @@ from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from typing_extensions import Unpack
 
 from tfx_balance.artifact.layout import FORMAT_VERSION
-from tfx_balance.components import channels
+from tfx_balance.components import channels, wiring
 from tfx_balance.components.class_report import ClassReport
 from tfx_balance.components.executor import Executor
-from tfx_balance.components.properties import PROPERTY_TYPES, from_properties, to_properties
+from tfx_balance.components.properties import PROPERTY_TYPES, derive_digest, from_properties, to_properties
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.settings import Options, Settings, shows_options
+from tfx_balance.writing.count.keys import check_split_times
 
 # The options that may be given when the pipeline runs, as a number or as text.
 _LATE = ("per_class", "seed")
@@ -33,6 +35,8 @@ class ClassBalancerSpec(types.ComponentSpec):
         },
         # TFX's cache key ignores the package's version, so a new format must show here.
         "format_version": ExecutionParameter(type=int),
+        # Nor does it see the code behind an import path.
+        "derive_digest": ExecutionParameter(type=str, optional=True),
     }
     INPUTS = {  # noqa: RUF012
         "examples": ChannelParameter(type=standard_artifacts.Examples),
@@ -50,8 +54,9 @@ class ClassBalancerSpec(types.ComponentSpec):
 class ClassBalancer(base_beam_component.BaseBeamComponent):
     """Writes splits with exact class counts, and the pools that `balanced_input_fn` reads.
 
-    Record bytes never change, sampling is uniform, and repeats are even. The same records and seed give the
-    same splits, samples and order, whatever the input's order, its files or the runner.
+    A record keeps its bytes, to which only `derive_fn` and `sample_weight_key` add. Sampling is uniform, and
+    repeats are even. The same records and seed give the same splits, samples and order, whatever the input's
+    order, its files or the runner.
 
     Outputs:
         balanced_examples: Every split. Those outside `balance_splits` keep their natural mix.
@@ -64,18 +69,34 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         label_key: The feature that holds the class: one int64, one string or one whole float.
         schema: The examples' schema, from which the default feature spec is made. Inferred if absent.
         previous: Earlier `balanced_examples`, as `previous_splits` finds them. Nothing that they placed
-            changes split.
+            changes split, and a class whose share has changed since then is a finding.
         per_class: The records of each stratum in a balanced split: "auto", "max", "min", "median", a number,
             a dict of label or stratum to number, or None for what each has. "auto" is "max" unless that would
             grow the split too much. A RuntimeParameter gives the same as text.
         balance_splits: The splits to balance.
         seed: Decides splits, samples and order. It may be a RuntimeParameter.
         split_ratios: Pools the input's splits and cuts these, stratum by stratum: `{"train": 8, "eval": 2}`.
+        split_times: Pools the input's splits and cuts these by `time_key`, each from its start to before its
+            end: `{"train": (None, "2024-05-01"), "eval": ("2024-06-01", None)}`. Other records are left out.
         fold: `(i, k)` pools the input's splits; "eval" is then stratified fold i of k, and "train" the rest.
-        group_key: Records that share this feature's value stay in one of the new splits.
-        time_key: Cuts by this feature, earliest first, in the order of `split_ratios`.
+        id_key: The feature that identifies a record. It decides the order and the sample, and with `previous` a
+            record keeps its split however its values change. Of one id's records, that of the latest span is kept.
+        group_key: Records that share this feature's value, or the values of a list of features, stay in one of
+            the new splits. Without new splits, the given ones are checked.
+        time_key: Cuts by this feature: at `split_times`, or earliest first in the order of `split_ratios`.
+        records_never_change: With `previous` and neither id nor group, promises that a record that is gone has
+            not come back with other values. Without it, a run in which records both go and come is refused.
         separate_duplicates: Lets equal records go to different new splits, as separate observations.
         resplit_transformed: Allows new splits of Transform's output, for labels that only Transform can make.
+        derive_fn: Makes features that the input lacks, such as the label, before the cut. It gets a NumPy array
+            for each feature and returns a dict of new arrays. Give a function of an importable module, or its
+            path: "labels.derive". TFX's cache misses when that module's source changes.
+        keep: By split, the share to keep of a class or stratum: `{"train": {0: 0.02}}`. Others keep all.
+            `per_class` then works on what is kept.
+        weight_key: The feature that says how many real records each one stands for. It defaults to the weights
+            of a ClassBalancer upstream, which a Transform in between must pass on.
+        sample_weight_key: Appends a float feature to the records in `Split-*/`, whose sum over a stratum is its
+            natural total, for Evaluator's `example_weight_key`. With `keep` it defaults to "sample_weight".
         attributes: Features whose values make a stratum together with the label, such as `["sex"]`.
         bins: The label is a number, and a stratum is a range of it. Give how many ranges, or their edges.
         multi_label: A record has any number of labels, and its stratum is the rarest of them.
@@ -85,8 +106,11 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         feature_statistics: False skips TFDV, and leaves only class counts in `class_statistics`.
 
     Raises:
-        BalanceError: An argument is wrong.
+        BalanceError: An argument is wrong. Or, once the pipeline is put together, this balancer cuts new splits
+            and an Evaluator's examples or its model's go around them.
     """
+
+    _cuts_splits = False
 
     SPEC_CLASS = ClassBalancerSpec
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
@@ -111,8 +135,11 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         settings = Settings.from_options(label_key, known)
         # What is known only at run time is checked then. A default can be checked now.
         from_properties(to_properties(settings) | {name: _default(late[name]) for name in late})
-        if channels.comes_from_transform(examples):
+        check_split_times(settings.split_times)
+        if wiring.comes_from_transform(examples):
             settings.check_transformed()
+        if settings.weight_key is None:
+            settings = dataclasses.replace(settings, weight_key=wiring.inherited_weight_key(examples))
         if schema is not None:
             _check_channel("schema", schema, "schema_gen.outputs['schema']")
         if previous is not None:
@@ -121,10 +148,13 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
 
         inputs = {"examples": examples, "schema": schema, "previous": previous}
         parameters = {**to_properties(settings), **late, "format_version": FORMAT_VERSION}
+        if settings.derive_fn is not None:
+            parameters["derive_digest"] = derive_digest(parameters["derive_fn"])
         outputs = {
             name: types.Channel(type=output.type) for name, output in ClassBalancerSpec.OUTPUTS.items()
         }
         super().__init__(spec=ClassBalancerSpec(**inputs, **parameters, **outputs))
+        self._cuts_splits = bool(settings.new_splits)
 
     @staticmethod
     def previous_splits() -> resolver.Resolver:
@@ -138,10 +168,18 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         """
         return channels.previous_splits()
 
-    def _resolve_pip_dependencies(self, pipeline_root: str) -> None:
-        """Every runner calls this once the pipeline is whole, and TFX has no other such hook."""
+    @property
+    def exec_properties(self) -> dict[str, Any]:
+        """Every runner's compiler asks for these once the pipeline is whole, so the wiring is checked here."""
+        if self._cuts_splits:
+            wiring.check_evaluators(self)
+        return self.spec.exec_properties
+
+    @property
+    def type(self) -> str:
+        """A missing edge is looked for here, since `exec_properties` is also read while the edges are being made."""
         channels.check_previous_runs(self)
-        super()._resolve_pip_dependencies(pipeline_root)
+        return self.get_class_type()
 
 
 def _check_channel(argument: str, value: object, example: str) -> None:

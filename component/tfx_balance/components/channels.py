@@ -1,14 +1,12 @@
-"""What can be done with channels while a pipeline is defined: look back a run, and look upstream."""
+"""The channel through which a ClassBalancer finds its own output of an earlier run."""
 
 from tfx import types
 from tfx.dsl.components.base import base_node
 from tfx.dsl.components.common import resolver
 from tfx.types import channel, standard_artifacts
 
+from tfx_balance.components.wiring import BALANCED
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs.examples import TRANSFORMED
-
-_BALANCED = "balanced_examples"
 
 
 def previous_splits() -> resolver.Resolver:
@@ -33,7 +31,7 @@ class _EarlierOutputs(types.Channel):
     """All outputs of one balancer. Its id is read late, since `with_id` comes after the constructor."""
 
     def __init__(self) -> None:
-        super().__init__(type=standard_artifacts.Examples, output_key=_BALANCED)
+        super().__init__(type=standard_artifacts.Examples, output_key=BALANCED)
         self.balancer: base_node.BaseNode | None = None
 
     @property
@@ -66,17 +64,6 @@ def check_previous_runs(balancer: base_node.BaseNode) -> None:
             f"{balancer.id} takes previous from {producer.id}, which is not in the pipeline, so its splits "
             "would not hold. Add it to the pipeline's components."
         )
-
-
-def comes_from_transform(examples: types.BaseChannel) -> bool:
-    """Whether the wiring shows it. Through an Importer it does not, and the executor looks at the files."""
-    for source in _sources(examples):
-        key, producer = getattr(source, "output_key", None), getattr(source, "producer_component", None)
-        if key == TRANSFORMED:
-            return True
-        if key == _BALANCED and producer and comes_from_transform(producer.inputs.get("examples")):
-            return True
-    return False
 
 
 def _sources(given: types.BaseChannel) -> list[types.BaseChannel]:

@@ -2,16 +2,23 @@
 
 import contextlib
 import dataclasses
+import hashlib
+import importlib
+import inspect
 import json
+import logging
 import sys
+import uuid
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from typing import Any
 
 from tfx_balance import strata
-from tfx_balance.errors import BalanceError
+from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning import arguments
 from tfx_balance.planning.settings import FLAGS, PerClass, Settings
+
+_LOG = logging.getLogger(__name__)
 
 _FIELDS = dataclasses.fields(Settings)
 
@@ -54,6 +61,32 @@ def from_properties(properties: Mapping[str, Any]) -> Settings:
     return Settings(**values)
 
 
+def derive_digest(path: str) -> str:
+    """Checks the function at an import path, and returns a text that changes with the source of its module.
+
+    A module may exist only where the component runs. Its source is then unknown, so the text is new each time.
+    """
+    try:
+        function = arguments.import_function("derive_fn", path)
+    except BalanceError as error:
+        if not isinstance(error.__cause__, ModuleNotFoundError):
+            raise
+        _LOG.warning("%s It is tried again when the component runs, and TFX's cache will not hit.", error)
+        return uuid.uuid4().hex
+    try:
+        inspect.signature(function).bind("rows")
+    except TypeError as error:
+        raise BalanceError(
+            f"{arg('derive_fn', path)} must take one argument, the records' features by name: {error}."
+        ) from None
+    # The module that the path names may have imported the function from another.
+    modules = [importlib.import_module(path.rpartition(".")[0]), inspect.getmodule(function) or function]
+    try:
+        return hashlib.sha256("".join(map(inspect.getsource, modules)).encode()).hexdigest()
+    except (OSError, TypeError):
+        return uuid.uuid4().hex
+
+
 def _write_per_class(per_class: PerClass) -> str:
     return json.dumps(_pairs(per_class, int)) if isinstance(per_class, dict) else str(per_class).lower()
 
@@ -67,7 +100,7 @@ def _import_path(function: Callable[..., Any]) -> str:
     module, name = getattr(function, "__module__", "__main__"), getattr(function, "__qualname__", "")
     if module == "__main__" or getattr(sys.modules.get(module), name, None) is not function:
         raise BalanceError(
-            "In a pipeline, derive_fn travels as its import path, and this function has none. Define it at the "
-            "top level of a module of its own, and pass it or its path, such as 'labels.derive'."
+            f"In a pipeline, {arg('derive_fn')} travels as its import path, and this function has none. Define "
+            "it at the top level of a module of its own, and pass it or its path, such as 'labels.derive'."
         )
     return f"{module}.{name}"

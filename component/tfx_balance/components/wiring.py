@@ -1,0 +1,211 @@
+"""Follows examples upstream through a pipeline's channels, to see what no single component can see when it runs."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tfx import components, types
+from tfx.dsl.components.base.base_node import BaseNode
+from tfx.dsl.components.common.resolver import Resolver
+from tfx.dsl.placeholder.placeholder import Placeholder
+from tfx.proto import range_config_pb2
+from tfx.types import channel, standard_artifacts
+
+from tfx_balance import labels
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.inputs.examples import TRANSFORMED
+
+BALANCED = "balanced_examples"
+
+# The inputs through which a model learns from records.
+_LEARNED_FROM = (standard_artifacts.Examples, standard_artifacts.Model, standard_artifacts.HyperParameters)
+
+# The properties of a ClassBalancer that have no say in which split a record goes to.
+_NO_SAY_IN_THE_CUT = ("per_class", "balance_splits", "keep", "sample_weight_key", "feature_statistics")
+
+
+class Output(NamedTuple):
+    """One output of a component. `node` is None where a channel names a producer that is not in sight."""
+
+    node: BaseNode | None
+    node_id: str | None
+    key: str | None
+
+    def __str__(self) -> str:
+        return f"{self.node_id}.outputs[{self.key!r}]" if self.node else "a channel of earlier artifacts"
+
+    @property
+    def is_balanced(self) -> bool:
+        return self.node is not None and self.key == BALANCED and "label_key" in self.properties
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """From the spec, since asking a ClassBalancer itself starts these checks."""
+        return dict(self.node.spec.exec_properties) if hasattr(self.node, "spec") else {}
+
+
+@dataclasses.dataclass(frozen=True)
+class Flow:
+    """Records that go from an output to some channel downstream.
+
+    Attributes:
+        spans: The first and last span that the resolvers on the way let through.
+        filtered: A component of the user's is on the way, which may hold any records back.
+    """
+
+    source: Output
+    spans: tuple[float, float] = (-math.inf, math.inf)
+    filtered: bool = False
+
+    def meets(self, other: "Flow") -> bool:
+        """Whether both carry some of the same records. Two filters are trusted to have chosen different ones."""
+        overlap = self.spans[0] <= other.spans[1] and other.spans[0] <= self.spans[1]
+        return self.source == other.source and overlap and not (self.filtered and other.filtered)
+
+
+class Wiring:
+    """The components that are joined to those of `start`, by the pipeline's edges or by their input channels."""
+
+    def __init__(self, start: list[BaseNode]) -> None:
+        found, waiting = set(), list(start)
+        while waiting:
+            if (node := waiting.pop()) not in found:
+                found.add(node)
+                given = node.raw_inputs if isinstance(node, Resolver) else node.inputs
+                waiting += [*node.upstream_nodes, *node.downstream_nodes]
+                waiting += [producer for each in given.values() for producer in _producers(each)]
+        self.nodes: list[BaseNode] = sorted(found, key=lambda node: node.id)
+
+    def flows(
+        self, given: types.BaseChannel, stop_at: Callable[[Output], bool] = lambda _: False
+    ) -> list[Flow]:
+        """Every output upstream whose records reach the channel, nearest first, and none behind `stop_at`."""
+        found = [Flow(output) for output in self._outputs(given)]
+        for flow in found:
+            if not stop_at(flow.source):
+                found += [each for each in self._step_back(flow) if each not in found]
+        return found
+
+    def _outputs(self, given: types.BaseChannel) -> list[Output]:
+        if isinstance(given, channel.UnionChannel):
+            return [output for each in given.channels for output in self._outputs(each)]
+        if isinstance(given, channel.OutputChannel):
+            return [Output(given.producer_component, given.producer_component_id, given.output_key)]
+        # Any other channel is a query, which finds what each matching component made in this run or an earlier one.
+        is_plain = isinstance(given, types.Channel)
+        node_id, key = (given.producer_component_id, given.output_key) if is_plain else (None, None)
+        ids = {node_id} - {None} if is_plain else given.get_data_dependent_node_ids()
+        matching = [
+            Output(node, node.id, name)
+            for node in self.nodes
+            if node.id in ids or (is_plain and not ids and not isinstance(node, Resolver))
+            for name, output in node.outputs.items()
+            if output.type is given.type and key in (None, name)
+        ]
+        return matching or [Output(None, node_id, key)] * is_plain
+
+    def _step_back(self, flow: Flow) -> Iterator[Flow]:
+        if (node := flow.source.node) is None:
+            return
+        spans = flow.spans
+        if isinstance(node, Resolver):
+            inputs, chosen = [node.raw_inputs[flow.source.key]], _spans_of(node)
+            is_filter = chosen is None
+            spans = (max(spans[0], chosen[0]), min(spans[1], chosen[1])) if chosen else spans
+        elif flow.source.is_balanced or isinstance(node, components.Transform):
+            inputs, is_filter = [node.inputs["examples"]], False
+        else:
+            makes_examples = node.outputs[flow.source.key].type is standard_artifacts.Examples
+            kinds = (standard_artifacts.Examples,) if makes_examples else _LEARNED_FROM
+            inputs, is_filter = [each for each in node.inputs.values() if each.type in kinds], makes_examples
+        for given in inputs:
+            yield from (Flow(output, spans, flow.filtered or is_filter) for output in self._outputs(given))
+
+
+def _producers(given: types.BaseChannel) -> list[BaseNode]:
+    if isinstance(given, channel.UnionChannel):
+        return [producer for each in given.channels for producer in _producers(each)]
+    return [given.producer_component] if isinstance(given, channel.OutputChannel) else []
+
+
+def _spans_of(resolver: Resolver) -> tuple[float, float] | None:
+    """The first and last span that it may choose, or None if that is up to the user's code or a runtime value."""
+    strategy, config = resolver.exec_properties.values() or (None, {})
+    chosen = config.get("range_config", range_config_pb2.RangeConfig())
+    is_stock = strategy is None or strategy.__module__.startswith("tfx.")
+    if not is_stock or not isinstance(chosen, range_config_pb2.RangeConfig):
+        return None
+    if chosen.HasField("static_range"):
+        return chosen.static_range.start_span_number, chosen.static_range.end_span_number
+    return chosen.rolling_range.start_span_number, math.inf
+
+
+def comes_from_transform(examples: types.BaseChannel) -> bool:
+    """Whether the wiring shows it. Through an Importer it does not, and the executor looks at the files."""
+    flows = Wiring(_producers(examples)).flows(examples)
+    return any(flow.source.key == TRANSFORMED and not flow.filtered for flow in flows)
+
+
+def inherited_weight_key(examples: types.BaseChannel) -> str | None:
+    """The feature in which the nearest ClassBalancer upstream leaves its weights."""
+    flows = Wiring(_producers(examples)).flows(examples, stop_at=lambda output: output.is_balanced)
+    nearest = [flow.source.properties for flow in flows if flow.source.is_balanced]
+    names = {each.get("sample_weight_key") or each.get("weight_key") for each in nearest}
+    if len(found := sorted(filter(None, names))) > 1:
+        raise BalanceError(
+            f"The ClassBalancers upstream leave their weights in different features, {labels.listed(found)}. "
+            f"Give them all the same {arg('sample_weight_key')}."
+        )
+    return found[0] if found else None
+
+
+def check_evaluators(balancer: BaseNode) -> None:
+    """Refuses an Evaluator unless its examples and its model's are on the same side of the balancer's cut."""
+    wiring, cut = Wiring([balancer]), Output(balancer, balancer.id, BALANCED)
+
+    def is_cut(output: Output) -> bool:
+        return output.is_balanced and _cut_of(output) == _cut_of(cut)
+
+    pooled = wiring.flows(balancer.inputs["examples"], is_cut)
+
+    def side(given: types.BaseChannel) -> tuple[bool, Output | None]:
+        """Whether records reach the channel through the cut, and the output from which some go around it."""
+        flows = wiring.flows(given, is_cut)
+        around = (
+            a.source for a, b in itertools.product(flows, pooled) if a.meets(b) and not is_cut(a.source)
+        )
+        return any(is_cut(flow.source) for flow in flows), next(around, None)
+
+    for evaluator in (node for node in wiring.nodes if isinstance(node, components.Evaluator)):
+        if evaluator.inputs.get("model") is None:
+            continue
+        (trained_after, trained_before), (scored_after, scored_before) = (
+            side(evaluator.inputs[name]) for name in ("model", "examples")
+        )
+        if trained_after and scored_before:
+            raise BalanceError(
+                f"{balancer.id} cuts new splits and the model learns from them, but {evaluator.id} scores it on "
+                f"records that come from {scored_before} without passing that cut. Many of those are now in the "
+                f"train split. Give {evaluator.id} examples={cut}, or a later output that is made from it. "
+                "Records that are held out need an ExampleGen of their own."
+            )
+        if scored_after and trained_before:
+            raise BalanceError(
+                f"{balancer.id} cuts new splits and {evaluator.id} scores the model on them, but the model learns "
+                f"from records that come from {trained_before} without passing that cut. Many of those are now in "
+                f"the eval split. Give Trainer and Tuner, or the Transform before them, examples={cut}."
+            )
+
+
+def _cut_of(output: Output) -> tuple[Any, ...]:
+    """Two balancers cut the same splits if this is equal."""
+    inputs = output.node.inputs if output.node else {}
+    properties = {
+        # Comparing two placeholders would make a third, and give no answer.
+        name: id(value) if isinstance(value, Placeholder) else value
+        for name, value in output.properties.items()
+        if name not in _NO_SAY_IN_THE_CUT
+    }
+    return inputs["examples"], "previous" in inputs, properties

@@ -1,0 +1,200 @@
+"""What is refused or inherited because of how a pipeline is wired."""
+
+import pytest
+import tensorflow_model_analysis as tfma
+from tfx import v1 as tfx
+from tfx.dsl.compiler import compiler
+from tfx.dsl.context_managers import dsl_context_registry
+from tfx.orchestration.beam.beam_dag_runner import BeamDagRunner
+from tfx.types import channel
+
+from tests.support import kubeflow
+from tests.support.components import pipeline, run_pipeline
+from tfx_balance import BalanceError, ClassBalancer
+
+artifacts, dsl = tfx.types.standard_artifacts, tfx.dsl.experimental
+Input, Output = tfx.dsl.components.InputArtifact, tfx.dsl.components.OutputArtifact
+
+
+@tfx.dsl.components.component
+def Partition(
+    examples: Input[artifacts.Examples], first: Output[artifacts.Examples], second: Output[artifacts.Examples]
+):
+    pass
+
+
+class Steps:
+    """Adds components to a pipeline. Each method returns its component's main output."""
+
+    def __init__(self):
+        self.nodes = []
+        self.raw = self.source()
+
+    def add(self, node, output):
+        taken = sum(type(other) is type(node) for other in self.nodes)
+        self.nodes.append(node.with_id(f"{type(node).__name__}{taken or ''}"))
+        return node.outputs[output]
+
+    def source(self):
+        return self.add(tfx.components.CsvExampleGen("data"), "examples")
+
+    def balance(self, examples, **arguments):
+        return self.add(ClassBalancer(examples, "label", **arguments), "balanced_examples")
+
+    def cut(self, examples=None, fold=0, **arguments):
+        return self.balance(examples or self.raw, fold=(fold, 3), **arguments)
+
+    def transform(self, examples):
+        schema = self.add(tfx.dsl.Importer("schema", artifacts.Schema), "result")
+        node = tfx.components.Transform(examples, schema, preprocessing_fn="user.preprocessing_fn")
+        return self.add(node, "transformed_examples")
+
+    def partition(self, examples):
+        return self.add(node := Partition(examples=examples), "first"), node.outputs["second"]
+
+    def tune(self, examples):
+        return self.add(tfx.components.Tuner(examples, tuner_fn="user.tuner_fn"), "best_hyperparameters")
+
+    def train(self, examples, **inputs):
+        return self.add(tfx.components.Trainer(examples, run_fn="user.run_fn", **inputs), "model")
+
+    def resolve(self, output, spans=None, by_id=True):
+        """By a query, as a resolver must be wired to see earlier runs."""
+        query = tfx.dsl.Channel(
+            type=output.type, producer_component_id=output.producer_component_id if by_id else None
+        )
+        if spans:
+            chosen = tfx.proto.StaticRange(start_span_number=spans[0], end_span_number=spans[1])
+            config = {"range_config": tfx.proto.RangeConfig(static_range=chosen)}
+            node = tfx.dsl.Resolver(dsl.SpanRangeStrategy, config, found=query)
+        else:
+            node = tfx.dsl.Resolver(dsl.LatestArtifactStrategy, found=query)
+        node.add_upstream_node(output.producer_component)
+        return self.add(node, "found")
+
+    def evaluate(self, model, examples, **inputs):
+        node = tfx.components.Evaluator(examples, model, eval_config=tfma.EvalConfig(), **inputs)
+        return self.add(node, "blessing")
+
+
+@pytest.fixture
+def steps():
+    with dsl_context_registry.new_registry():
+        yield Steps()
+
+
+# Each gives a model, and the examples that it is scored on.
+LEAKS = {
+    "directly": lambda s: (s.train(s.cut()), s.raw),
+    "Transform and a second balancer": lambda s: (s.train(s.balance(s.transform(s.cut()))), s.raw),
+    "a Transform beside the cut": lambda s: (s.train(s.cut()), s.transform(s.raw)),
+    "a balancer beside the cut": lambda s: (s.train(s.cut()), s.balance(s.raw)),
+    "the Transform before the cut": lambda s: (
+        s.train(s.cut(t := s.transform(s.raw), resplit_transformed=True)),
+        t,
+    ),
+    "another fold": lambda s: (s.train(s.cut()), s.cut(fold=1)),
+    "another seed": lambda s: (s.train(s.cut()), s.cut(seed=1)),
+    "an earlier cut": lambda s: (s.train(s.cut(first := s.cut(per_class=None), fold=1)), first),
+    "a union": lambda s: (s.train(cut := s.cut()), channel.union([cut, s.raw])),
+    "one of the pooled sources": lambda s: (s.train(s.cut(channel.union([s.source(), s.raw]))), s.raw),
+    "a resolver before the cut": lambda s: (s.train(s.cut(s.resolve(s.raw))), s.raw),
+    "a resolver after the cut": lambda s: (s.train(s.resolve(s.cut())), s.raw),
+    "a resolver on each side": lambda s: (s.train(s.cut(s.resolve(s.raw))), s.resolve(s.raw)),
+    "spans that overlap": lambda s: (s.train(s.cut(s.resolve(s.raw, (1, 5)))), s.resolve(s.raw, (5, 6))),
+    "the latest model": lambda s: (s.resolve(s.train(s.cut()), by_id=False), s.raw),
+    "Tuner and Trainer": lambda s: (s.train(cut := s.cut(), hyperparameters=s.tune(cut)), s.raw),
+    "Tuner alone": lambda s: (s.train(s.raw, hyperparameters=s.tune(s.cut())), s.raw),
+    "a base model": lambda s: (s.train(s.source(), base_model=s.train(s.cut())), s.raw),
+    "the user's component before": lambda s: (s.train(s.cut(s.partition(s.raw)[0])), s.raw),
+    "the user's component after": lambda s: (s.train(s.partition(s.cut())[0]), s.raw),
+    "the user's component beside": lambda s: (s.train(s.cut()), s.partition(s.raw)[0]),
+    "training before the cut": lambda s: (s.train(s.transform(s.raw)), s.cut()),
+}
+
+SOUND = {
+    "the cut": lambda s: (s.train(cut := s.cut()), cut),
+    "the cut, before Transform": lambda s: (s.train(s.balance(s.transform(cut := s.cut()))), cut),
+    "the second balancer": lambda s: (s.train(last := s.balance(s.transform(s.cut()))), last),
+    "a resolver of the cut": lambda s: (s.train(cut := s.cut(s.resolve(s.raw))), s.resolve(cut)),
+    "no new splits": lambda s: (s.train(s.balance(s.transform(s.raw))), s.raw),
+    "the same cut, made twice": lambda s: (s.train(s.cut()), s.cut(per_class=None)),
+    "a holdout source": lambda s: (s.train(s.cut()), s.source()),
+    "holdout spans": lambda s: (s.train(s.cut(s.resolve(s.raw, (1, 5)))), s.resolve(s.raw, (6, 6))),
+    "the user's own holdout": lambda s: (s.train(s.cut((parts := s.partition(s.raw))[0])), parts[1]),
+    "an unrelated model": lambda s: (s.train(s.cut()) and s.train(s.raw), s.raw),
+    "a model of other data": lambda s: (s.train(s.source()), s.cut()),
+    "an imported model": lambda s: (
+        s.train(s.cut()) and s.add(tfx.dsl.Importer("m", artifacts.Model), "result"),
+        s.raw,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LEAKS)
+def test_an_evaluator_and_its_model_on_different_sides_of_a_cut_are_refused(steps, tmp_path, case):
+    steps.evaluate(*LEAKS[case](steps))
+    with pytest.raises(BalanceError, match="without passing that cut"):
+        compiler.Compiler().compile(pipeline(steps.nodes, tmp_path))
+
+
+@pytest.mark.parametrize("case", SOUND)
+def test_sound_wiring_compiles(steps, tmp_path, case):
+    model, examples = SOUND[case](steps)
+    steps.evaluate(model, examples, baseline_model=steps.resolve(model, by_id=False))
+    assert len(compiler.Compiler().compile(pipeline(steps.nodes, tmp_path)).nodes) == len(steps.nodes)
+
+
+def test_an_evaluator_under_a_condition_is_checked_too(steps, tmp_path):
+    model = steps.train(steps.cut())
+    with tfx.dsl.Cond(model.future()[0].uri != ""):
+        steps.evaluate(model, steps.raw)
+    with pytest.raises(BalanceError, match="without passing that cut"):
+        compiler.Compiler().compile(pipeline(steps.nodes, tmp_path))
+
+
+def test_a_model_that_starts_from_its_own_last_version(steps, tmp_path):
+    last = tfx.dsl.Resolver(dsl.LatestArtifactStrategy, model=tfx.dsl.Channel(type=artifacts.Model))
+    cut = steps.cut()
+    steps.evaluate(steps.train(cut, base_model=steps.add(last, "model")), cut)
+    assert len(compiler.Compiler().compile(pipeline(steps.nodes, tmp_path)).nodes) == 5
+
+
+@pytest.mark.parametrize(
+    "start",
+    [run_pipeline, kubeflow.compile_job, lambda nodes, root: BeamDagRunner().run(pipeline(nodes, root))],
+    ids=["local", "Kubeflow v2", "Beam"],
+)
+def test_every_runner_refuses_before_any_work_and_gives_the_right_wiring(steps, tmp_path, start):
+    steps.evaluate(steps.train(steps.transform(steps.cut())), steps.raw)
+    with pytest.raises(BalanceError) as refusal:
+        start(steps.nodes, tmp_path)
+    assert "come from CsvExampleGen.outputs['examples']" in str(refusal.value)
+    assert "Give Evaluator examples=ClassBalancer.outputs['balanced_examples']" in str(refusal.value)
+    assert not any(tmp_path.iterdir())
+
+
+THINNED = {"keep": {"train": {0: 0.1}}, "per_class": None}
+
+
+@pytest.mark.parametrize(
+    ("upstream", "expected"),
+    [
+        (lambda s: s.transform(s.cut(**THINNED)), "sample_weight"),
+        (lambda s: s.transform(s.resolve(s.cut(sample_weight_key="w", weight_key="given"))), "w"),
+        (lambda s: s.transform(s.cut(weight_key="given")), "given"),
+        (lambda s: s.transform(s.balance(s.partition(s.cut(**THINNED))[0])), "sample_weight"),
+        (lambda s: s.transform(s.cut()), None),
+        (lambda s: s.cut(**THINNED) and s.transform(s.raw), None),
+    ],
+)
+def test_weights_are_inherited_from_the_nearest_balancer_upstream(steps, upstream, expected):
+    examples = upstream(steps)
+    assert ClassBalancer(examples, "label").exec_properties.get("weight_key") == expected
+    assert ClassBalancer(examples, "label", weight_key="renamed").exec_properties["weight_key"] == "renamed"
+
+
+def test_weights_under_two_names_are_not_pooled(steps):
+    both = channel.union([steps.balance(steps.source(), sample_weight_key=name) for name in "ab"])
+    with pytest.raises(BalanceError, match="different features, 'a', 'b'"):
+        ClassBalancer(both, "label")
