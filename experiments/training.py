@@ -41,9 +41,7 @@ def fit(
 ) -> int:
     """Trains on the stream's first batches, and returns the number of steps that the optimizer took."""
     model.compile(optimizer, loss, steps_per_execution=steps)
-    train = balanced_input_fn(
-        data.files("train"), batches, seed=seed, start_step=optimizer.iterations, **reading
-    )
+    train = balanced_input_fn(data.files("train"), batches, seed=seed, start_step=optimizer, **reading)
     encoded = train.map(lambda features, *rest: (encode(features), *rest)).prefetch(2)
     model.fit(encoded, steps_per_epoch=steps, verbose=0)
     return int(optimizer.iterations)

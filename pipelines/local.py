@@ -96,6 +96,20 @@ def output_of(root: Path, component: str, name: str) -> Path:
     return outputs_of(root, component, name)[-1]
 
 
+def metrics_of(root: Path) -> dict[tuple[str, str], dict[str, float]]:
+    """The latest Evaluator's metrics, by slice ("all" or a feature's value) and model ("candidate" or "baseline")."""
+    import tensorflow_model_analysis as tfma
+
+    found: dict[tuple[str, str], dict[str, float]] = {}
+    for each in tfma.load_metrics(str(output_of(root, "Evaluator", "evaluation"))):
+        name = "".join(key.bytes_value.decode() for key in each.slice_key.single_slice_keys) or "all"
+        for metric in each.metric_keys_and_values:
+            if not metric.key.is_diff:
+                of_model = found.setdefault((name, metric.key.model_name or "candidate"), {})
+                of_model[metric.key.name] = metric.value.double_value.value
+    return found
+
+
 def scores_of(root: Path, trainer: str = "Trainer") -> Any:
     """What a Trainer module left in `scores.json` of its `model_run`."""
     return json.loads((output_of(root, trainer, "model_run") / "scores.json").read_text())

@@ -22,12 +22,6 @@ def run_fn(fn_args: tfx.components.FnArgs) -> None:
     keras.utils.set_random_seed(0)
     size = fn_args.custom_config["size"]
     summary = ClassSummary.load(fn_args.train_files)
-    augment = keras.layers.RandomTranslation(0.08, 0.08, fill_mode="constant")
-    train = (
-        balanced_input_fn(fn_args.train_files, Equal(batch_size=60))
-        .map(lambda features, y: (augment(decode(features["content"], size), training=True), y))
-        .prefetch(2)
-    )
     model = keras.Sequential([keras.Input((size, size, 3))])
     for filters in (16, 32):
         model.add(keras.layers.Conv2D(filters, 3, activation="relu"))
@@ -35,6 +29,12 @@ def run_fn(fn_args: tfx.components.FnArgs) -> None:
     model.add(keras.layers.Flatten())
     model.add(keras.layers.Dense(summary.num_outputs))
     model.compile(keras.optimizers.Adam(3e-3), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    augment = keras.layers.RandomTranslation(0.08, 0.08, fill_mode="constant")
+    train = (
+        balanced_input_fn(fn_args.train_files, Equal(batch_size=60), start_step=model.optimizer)
+        .map(lambda features, y: (augment(decode(features["content"], size), training=True), y))
+        .prefetch(2)
+    )
     model.fit(train, steps_per_epoch=fn_args.train_steps, verbose=0)
     model.export(fn_args.serving_model_dir)
 

@@ -1,5 +1,6 @@
 """Reads what the runs left behind, and prints whether the pipeline kept its promises."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,30 +11,27 @@ from pipelines import local
 
 def print_day(root: Path, config: dict[str, Any]) -> None:
     """The latest run's training, and Evaluator's verdict slice by slice."""
-    import tensorflow_model_analysis as tfma
-
     scores = local.scores_of(root)
     print(
         f"Trained from step {scores['first_step']} to {scores['last_step']}. A threshold of "
         f"{scores['threshold']:.3f} reaches a precision of {config['precision']} on the validation split."
     )
-    rows: dict[str, dict[tuple[str, str], float]] = {}
-    for each in tfma.load_metrics(str(local.output_of(root, "Evaluator", "evaluation"))):
-        name = "".join(key.bytes_value.decode() for key in each.slice_key.single_slice_keys) or "all"
-        for metric in each.metric_keys_and_values:
-            if not metric.key.is_diff:
-                model = metric.key.model_name or "candidate"
-                rows.setdefault(name, {})[model, metric.key.name] = metric.value.double_value.value
+    metrics = local.metrics_of(root)
     print(f"{config['attribute']:12}{'eval':>8}{'true rate':>11}{'predicted':>11}{'AUC':>7}{'baseline':>10}")
-    for name in sorted(rows, key=lambda name: (name != "all", name)):
+    for name in sorted({name for name, _ in metrics}, key=lambda name: (name != "all", name)):
         count, rate, predicted, auc = (
-            rows[name]["candidate", metric]
+            metrics[name, "candidate"][metric]
             for metric in ("example_count", "mean_label", "mean_prediction", "auc")
         )
-        baseline = f"{rows[name]['baseline', 'auc']:.3f}" if ("baseline", "auc") in rows[name] else "none"
+        baseline = f"{metrics[name, 'baseline']['auc']:.3f}" if (name, "baseline") in metrics else "none"
         print(f"{name:12}{count:8,.0f}{rate:11.4f}{predicted:11.4f}{auc:7.3f}{baseline:>10}")
     blessed = (local.output_of(root, "Evaluator", "blessing") / "BLESSED").exists()
     print("Blessed and pushed." if blessed else "Not blessed, so the earlier model stays.")
+
+
+def print_splitter(root: Path) -> None:
+    report = json.loads((local.output_of(root, "Splitter", "class_report") / "report.json").read_text())
+    print(f"The splitter replaced {report['replaced']:,} payments with their later versions.")
 
 
 def groups_in(root: Path, component: str, split: str, key: str) -> set[bytes]:

@@ -12,6 +12,7 @@ import tensorflow_transform as tft
 from sklearn.metrics import precision_recall_curve
 from tfx import v1 as tfx
 
+from pipelines.preprocessing import dense, standardise
 from tfx_balance import ClassSummary, Equal, balanced_input_fn, eval_input_fn
 
 BATCHES = Equal(batch_size=512)
@@ -20,19 +21,10 @@ EPOCHS, STEPS_PER_EPOCH = 12, 50
 Features = dict[str, tf.Tensor]
 
 
-def dense(values: tf.SparseTensor, default: Any) -> tf.Tensor:
-    """One value for each record, with the default where it is missing."""
-    return tf.sparse.to_dense(
-        tf.SparseTensor(values.indices, values.values, [values.dense_shape[0], 1]), default
-    )
-
-
 def preprocessing_fn(inputs: dict[str, tf.SparseTensor], custom_config: dict[str, Any]) -> Features:
     config, outputs = custom_config, {}
     for name in config["numbers"]:
-        scaled = tft.scale_to_z_score(
-            inputs[name].with_values(tf.asinh(tf.cast(inputs[name].values, tf.float32)))
-        )
+        scaled = standardise(inputs[name])
         outputs[f"number/{name}"] = dense(scaled, 0.0)
         outputs[f"number/has_{name}"] = dense(scaled.with_values(tf.ones_like(scaled.values)), 0.0)
     night = dense(inputs[config["time"]], 0) % 86_400 < 5 * 3600
@@ -41,8 +33,8 @@ def preprocessing_fn(inputs: dict[str, tf.SparseTensor], custom_config: dict[str
         outputs[f"category/{name}"] = tft.compute_and_apply_vocabulary(
             dense(inputs[name], ""), num_oov_buckets=1, vocab_filename=name
         )
-    # The balancer needs the label and the attribute, and the check for leaks the group. The model sees none.
-    kept = {name: dense(inputs[name], "") for name in (config["attribute"], config["group"])}
+    # The balancer needs the label, the id and the attribute, and the check for leaks the group. The model sees none.
+    kept = {name: dense(inputs[name], "") for name in (config["id"], config["attribute"], config["group"])}
     return {**outputs, **kept, config["label"]: inputs[config["label"]]}
 
 
@@ -60,7 +52,9 @@ def build_model(names: list[str], transform: tft.TFTransformOutput) -> keras.Mod
     # Each fraud comes again and again, so a model that can learn them by heart will, and then underrates new ones.
     hidden = keras.layers.Dense(16, "relu", kernel_regularizer=keras.regularizers.L2(0.003))(hidden)
     model = keras.Model(inputs, keras.layers.Dense(1)(hidden))
-    model.compile(keras.optimizers.Adam(0.01), keras.losses.BinaryCrossentropy(from_logits=True))
+    # At a constant rate, the last few batches would decide how high all the probabilities lie.
+    rate = keras.optimizers.schedules.CosineDecay(0.01, EPOCHS * STEPS_PER_EPOCH)
+    model.compile(keras.optimizers.Adam(rate), keras.losses.BinaryCrossentropy(from_logits=True))
     return model
 
 
@@ -69,9 +63,7 @@ def train(model: keras.Model, spec: dict[str, Any], fn_args: tfx.components.FnAr
     # A retry has the same input, and no other run does.
     attempt = hashlib.sha256(repr(fn_args.train_files).encode()).hexdigest()[:16]
     backup = keras.callbacks.BackupAndRestore(f"{fn_args.custom_config['backups']}/{attempt}")
-    batches = balanced_input_fn(
-        fn_args.train_files, BATCHES, feature_spec=spec, start_step=model.optimizer.iterations
-    )
+    batches = balanced_input_fn(fn_args.train_files, BATCHES, feature_spec=spec, start_step=model.optimizer)
     history = model.fit(
         batches, epochs=EPOCHS, steps_per_epoch=STEPS_PER_EPOCH, callbacks=[backup], verbose=0
     )
@@ -89,7 +81,7 @@ def choose_threshold(y: np.ndarray, probability: np.ndarray, precision: float) -
 
 
 def run_fn(fn_args: tfx.components.FnArgs) -> None:
-    keras.utils.set_random_seed(0)
+    keras.utils.set_random_seed(fn_args.custom_config["seed"])
     config, transform = fn_args.custom_config, tft.TFTransformOutput(fn_args.transform_graph_path)
     summary = ClassSummary.load(fn_args.train_files)
     spec = summary.spec(name for name in summary.feature_spec if name.startswith(("number/", "category/")))

@@ -16,12 +16,14 @@ KILLED_DAY = 2
 
 CONFIG: dict[str, Any] = {
     "label": "fraud",
+    "id": "payment",
     "group": "user",
     "attribute": "region",
     "time": "time",
     "numbers": ["amount", "km_from_home"],
     "categories": ["merchant"],
     "precision": 0.5,
+    "seed": 0,
 }
 
 
@@ -44,14 +46,17 @@ def components(data: Path, root: Path, config: dict[str, Any]) -> list[Any]:
     recent_days.add_upstream_node(example_gen)
 
     # A user stays in the split that they first went to, so no model has ever trained on a user of "eval".
+    # A payment that is in both files is taken from the later one, which has its corrected label.
     previous = ClassBalancer.previous_splits()
     splitter = ClassBalancer(
         recent_days.outputs["examples"],
         config["label"],
         split_ratios={"train": 6, "validation": 2, "eval": 2},
+        id_key=config["id"],
         group_key=config["group"],
         previous=previous.outputs["examples"],
         per_class=None,
+        seed=config["seed"],
     ).with_id("Splitter")
     raw_splits = splitter.outputs["balanced_examples"]
 
@@ -64,11 +69,14 @@ def components(data: Path, root: Path, config: dict[str, Any]) -> list[Any]:
         custom_config=config,
         disable_statistics=True,
     )
-    # The Trainer balances its batches from the pools, so there is no need to write repeats.
+    # The Trainer balances its batches from the pools, so there is no need to write repeats. The ids decide the
+    # order, which therefore does not depend on the constants that Transform fitted.
     balancer = ClassBalancer(
         transform.outputs["transformed_examples"],
         config["label"],
+        id_key=config["id"],
         attributes=[config["attribute"]],
+        seed=config["seed"],
         per_class=None,
         feature_statistics=False,
     )
@@ -127,25 +135,32 @@ def eval_config(config: dict[str, Any]) -> Any:
     )
 
 
-def run_day(root: Path, day: int) -> None:
-    local.run(components(root / "data", root, CONFIG), root, run_id=f"day-{day}")
+def run_day(root: Path, day: int, config: dict[str, Any]) -> None:
+    local.run(components(root / "data", root, config), root, run_id=f"day-{day}")
 
 
 def main() -> None:
     parser = local.parser(__doc__, "daily")
     parser.add_argument("--payments", type=int, default=20_000, help="how many there are on each day")
+    parser.add_argument(
+        "--seed", type=int, default=0, help="decides the splits, the order and the first weights"
+    )
     options = parser.parse_args()
+    config = {**CONFIG, "seed": options.seed}
     with local.new_run(options.output) as root:
         for day in range(1, DAYS + 1):
             print(f"\nDay {day}")
             payments.write_day(root / "data", day, options.payments)
             if day == KILLED_DAY:
-                scheduler.kill_at_first_backup(functools.partial(run_day, root, day), root / "backups")
+                scheduler.kill_at_first_backup(
+                    functools.partial(run_day, root, day, config), root / "backups"
+                )
                 print("Killed during training. The same run starts again.")
-            run_day(root, day)
-            checks.print_day(root, CONFIG)
-        checks.print_leaks(root, CONFIG)
-        checks.print_serving(root, CONFIG, payments.generate(DAYS + 1, 50_000))
+            run_day(root, day, config)
+            checks.print_splitter(root)
+            checks.print_day(root, config)
+        checks.print_leaks(root, config)
+        checks.print_serving(root, config, payments.generate(DAYS + 1, 50_000))
 
 
 if __name__ == "__main__":

@@ -49,7 +49,8 @@ def run_fn(fn_args: tfx.components.FnArgs) -> None:
         return float(np.mean([np.argmax(logits, axis=1) == y.numpy() for logits, y in answers]))
 
     before = accuracy()
-    for episode in balanced_input_fn(fn_args.train_files, EPISODES).take(fn_args.train_steps):
+    train = balanced_input_fn(fn_args.train_files, EPISODES, start_step=optimizer)
+    for episode in train.take(fn_args.train_steps):
         train_step(*episode)
     encoder.export(fn_args.serving_model_dir)
     with tf.io.gfile.GFile(f"{fn_args.model_run_dir}/scores.json", "w") as file:

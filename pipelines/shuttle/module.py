@@ -9,19 +9,18 @@ import tensorflow as tf
 import tensorflow_transform as tft
 from tfx import v1 as tfx
 
+from pipelines.preprocessing import standardise
 from tfx_balance import ClassSummary, Equal, Tempered, balanced_input_fn, eval_input_fn
 
-LABEL = "Class"
+LABEL, ID = "Class", "id"
 BATCH_SIZE = 448
 
 
 def preprocessing_fn(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-    # The readings have rare, huge outliers, which asinh tames.
-    outputs = {
-        name: tft.scale_to_z_score(tf.asinh(tf.cast(values, tf.float32) / 10))
-        for name, values in inputs.items()
-        if name != LABEL
-    }
+    readings = {name: inputs[name] for name in sorted(inputs) if name != LABEL}
+    outputs = {name: standardise(values, unit=10) for name, values in readings.items()}
+    # No two rows have the same readings, so together these make an id, which no fitted constant can change.
+    outputs[ID] = tf.strings.join([tf.strings.as_string(values) for values in readings.values()], " ")
     # Evaluator needs integer labels.
     return {**outputs, LABEL: tft.compute_and_apply_vocabulary(inputs[LABEL], vocab_filename=LABEL)}
 
@@ -79,7 +78,8 @@ def run_fn(fn_args: tfx.components.FnArgs) -> None:
     batches = Equal(BATCH_SIZE) if fn_args.custom_config["balanced"] else Tempered(BATCH_SIZE, power=1)
     summary = ClassSummary.load(fn_args.train_files)
     model = build_model(summary.feature_spec, summary.num_outputs)
-    model.fit(balanced_input_fn(fn_args.train_files, batches), steps_per_epoch=fn_args.train_steps, verbose=0)
+    train = balanced_input_fn(fn_args.train_files, batches, start_step=model.optimizer)
+    model.fit(train, steps_per_epoch=fn_args.train_steps, verbose=0)
     transform = tft.TFTransformOutput(fn_args.transform_graph_path)
     export(model, summary.feature_spec, summary.logit_offsets(batches), fn_args.serving_model_dir, transform)
 

@@ -12,7 +12,7 @@ from pipelines import local
 
 DATA = Path(__file__).parent / "data"
 MODULE = "pipelines.shuttle.module"
-LABEL = "Class"
+LABEL, ID = "Class", "id"
 FOLDS = 3
 STEPS = 1500
 MIXES = ("natural", "balanced")
@@ -49,6 +49,7 @@ def components(serving_folder: str, folds: int = FOLDS, steps: int = STEPS, seed
         balancer = ClassBalancer(
             examples=transform.outputs["transformed_examples"],
             label_key=LABEL,
+            id_key=ID,
             feature_statistics=fold == folds - 1,
         ).with_id(f"ClassBalancer_{fold}")
         made += [splitter, transform, balancer]
