@@ -1,6 +1,5 @@
 """`balance`, from each kind of data to an artifact that the readers open."""
 
-import gzip
 import io
 import os
 import subprocess
@@ -9,13 +8,10 @@ import sys
 import pandas as pd
 import pyarrow as pa
 import pytest
-import tensorflow as tf
 
-from tests.support.components import write_examples
-from tests.support.records import record, write_files, write_tfrecords
+from tests.support.records import record, write_files, write_splits, write_tfrecords
 from tests.support.runs import examples_in
-from tfx_balance import Balanced, BalanceError, ClassSummary, balance
-from tfx_balance.artifact import files
+from tfx_balance import Balanced, BalanceError, ClassSummary, balance, extras
 from tfx_balance.standalone import output_folder, progress
 
 OUTPUTS = sorted(output_folder.OUTPUTS)
@@ -48,7 +44,7 @@ def test_the_result(reference):
         reference.files("test")
 
 
-@pytest.mark.parametrize("kind", ["arrow", "csv", "parquet", "tfrecord", "beam"])
+@pytest.mark.parametrize("kind", ["arrow", "csv", "parquet", "tfrecord", "json"])
 def test_every_kind_of_data_gives_the_same_splits_in_the_same_order(reference, tmp_path, kind):
     (folder := tmp_path / "d[a]ta").mkdir()
     data = folder
@@ -56,13 +52,15 @@ def test_every_kind_of_data_gives_the_same_splits_in_the_same_order(reference, t
         data = [pa.Table.from_pandas(FRAME[50:]), FRAME[:50]]
     elif kind == "parquet":
         FRAME.sample(frac=1, random_state=0).to_parquet(folder / "rows")
+    elif kind == "json":
+        FRAME.to_json(folder / "rows", orient="records", lines=True)
     elif kind == "tfrecord":
         write_tfrecords(folder / "rows", RECORDS, "ZLIB")
     else:
         FRAME[:30].to_csv(folder / "1.csv")
         FRAME[30:].to_csv(folder / "2.csv.gz", sep=";", index=False)
         data = f"{tmp_path}/d*/*.csv*"
-    result = run(data, tmp_path / "o[u]t", beam_args=["--direct_num_workers=1"] * (kind == "beam"))
+    result = run(data, tmp_path / "o[u]t")
     assert (ids(result), ids(result, "eval")) == (ids(reference), ids(reference, "eval"))
     assert ClassSummary.load(result.files()).classes == ["a", "b"]
 
@@ -128,20 +126,6 @@ def test_previous_after_a_class_has_left_the_data(tmp_path, per_class):
     assert second.report["held_units"] == 90
 
 
-def test_an_empty_cell_gets_the_default(tmp_path):
-    write_files(tmp_path, {"rows.csv": b"x,colour,label\n,,a\n1.5,red,b\n"})
-    result = run({"train": tmp_path / "rows.csv"}, tmp_path / "out")
-    spec = {
-        "x": tf.io.FixedLenFeature([], tf.float32, -1),
-        "colour": tf.io.FixedLenFeature([], tf.string, "?"),
-    }
-    parsed = tf.io.parse_example(examples_in(result.examples).records(), spec)
-    assert sorted(zip(parsed["x"].numpy(), parsed["colour"].numpy(), strict=True)) == [
-        (-1, b"?"),
-        (1.5, b"red"),
-    ]
-
-
 def test_per_class_takes_value_counts(tmp_path):
     result = run({"train": FRAME}, tmp_path, per_class=FRAME["label"].value_counts().clip(upper=30))
     assert examples_in(result.examples).counts() == {"a": 30, "b": 20}
@@ -157,7 +141,7 @@ def test_an_artifact_keeps_its_refusals(reference, tmp_path):
     for data in (reference.output, reference.examples, reference.files()):
         with pytest.raises(BalanceError, match="already balanced"):
             run(data, tmp_path / "out")
-    write_examples(tmp_path / "data", {"train": RECORDS[::2], "eval": RECORDS[1::2]})
+    write_splits(tmp_path / "data", {"train": RECORDS[::2], "eval": RECORDS[1::2]})
     for path in tmp_path.glob("data/*/*"):
         path.rename(path.with_name("transformed_examples-00000-of-00001.gz"))
     with pytest.raises(BalanceError, match="come from Transform"):
@@ -180,6 +164,7 @@ def test_an_artifact_keeps_its_refusals(reference, tmp_path):
         (FRAME, {"rename_labels": {1.5: 0}}, "rename_labels holds 1.5"),
         (FRAME.assign(sex=["m", "M"] * 50), {"attributes": ["sex"]}, r"spell them alike upstream\. If"),
         (FRAME, {"text_columns": None}, "text_columns must be a list"),
+        ("records", {"exclude_columns": ["x"]}, "exclude_columns applies to tables"),
         (FRAME, {"schema": "schema.pbtxt"}, "schema must be a Schema proto, not str"),
         ({"a b": "rows.csv"}, {}, "'a b', but TFX names a split"),
         ({"train": "rows.csv", "eval": "./*.csv"}, {}, "is in both 'train' and 'eval'"),
@@ -210,21 +195,6 @@ def test_an_output_that_cannot_be_made_is_named(tmp_path, output):
     assert sorted(os.listdir(tmp_path)) == ["broken link", "file"]
 
 
-def test_data_and_output_that_are_on_no_disk(tmp_path):
-    files.write("ram://balance/data/rows.csv.gz", gzip.compress(FRAME[::2].to_csv().encode()))
-    files.write("ram://balance/data/rows.parquet", FRAME[1::2].to_parquet())
-    data = {"train": "ram://balance/data/*.gz", "eval": "ram://balance/data/rows.parquet"}
-    assert set(ids(run(data, tmp_path))) == set(range(0, 100, 2))
-
-    with pytest.raises(BalanceError, match="a single class"):
-        run(FRAME[:80], "ram://balance/out")
-    result = run(FRAME, "ram://balance/out")
-    with pytest.raises(BalanceError, match="already exists"):
-        run(FRAME, "ram://balance/out")
-    assert len(ids(result)) == 128
-    assert sorted(name.rstrip("/") for name in tf.io.gfile.listdir(result.output)) == OUTPUTS
-
-
 def test_outputs_that_a_killed_run_had_half_moved_are_cleared(tmp_path):
     write_files(tmp_path, {".tfx-balance-work/unfinished": b"1", "anomalies/half": b"", "mine": b""})
     run(FRAME, tmp_path)
@@ -253,7 +223,16 @@ def test_no_framework_is_imported(tmp_path):
 import sys, tfx_balance
 for data in ("rows.csv", "records", "photos"):
     tfx_balance.balance(data, f"out/{data}", "label")
-print(sorted({"tensorflow", "tfx", "apache_beam"} & set(sys.modules)))
+print(sorted({"tensorflow", "tfx", "apache_beam", "tensorflow_data_validation", "tfx_bsl"} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "[]\n", done.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"feature_statistics": True}, {"beam_args": ["--direct_num_workers=1"]}]
+)
+def test_a_missing_extra_is_named_before_any_work(tmp_path, monkeypatch, arguments):
+    monkeypatch.setattr(extras, "missing", lambda extra, only=None: ["tfx"])
+    with pytest.raises(BalanceError, match=f"{next(iter(arguments))}.* needs the extra 'tfx'"):
+        run("no such data", tmp_path, **arguments)
