@@ -44,18 +44,7 @@ def check(artifacts: Sequence[tuple[str, Manifest]]) -> None:
                     f"{value_of(other)!r} in {root}. {way_out}"
                 )
     _check_transforms({m.origin.transform: root for root, m in artifacts if m.origin.is_known})
-    _check_disjoint(artifacts)
-
-
-def grouped_by(artifacts: Sequence[tuple[str, Manifest]]) -> str | None:
-    """Of the inputs of a run that keeps their splits, the one that was cut by group, if just one was.
-
-    Refuses inputs whose cuts disagree.
-    """
-    cut = [(root, stored) for root, stored in artifacts if stored.units]
-    _check_disjoint(cut)
-    by_group = [root for root, stored in cut if stored.units and stored.units.group_key]
-    return by_group[0] if len(by_group) == 1 else None
+    check_disjoint(artifacts)
 
 
 def _check_transforms(root_by_digest: dict[str | None, str]) -> None:
@@ -68,7 +57,8 @@ def _check_transforms(root_by_digest: dict[str | None, str]) -> None:
         )
 
 
-def _check_disjoint(artifacts: Sequence[tuple[str, Manifest]]) -> None:
+def check_disjoint(artifacts: Sequence[tuple[str, Manifest]]) -> None:
+    """Refuses artifacts that have a group or a record in different splits."""
     contents = [(stored.sketch, list(stored.splits), stored.units) for _, stored in artifacts]
     if len(artifacts) < 2 or (digest := manifest.digest(contents)) in _agreeing:
         return

@@ -49,7 +49,7 @@ def writing(
     if root in (each.rstrip("/") for each in previous):
         raise BalanceError(f"{root} is both {PREVIOUS} and the output. Give the output a folder of its own.")
     earlier = assign.open_previous(previous, given, settings)
-    grouped_by = None if settings.new_splits else pooling.grouped_by(given.upstream)
+    pooling.check_disjoint([] if settings.new_splits else [each for each in given.upstream if each[1].units])
     _clear(root)
     # By this folder, a reader tells a run that did not finish from the output of another component.
     files.make_folder(layout.own_folder(root))
@@ -61,8 +61,7 @@ def writing(
             stored = stages.store(
                 assigned, settings, sample_tasks(plan, assigned.counted.features), root, scratch, runner
             )
-            units = _units(assigned, settings, earlier) or _inherited_units(grouped_by, root)
-            whole = _manifest(root, given, settings, assigned, stored, units)
+            whole = describe(root, given, earlier, assigned, stored)
             yield dataclasses.replace(assigned.outcome, sampled=stored.sampled)
             files.publish(
                 layout.manifest_path(root), whole.with_report(root).encode(), layout.scratch_folder(root)
@@ -94,9 +93,12 @@ def _scratch(root: str, runner: Runner) -> Iterator[Scratch]:
             yield Scratch(f"{layout.scratch_folder(root)}/{uuid.uuid4().hex}")
 
 
-def _manifest(
-    root: str, given: Input, settings: Settings, assigned: Assignment, stored: Stored, units: Units | None
-) -> Manifest:
+def describe(root: str, given: Input, earlier: Previous, assigned: Assignment, stored: Stored) -> Manifest:
+    """Writes the small files that the manifest vouches for, and returns it."""
+    settings = earlier.settings
+    units = _units(assigned, settings, earlier) or (
+        None if settings.new_splits else _inherited_units(given, root)
+    )
     counted, seen = assigned.counted, assigned.counted.features
     types = {name: each.type for name, each in sorted(counted.tally.features.items())}
     return Manifest(
@@ -172,10 +174,14 @@ def _units(assigned: Assignment, settings: Settings, earlier: Previous) -> Units
     return dataclasses.replace(units, digest=manifest.digest(units))
 
 
-def _inherited_units(source: str | None, root: str) -> Units | None:
-    """Only the ledger of groups is passed on, since it is the only one that pooling reads."""
-    if not source or not (units := manifest.load(source).units):
+def _inherited_units(given: Input, root: str) -> Units | None:
+    """If just one input was cut by group, its ledger of groups is passed on, so that pooling can still check it."""
+    by_group = [
+        (source, each.units) for source, each in given.upstream if each.units and each.units.group_key
+    ]
+    if len(by_group) != 1:
         return None
+    ((source, units),) = by_group
     (ledger,) = (each for each in units.ledgers if each.kind == "groups")
     copied = StoredFile.write(layout.ledger_path(root, "groups", 0), ledger.read(source, 0).tobytes())
     return dataclasses.replace(
