@@ -196,7 +196,8 @@ def test_an_output_that_cannot_be_made_is_named(tmp_path, output):
 
 
 def test_outputs_that_a_killed_run_had_half_moved_are_cleared(tmp_path):
-    write_files(tmp_path, {".tfx-balance-work/unfinished": b"1", "anomalies/half": b"", "mine": b""})
+    unfinished = {".tfx-balance-work/unfinished": b'["anomalies", "train.parquet"]', "train.parquet": b""}
+    write_files(tmp_path, {**unfinished, "anomalies/half": b"", "mine": b""})
     run(FRAME, tmp_path)
     assert sorted(os.listdir(tmp_path)) == [*OUTPUTS, "mine"]
     assert not (tmp_path / "anomalies/half").exists()

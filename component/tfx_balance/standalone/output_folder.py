@@ -1,9 +1,10 @@
-"""The output folder of `balance`: a run leaves all four outputs in it, or nothing."""
+"""The output folder of a run: a run leaves all its outputs in it, or nothing."""
 
 import contextlib
 import fcntl
+import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tfx_balance import engine
 from tfx_balance.artifact import files
@@ -13,7 +14,7 @@ OUTPUTS = engine.Outputs._fields
 
 _WORK_PREFIX = ".tfx-balance-"
 
-# While this file is in the work folder, whichever outputs lie beside that folder are unfinished.
+# While this file is in the work folder, the outputs that it lists are unfinished.
 _UNFINISHED = "unfinished"
 
 
@@ -22,24 +23,24 @@ def work_folder(output: str) -> str:
 
 
 @contextlib.contextmanager
-def writing(output: str) -> Iterator[list[str]]:
-    """Yields where to write each of `OUTPUTS`. What a killed run left is cleared first.
+def writing(output: str, names: Sequence[str] = OUTPUTS) -> Iterator[list[str]]:
+    """Yields where to write each of the named files or folders. What a killed run left is cleared first.
 
     On a disk they are written in the work folder, and moved out at the end. An object store cannot move a folder.
     """
     work, local = work_folder(output), files.is_local(output)
     with _locked(output) if local else contextlib.nullcontext():
         _clear(output)
-        _check_free(output)
+        _check_free(output, names)
         try:
             files.make_folder(work)
             if not local:
-                files.write(f"{work}/{_UNFINISHED}", b"1")
-            yield [f"{work if local else output}/{name}" for name in OUTPUTS]
+                files.write(f"{work}/{_UNFINISHED}", json.dumps(list(names)).encode())
+            yield [f"{work if local else output}/{name}" for name in names]
             if local:
-                _check_free(output)
-                files.write(f"{work}/{_UNFINISHED}", b"1")
-                for name in OUTPUTS:
+                _check_free(output, names)
+                files.write(f"{work}/{_UNFINISHED}", json.dumps(list(names)).encode())
+                for name in names:
                     os.rename(f"{work}/{name}", f"{output}/{name}")
             files.remove_tree(work)
         finally:
@@ -47,17 +48,20 @@ def writing(output: str) -> Iterator[list[str]]:
 
 
 def _clear(output: str) -> None:
-    if files.exists(f"{work_folder(output)}/{_UNFINISHED}"):
-        for name in OUTPUTS:
-            files.remove_tree(f"{output}/{name}")
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        unfinished = json.loads(files.read(f"{work_folder(output)}/{_UNFINISHED}"))
+        # Going by the listing, no name can point outside the folder. Earlier releases listed no names.
+        for entry in files.entries(output):
+            if entry.name in (unfinished if isinstance(unfinished, list) else OUTPUTS):
+                files.remove_tree(f"{output}/{entry.name}")
     with contextlib.suppress(FileNotFoundError):
         for entry in files.entries(output):
             if entry.is_folder and entry.name.startswith(_WORK_PREFIX):
                 files.remove_tree(f"{output}/{entry.name}")
 
 
-def _check_free(output: str) -> None:
-    for path in (f"{output}/{name}" for name in OUTPUTS):
+def _check_free(output: str, names: Sequence[str]) -> None:
+    for path in (f"{output}/{name}" for name in names):
         if os.path.lexists(path) if files.is_local(path) else files.exists(path):
             raise BalanceError(
                 f"{path} already exists. Set {arg('output')} to another folder, or move that one away."

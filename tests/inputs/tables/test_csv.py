@@ -185,6 +185,15 @@ def test_an_id_is_never_a_float(read):
     assert column(read, "7.0", "8.5", id_key="x") == "[[b'7.0'], [b'8.5']]"
 
 
+def test_a_table_need_not_have_a_label_that_is_derived(read):
+    expected = [{"kind": [b"label"], "x": [1]}, {"kind": [b"a,b"], "x": [2]}]
+    rows = '1;label\n2;"a,b"\n'
+    assert read(f"x;kind\n{rows}", derive_fn=print) == expected
+    assert read(f"Trips\nx;kind\n{rows}", derive_fn=print, skip_rows=1) == expected
+    assert read(rows, derive_fn=print, column_names=["x", "kind"]) == expected
+    assert read("Animals\n" + CLEAN, derive_fn=print) == EXPECTED
+
+
 def test_derive_fn_gets_floats_unrounded(read):
     found = read("x,n,label\n0.1,1,a\n,2,b\n3,3,b\n", derive_fn=print, group_key="derived", show=lambda x: x)
     assert exact_of(found, "x") == [0.1, None, 3.0]

@@ -5,6 +5,7 @@ import decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -117,7 +118,6 @@ class Stream:
 
 
 def test_polars_frames_and_arrow_streams():
-    pl = pytest.importorskip("polars")
     frame = pl.DataFrame({"n": [1, None], "label": ["a", "b"], "tags": [["x"], []]})
     frame = frame.with_columns(kind=pl.col("label").cast(pl.Categorical))
     expected = [

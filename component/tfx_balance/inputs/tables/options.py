@@ -101,7 +101,7 @@ class ColumnRules:
         label_is_list: The label's column holds lists, as for multi-label and one-hot data.
         keys: The columns of ids, groups and times, whose values the writer needs exactly.
         named: The columns that some argument names. An index is a feature only if it is among them.
-        exact_floats: The writer needs all floats exactly, since it derives features from them.
+        derives: The writer derives features. It needs all floats exactly, and the table may lack the label.
         held: The types that an earlier run gave, which stay where the values fit.
     """
 
@@ -112,7 +112,7 @@ class ColumnRules:
     time_key: str | None = None
     keys: frozenset[str] = frozenset()
     named: frozenset[str] = frozenset()
-    exact_floats: bool = False
+    derives: bool = False
     held: Mapping[str, pa.DataType] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -141,13 +141,13 @@ class ColumnRules:
             time_key=settings.time_key,
             keys=keys,
             named=needed.union(options.text_columns, options.list_columns),
-            exact_floats=settings.derive_fn is not None,
+            derives=settings.derive_fn is not None,
             held={name: _HELD_TYPES[kind] for name, kind in held_types.items() if name != renamed and kind},
         )
 
     @property
     def label_column(self) -> str:
-        """A column that every table must have, since it holds the label or a part of it."""
+        """The column that holds the label, or a part of it."""
         return self.options.label_columns[0] if self.options.label_columns else self.label_key
 
     def check_columns(self, names: Collection[str], source: str) -> None:

@@ -139,7 +139,7 @@ class TypedPart:
             is_float = (
                 self.types[name] == FLOAT and not is_list(column.type) and not self.rules.is_renamed(name)
             )
-            if is_float and self.rules.exact_floats and name not in self.rules.options.label_columns:
+            if is_float and self.rules.derives and name not in self.rules.options.label_columns:
                 return chunks.without_nan(arrow_types.as_doubles(column))
             return None
         if is_list(column.type):

@@ -1,4 +1,7 @@
-"""The header of a CSV file is the first row that names the label. That row also shows the delimiter."""
+"""The header of a CSV file is the first row that names the label. That row also shows the delimiter.
+
+Where `derive_fn` makes the label, the header is the first row.
+"""
 
 import itertools
 from collections import Counter
@@ -58,19 +61,29 @@ def _filled(cells: Sequence[str]) -> int:
 def _in_file(path: str, lines: list[str], dialects: list[Dialect], rules: ColumnRules) -> tuple[Header, bool]:
     label, skipped = rules.label_column, rules.options.skip_rows or 0
     naming = {dialect: row for dialect in dialects if (row := _first_naming(dialect.rows(lines), label))}
+    if rules.derives:
+        # The label may be derived, and then its name can only be a value.
+        naming = {each: row for each, row in naming.items() if not _rows_like(row, each, lines)}
+        naming = naming or {each: row for each in dialects if (row := next(each.rows(lines), None))}
     if not naming:
         raise _no_label(path, lines, dialects, label)
     dialect, header = min(naming.items(), key=lambda each: (each[1].first_line, -len(each[1].cells)))
-    titles = list(dialect.rows(lines[: header.first_line - 1]))
     # The label's name may be a value in a file without a header, and sorting a file moves its header down.
-    if full := [row for row in titles if _filled(row.cells) >= _filled(header.cells)]:
+    if full := _rows_like(header, dialect, lines):
         raise BalanceError(
             f"{path}, line {skipped + full[0].first_line} looks like a row of data, but lies above line "
             f"{skipped + header.first_line}, which is the first to name {label!r}. If that is the header, move it "
             f"up or pass {arg('skip_rows', skipped + header.first_line - 1)}. If the file has no header, name its "
             f"columns with {arg('column_names')}."
         )
-    return Header(dialect, tuple(header.cells), skipped + header.last_line), bool(titles)
+    has_title = any(dialect.rows(lines[: header.first_line - 1]))
+    return Header(dialect, tuple(header.cells), skipped + header.last_line), has_title
+
+
+def _rows_like(header: Row, dialect: Dialect, lines: list[str]) -> list[Row]:
+    """The rows above a header that are as full as it is, and so are no titles."""
+    above = dialect.rows(lines[: header.first_line - 1])
+    return [row for row in above if _filled(row.cells) >= _filled(header.cells)]
 
 
 def _first_naming(rows: Iterator[Row], label: str) -> Row | None:
@@ -100,7 +113,7 @@ def _from_names(
 ) -> tuple[Header, bool]:
     """The delimiter is the one that gives a cell for each name."""
     names, skipped = tuple(rules.options.column_names or ()), rules.options.skip_rows or 0
-    if rules.label_column not in names:
+    if rules.label_column not in names and not (rules.derives and any(names)):
         raise BalanceError(
             f"{arg('column_names')} lacks {rules.label_column!r}. Set {arg('label_key')} to one of its names."
         )

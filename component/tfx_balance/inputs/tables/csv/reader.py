@@ -50,11 +50,7 @@ class CsvPart:
             if kind == FLOAT:
                 doubles = _as_doubles(values)
                 features[name] = _as_floats(doubles)
-                if (
-                    rules.exact_floats
-                    and doubles.type == pa.float64()
-                    and name not in rules.options.label_columns
-                ):
+                if rules.derives and doubles.type == pa.float64() and name not in rules.options.label_columns:
                     exact[name] = doubles
             if name in rules.keys and not rules.holds_lists(name):
                 exact[name] = self._key(name, stored.get(_CELLS + name, stored[""]).cast(pa.string()), values)

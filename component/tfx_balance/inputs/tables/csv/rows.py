@@ -38,9 +38,8 @@ def columns(block: Block, rules: ColumnRules) -> dict[str, pa.Array]:
         cells = list(zip(*(cells for _, cells in rows(block)), strict=True)) or [()] * len(header.cells)
         found = [_without_empty(pa.array(column, pa.string())) for column in cells]
     if quoted and not rules.options.quoting:
-        _check_nothing_is_swallowed(
-            block, found[: header.least_cells], header.cells.index(rules.label_column)
-        )
+        label = header.cells.index(rules.label_column) if rules.label_column in header.cells else None
+        _check_nothing_is_swallowed(block, found[: header.least_cells], label)
     return dict(zip(header.names, found, strict=True))
 
 
@@ -130,10 +129,11 @@ def _without_empty(column: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(column, ""), None, column)
 
 
-def _check_nothing_is_swallowed(block: Block, found: list[pa.Array], label: int) -> None:
+def _check_nothing_is_swallowed(block: Block, found: list[pa.Array], label: int | None) -> None:
     """Two stray quotes make one well-formed cell of the rows between them.
 
-    Such a cell is known by this: without the quotes, each of its lines would be a whole row, with a label.
+    Such a cell is known by this: without the quotes, each of its lines would be a whole row, with a label
+    if the table has one.
     """
     delimiter = block.files.header.dialect.delimiter
     escaped = block.files.header.dialect.escaped
@@ -146,13 +146,14 @@ def _check_nothing_is_swallowed(block: Block, found: list[pa.Array], label: int)
     if not sum(map(len, suspects)):
         return
     numbers = np.unique(pa.concat_arrays(suspects).to_numpy())
-    known = set(found[label].unique().to_pylist())
+    known = set() if label is None else set(found[label].unique().to_pylist())
     taken = [column.take(numbers).fill_null("").to_pylist() for column in found]
     for number, cells in zip(numbers, zip(*taken, strict=True), strict=True):
         lines = [line.split(delimiter) for line in re.split("[\r\n]+", delimiter.join(cells))]
         if any(len(line) < len(found) or any(line[len(found) :]) for line in lines):
             continue
-        strange = [line[label].strip() for line in lines if line[label].strip() not in known]
+        strange = [] if label is None else [line[label].strip() for line in lines]
+        strange = [cell for cell in strange if cell not in known]
         if len(known) > _FEW_LABELS:
             strange = [cell for cell in strange if not re.fullmatch(r"[\d.,+-]+", cell)]
         if delimiter == "\t" or 2 * len(strange) < len(lines):
