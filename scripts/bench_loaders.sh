@@ -7,8 +7,7 @@ cd "$(dirname "$0")/.."
 loaders=.tools/loaders
 if [ ! -e $loaders/installed ]; then
   .tools/torch/bin/python -m venv --system-site-packages $loaders
-  $loaders/bin/python -m pip install --quiet grain==0.2.18 boto3 lightning-utilities obstore requests tifffile \
-    google-crc32c isal jinja2 pyarrow scipy tensorflow-metadata tqdm xxhash zstandard
+  $loaders/bin/python -m pip install --quiet grain==0.2.18 boto3 lightning-utilities obstore requests tifffile
   # LitData asks for torchvision, which would replace PyTorch's CPU build, and which it needs only for images.
   $loaders/bin/python -m pip install --quiet --no-deps litdata==0.2.76
   touch $loaders/installed

@@ -75,6 +75,7 @@ def test_a_value_is_spelt_as_it_is_read(name, value, typed):
         (arg("classes", ...), "--classes ..."),
         (arg("per_class", None), "--per-class none"),
         (arg("per_class", {"cat": 5}), "--per-class " + shlex.quote("{'cat': 5}")),
+        (arg("time_key", None), "no --time-key"),
         (arg("one_hot", False), "no --one-hot"),
         (arg("data", {"train": "a", "eval": "b"}), "--split train=a --split eval=b"),
         (arg("keep", 3), "--keep 3"),

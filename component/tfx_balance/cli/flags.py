@@ -117,6 +117,8 @@ def spell(argument: Argument) -> str:
         return flag.name
     if argument.value == "False" and flag.form is forms.SWITCH:
         return flag.spellings.partition(" ")[2] or f"no {flag.name}"
+    if argument.value == "None":
+        return f"{flag.name} none" if argument.name == "per_class" else f"no {flag.name}"
     # A placeholder such as `...`, or a value of the wrong type, is shown as it is.
     with contextlib.suppress(ValueError, SyntaxError, TypeError, AttributeError):
         if (value := ast.literal_eval(argument.value)) is not ...:

@@ -54,6 +54,10 @@ def _integer(text: str) -> int:
         raise UsageError(f"give a whole number, not {text!r}") from None
 
 
+def _share(text: str) -> float | Fraction:
+    return Fraction(text) if "/" in text else float(text)
+
+
 def _ratios(text: str) -> dict[str, Fraction]:
     try:
         pairs = [item.split("=") for item in text.split(",")]
@@ -111,12 +115,12 @@ def _write_time_ranges(ranges: Mapping[str, Any]) -> Uses:
     return [[f"{name}={written(ends)}" for name, ends in ranges.items()]]
 
 
-def _shares(uses: Uses) -> dict[str, dict[Any, Fraction]]:
-    by_split: dict[str, list[tuple[Any, Fraction]]] = {}
+def _shares(uses: Uses) -> dict[str, dict[Any, Any]]:
+    by_split: dict[str, list[tuple[Any, Any]]] = {}
     for use in uses:
         try:
             split, label, *values, share = use
-            by_split.setdefault(split, []).append(((label, *values) if values else label, Fraction(share)))
+            by_split.setdefault(split, []).append(((label, *values) if values else label, _share(share)))
         except (ValueError, ZeroDivisionError):
             raise UsageError(
                 f"give a split, a label and a share, as in --keep train 0 0.02, not {' '.join(use)!r}"
@@ -130,7 +134,7 @@ def _write_shares(keep: Mapping[str, Mapping[Any, Any]]) -> Uses:
 
 # The parser hands a switch the word True, or False for its `--no-` spelling.
 SWITCH = Form(0, lambda uses: _only(uses)[0], lambda value: [[]])
-TEXT = _word(str, lambda value: "none" if value is None else value)
+TEXT = _word(str)
 INTEGER = _word(_integer)
 # A tab is hard to type in a shell.
 CHARACTER = _word(
