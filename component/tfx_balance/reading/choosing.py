@@ -1,7 +1,10 @@
 """Which features an input function gives, from its `feature_spec`."""
 
 import dataclasses
+import difflib
+import itertools
 import math
+import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,7 +14,8 @@ from tfx_balance import labels
 from tfx_balance.artifact import features
 from tfx_balance.artifact.features import Feature
 from tfx_balance.errors import BalanceError
-from tfx_balance.reading.pooled_splits import PooledSplits
+from tfx_balance.reading.pooled_splits import ArtifactSplit, PooledSplits
+from tfx_balance.records import decoding
 from tfx_balance.records.values import NUMPY_TYPES
 
 Choice = Mapping[str, Any] | Iterable[str] | None
@@ -26,6 +30,7 @@ def choose(
         chosen = {
             name: _given(splits, name, entry) for name, entry in feature_spec.items() if name != label_key
         }
+        _check_names(splits, chosen)
     elif feature_spec is None or isinstance(feature_spec, Iterable):
         chosen = dict(splits.features(feature_spec, fill_missing))
     else:
@@ -60,15 +65,6 @@ def _given(splits: PooledSplits, name: str, entry: Any) -> Feature | None:
                 f"feature_spec gives {name!r} a default_value of {len(feature.default):,} values, and a shape of "
                 f"{math.prod(feature.shape):,}. Make them alike."
             )
-        if (
-            feature.default is None
-            and name not in splits.stored_features
-            and not _in_first_record(splits, name)
-        ):
-            raise BalanceError(
-                f"feature_spec needs {name!r} in every record, but the features are "
-                f"{labels.listed(list(splits.stored_features), 30)}. Correct the name, or give it a default_value."
-            )
     stored = splits.stored_features.get(feature.value_key or name)
     if stored is None or feature.form == "dense":
         return feature
@@ -76,10 +72,37 @@ def _given(splits: PooledSplits, name: str, entry: Any) -> Feature | None:
     return dataclasses.replace(feature, least=least, most=most, in_sequence=stored.in_sequence)
 
 
-def _in_first_record(splits: PooledSplits, name: str) -> bool:
-    """Records can have a feature that the schema left out, and so the manifest lacks."""
-    span = next(span for span in splits.spans if span.split.pools)
-    record = span.split.open_pools(span.root, span.name).read(np.zeros(1, np.int64))[0]
-    key = str(name).encode()
-    # On the wire, a feature's name follows its length.
-    return (bytes([len(key)]) + key if len(key) < 128 else key) in record.as_py()
+def _stored_names(name: str, feature: Feature | None) -> list[str]:
+    """The features of a record from which this one is made."""
+    if feature is None:
+        return [name]
+    partition_keys = (by for _, by in feature.partitions if isinstance(by, str))
+    return [feature.value_key or name, *feature.index_keys, *partition_keys]
+
+
+def _check_names(splits: PooledSplits, chosen: Mapping[str, Feature | None]) -> None:
+    """A misspelt name would be read as missing in every record, and the model would train on its default."""
+    known = {splits.population.strata.label_key}
+    for manifest in (span.manifest for span in splits.spans):
+        known.update(manifest.unlisted or (), *itertools.starmap(_stored_names, manifest.features.items()))
+    # Formats 1 and 2 do not list what a schema left out, so their first record has to show it.
+    older = [span for span in splits.spans if span.manifest.unlisted is None and span.split.pools]
+    for name, feature in chosen.items():
+        for key in _stored_names(name, feature):
+            if key not in known and older:
+                known.update(_names_in_first_record(older[0]))
+            if key in known:
+                continue
+            nearest = labels.listed(difflib.get_close_matches(str(key), sorted(known), n=3, cutoff=0))
+            fault = f"feature_spec reads {key!r}, which is not among the features. The nearest names are {nearest}."
+            if not older or (feature and feature.form == "dense" and feature.default is None):
+                raise BalanceError(
+                    f"{fault} Correct the name, or leave it out. A feature that no record has yet is read if it "
+                    "has a default_value or is a list, and ClassBalancer's schema names it."
+                )
+            warnings.warn(f"{fault} It is read as missing wherever a record lacks it.", stacklevel=5)
+
+
+def _names_in_first_record(span: ArtifactSplit) -> list[str]:
+    first = span.split.open_pools(span.root, span.name).read(np.zeros(1, np.int64))
+    return [name for name, _ in decoding.decode_values(first, span.root).places]
