@@ -1,30 +1,27 @@
 """Records with very many names, very long lists or wide integers, through the NumPy readers."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 from tests.support.records import record
 from tests.support.runs import without_beam
 from tfx_balance import BalanceError, Equal, balanced_batches, eval_batches
+from tfx_balance.reading import tables
 from tfx_balance.records.example_message import SequenceExample
 
 
 @pytest.mark.parametrize("memory_budget", [1e6, 1e9])
-def test_features_that_few_records_have_take_room_only_there(tmp_path, memory_budget):
+def test_features_that_few_records_have_take_room_only_there(tmp_path, monkeypatch, memory_budget):
+    mapped, real = [], tables._mapped
+    monkeypatch.setattr(tables, "_mapped", lambda *args: mapped.append((made := real(*args)).nbytes) or made)
     rng = np.random.default_rng(0)
     written = [{f"n{n}": [i] * (1 + n % 3) for n in rng.integers(1000, size=3).tolist()} for i in range(4000)]
     records = [record(id=i, label=i % 2, **features) for i, features in enumerate(written)]
     pattern = without_beam(tmp_path, records, per_class=None).pattern()
-    tracemalloc.start()
-    try:
-        batches = balanced_batches(pattern, Equal(8), memory_budget=memory_budget)
-        taken = [next(batches)[0] for _ in range(2)]
-        # The bounds of a list for each record and name would be 64 MB.
-        assert tracemalloc.get_traced_memory()[1] < 48e6
-    finally:
-        tracemalloc.stop()
+    batches = balanced_batches(pattern, Equal(8), memory_budget=memory_budget)
+    taken = [next(batches)[0] for _ in range(2)]
+    # The bounds of a list for each record and name would be 64 MB.
+    assert 0 < sum(mapped) < 2e6
     for batch in taken:
         for row, number in enumerate(batch["id"].ravel()):
             lengths = {name: batch[f"{name}_length"][row] for name in batch if f"{name}_length" in batch}

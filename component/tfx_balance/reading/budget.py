@@ -64,7 +64,7 @@ class Budget:
             prefetch=0 if is_local else int(memory_budget * 0.08),
             fetch=share(0.04, 2, 8) if is_local else share(0.02, 0.25, 8),
             fetchers=0 if is_local else 4,
-            decoding=share(0.1, 10, 96),
+            decoding=share(0.08, 8, 96),
             group=share(0.015, 1, 4),
             ordered_rows=share(0.1, 5, 50) // _ORDERING_BYTES,
         )

@@ -14,10 +14,10 @@ A streamed segment goes through four stages, each in a thread of its own, so tha
 So while one segment is in use, the next is loaded, and the one after that is planned.
 """
 
+import collections
 import concurrent.futures
 import contextlib
 import dataclasses
-import itertools
 import math
 import threading
 from collections.abc import Generator
@@ -46,8 +46,8 @@ _LOADED_AT_ONCE_BYTES = 4 << 20
 _CACHED_BYTES = 2 << 20
 _CACHED_ROWS = 256
 
-# One buffer of inflated blocks is decoded, while the next is ready and a third may be begun.
-_INFLATED_BUFFERS = 3
+# While one buffer of inflated blocks is decoded, this many more are made.
+_INFLATED_AHEAD = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,7 +122,9 @@ class Reader:
         self._cached_bytes = max(_CACHED_BYTES, _CACHED_ROWS * drawn_bytes.min())
 
         self._lock = threading.Lock()
+        # The threads stay, since each new one would come to hold freed memory of its own.
         self._planner = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-plan")
+        self._inflater = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-inflate")
         self._loader = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-load")
         self._segment: _Segment | None = None
         self._next_segment: concurrent.futures.Future[_Segment] | None = None
@@ -252,16 +254,17 @@ class Reader:
         self, table: DecodedTable, rows: Indices, fetches: list[Fetch], prefetched: dict[int, blocks.Frame]
     ) -> None:
         """One thread decodes. Two would pass Python's lock to and fro, whereas inflating does not need it."""
-        # After an error, no fetch may still be under way when the segment is loaded again.
-        with (
-            contextlib.closing(self._inflated(fetches, prefetched)) as inflated,
-            contextlib.closing(
-                files.in_threads(lambda _: next(inflated, None), itertools.count(), 1)
-            ) as ahead,
-        ):
-            while (records := next(ahead)) is not None:
+        inflated = self._inflated(fetches, prefetched)
+        ahead = collections.deque(self._inflater.submit(next, inflated, None) for _ in range(_INFLATED_AHEAD))
+        try:
+            while (records := ahead.popleft().result()) is not None:
+                ahead.append(self._inflater.submit(next, inflated, None))
                 table.fill(rows[: len(records)], records)
                 rows = rows[len(records) :]
+        finally:
+            # After an error, no fetch may still be under way when the segment is loaded again.
+            concurrent.futures.wait(ahead)
+            inflated.close()
 
     def _inflated(
         self, fetches: list[Fetch], prefetched: dict[int, blocks.Frame]
@@ -277,7 +280,7 @@ class Reader:
             for fetch, frames in zip(fetches, fetched, strict=True):
                 wanted_share = len(fetch.row_in_block) / fetch.block_rows.sum()
                 at_once = min(
-                    self._budget.decoding / (_INFLATED_BUFFERS + self._decoding_factor * wanted_share),
+                    self._budget.decoding / (1 + _INFLATED_AHEAD + self._decoding_factor * wanted_share),
                     self._cached_bytes / wanted_share,
                 )
                 yield from blocks.inflate(frames, fetch.block_of, fetch.row_in_block, math.ceil(at_once))

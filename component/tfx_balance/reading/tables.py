@@ -1,6 +1,9 @@
 """Decoded records, from which batches are gathered. A record that comes many times is decoded once."""
 
-from typing import NamedTuple
+import contextlib
+import math
+import mmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,7 +31,7 @@ class DecodedTable:
 
     def __init__(self, columns: Columns, counts: Counts, record_bytes: Counts) -> None:
         self._columns = columns
-        self._dense = [np.empty((counts.sum(), each.lengths.sum()), each.held_as) for each in columns.dense]
+        self._dense = [_mapped((counts.sum(), each.lengths.sum()), each.held_as) for each in columns.dense]
         self._lists = [_ListTable(each, counts, record_bytes) for each in columns.lists]
 
     def fill(self, rows: Indices, records: Slices) -> None:
@@ -57,12 +60,10 @@ class _ListTable:
     def __init__(self, columns: ColumnSet, counts: Counts, record_bytes: Counts) -> None:
         self._names, self._type = list(columns.features), NUMPY_TYPES[columns.type]
         # By row, its first list and the number of its lists.
-        self._rows = np.empty((counts.sum(), 2), np.int64)
+        self._rows = _mapped((counts.sum(), 2), np.int64)
         # By list, its column, its first value and the number of its values.
-        self._lists = _GrowingArray(np.empty((int(columns.most_lists(record_bytes) @ counts), 3), np.int64))
-        self._values = _GrowingArray(
-            np.empty(int(columns.most_values(record_bytes) @ counts), columns.held_as)
-        )
+        self._lists = _GrowingArray(int(columns.most_lists(record_bytes) @ counts), (3,), np.int64)
+        self._values = _GrowingArray(int(columns.most_values(record_bytes) @ counts), (), columns.held_as)
 
     def fill(self, where: Indices | slice, records: int, found: SparseLists) -> None:
         first_value = self._values.append(found.lists.values) + starts(found.lists.counts)
@@ -86,17 +87,29 @@ class _ListTable:
 
 
 class _GrowingArray:
-    """Its first size is an estimate, from the mean length of the records."""
+    """The expected length comes from the mean length of the records. Growing needs a copy, so it has room to spare."""
 
-    def __init__(self, empty: Array) -> None:
-        self.array, self._used = empty, 0
+    def __init__(self, expected: int, item_shape: tuple[int, ...], dtype: Any) -> None:
+        self.array, self._used = _mapped((expected + expected // 16, *item_shape), dtype), 0
 
     def append(self, items: Array) -> int:
         """Returns where they begin."""
         first, end = self._used, self._used + len(items)
         if end > len(self.array):
-            grown = np.empty((end + end // 4, *self.array.shape[1:]), self.array.dtype)
+            grown = _mapped((end + end // 4, *self.array.shape[1:]), self.array.dtype)
             grown[:first] = self.array[:first]
             self.array = grown
         self.array[first:end], self._used = items, end
         return first
+
+
+def _mapped(shape: tuple[int, ...], dtype: Any) -> Array:
+    """An empty array whose memory goes back to the system with it. `malloc` would keep a freed table's for reuse."""
+    size = int(math.prod(shape)) * np.dtype(dtype).itemsize
+    if not size or np.dtype(dtype).hasobject:
+        return np.empty(shape, dtype)
+    memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+    # Large pages fill several times as fast, but only Linux has them, and not every Linux.
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, dtype).reshape(shape)

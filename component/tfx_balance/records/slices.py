@@ -10,7 +10,7 @@ import pyarrow as pa
 from tfx_balance.arrays import Array, Counts, Indices
 
 # From this length on, a step of Python's for each slice costs less than one more copy.
-_LARGE_BYTES = 32 << 10
+_LARGE_BYTES = 4 << 10
 
 # Texts this short on average, such as categories and words, are likely to repeat.
 _SHORT_BYTES = 32
