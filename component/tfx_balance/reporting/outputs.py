@@ -1,16 +1,16 @@
-"""Writes the three small outputs: `class_statistics`, `anomalies` and `class_report`."""
+"""Makes the report, and writes the three small outputs: `class_statistics`, `anomalies` and `class_report`."""
 
 import collections
 import json
 import logging
 from collections.abc import Iterator
-from typing import Any
 
 from tfx_balance.artifact import files, layout
 from tfx_balance.planning.settings import Settings
 from tfx_balance.reporting import class_statistics, findings, page
+from tfx_balance.reporting.findings import Finding
 from tfx_balance.reporting.names import Names
-from tfx_balance.reporting.report import build_report
+from tfx_balance.reporting.report import Report, build_report
 from tfx_balance.writing.outcome import Outcome
 
 _LOG = logging.getLogger(__name__)
@@ -20,6 +20,27 @@ _STATISTICS_FILE = "FeatureStats.pb"
 _ANOMALIES_FILE = "SchemaDiff.pb"
 
 
+def make_report(outcome: Outcome, settings: Settings) -> tuple[Report, list[Finding]]:
+    """The report, and all findings, of which it lists only the first of each kind. Those are also logged."""
+    comparisons = {each.split: each.comparison for each in outcome.sampled if each.comparison}
+    descriptions = {each.split: each.description for each in outcome.sampled if each.description}
+    found = findings.find(outcome, Names.of(outcome.plan.strata), comparisons)
+    report = build_report(outcome, settings, comparisons, descriptions, found)
+    for listed in report["findings"]:
+        _LOG.warning("%s %s", listed["message"], listed["advice"])
+    if left_out := sum(report["findings_left_out"].values()):
+        _LOG.warning("There are %s more findings of these kinds, in other splits.", f"{left_out:,}")
+    return report, found
+
+
+def write_report(report: Report, report_folder: str, artifact_root: str) -> None:
+    """Also leaves a copy of report.json in the artifact."""
+    text = json.dumps(report).encode()
+    for folder in (report_folder, layout.own_folder(artifact_root)):
+        files.write(f"{folder}/{layout.REPORT_JSON}", text)
+    files.write(f"{report_folder}/{layout.REPORT_HTML}", page.render(report).encode())
+
+
 def write(
     outcome: Outcome,
     settings: Settings,
@@ -27,12 +48,11 @@ def write(
     anomalies_folder: str,
     report_folder: str,
     artifact_root: str,
-) -> dict[str, Any]:
-    """Also logs the findings, and leaves a copy of report.json in the artifact. Returns the report."""
+) -> Report:
+    """Writes all three outputs, and returns the report."""
     plan, names = outcome.plan, Names.of(outcome.plan.strata)
-    comparisons = {each.split: each.comparison for each in outcome.sampled if each.comparison}
     descriptions = {each.split: each.description for each in outcome.sampled if each.description}
-    found, by_split = findings.find(outcome, names, comparisons), collections.defaultdict(list)
+    (report, found), by_split = make_report(outcome, settings), collections.defaultdict(list)
     for finding in found:
         by_split[finding.split].append(finding)
 
@@ -51,14 +71,5 @@ def write(
 
     for _ in files.in_threads(lambda file: files.write(*file), protos()):
         pass
-    report = build_report(outcome, settings, comparisons, descriptions, found)
-    text = json.dumps(report).encode()
-    for folder in (report_folder, layout.own_folder(artifact_root)):
-        files.write(f"{folder}/{layout.REPORT_JSON}", text)
-    files.write(f"{report_folder}/{layout.REPORT_HTML}", page.render(report).encode())
-
-    for listed in report["findings"]:
-        _LOG.warning("%s %s", listed["message"], listed["advice"])
-    if left_out := sum(report["findings_left_out"].values()):
-        _LOG.warning("The anomalies hold %s more findings of these kinds, in other splits.", f"{left_out:,}")
+    write_report(report, report_folder, artifact_root)
     return report

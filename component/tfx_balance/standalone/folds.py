@@ -1,0 +1,150 @@
+"""`Folds`: the engine's cut as a scikit-learn splitter. It does not need scikit-learn."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from tfx_balance.arrays import Indices, owners, ranges, starts
+from tfx_balance.errors import BalanceError, whole_number
+from tfx_balance.labels import Label
+from tfx_balance.limits import MAX_SPLITS
+from tfx_balance.planning.plan import make_plan
+from tfx_balance.planning.settings import Settings
+from tfx_balance.planning.splits import Subsets
+from tfx_balance.standalone import xy_table
+from tfx_balance.standalone.call import Call
+from tfx_balance.writing import assign
+from tfx_balance.writing.cut import stages
+from tfx_balance.writing.runners import LocalRunner
+from tfx_balance.writing.runners.scratch import MemoryScratch
+
+_FOR_TABLES = ("exclude_columns", "text_columns")
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Folds:
+    """Stratified k-fold cross-validation that keeps groups together, and balances only the training side.
+
+    Without `groups`, equal rows of X stay together. The folds follow from the seed and from what the rows hold, so
+    the order of the rows does not matter. With a frame as X, fold i is that of `balance(fold=(i, k))`.
+
+    Attributes:
+        k: How many folds.
+        per_class: How many rows of each class the training side gets, as in `balance`. None gives each row once.
+        bins: y is a number. Stratifies by so many ranges of equal width, or by the ranges between these edges.
+        multi_label: Each row has a set of labels. A matrix of 0s and 1s, or lists of labels, say so by themselves.
+        classes, ignore_labels, separate_duplicates: As in `balance`.
+        attributes, exclude_columns, text_columns: As in `balance`, where X is a frame.
+    """
+
+    k: int = 5
+    _: dataclasses.KW_ONLY
+    seed: int = 0
+    per_class: str | int | Mapping[Any, int] | None = None
+    bins: int | Iterable[float] | None = None
+    multi_label: bool = False
+    classes: Sequence[Label] | None = None
+    ignore_labels: Iterable[Label] = ()
+    separate_duplicates: bool = False
+    attributes: Sequence[str] = ()
+    exclude_columns: Sequence[str] = ()
+    text_columns: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        self.k = whole_number("k", self.k, 2, MAX_SPLITS)
+        checked = {name: value for name, value in self._options().items() if name not in _FOR_TABLES}
+        # Only y can tell whether there are sets of labels, which alone let `per_class` name None.
+        names_none = isinstance(self.per_class, Mapping) and None in self.per_class
+        checked["multi_label"] = self.multi_label or names_none
+        Settings("y", **checked)
+
+    def _options(self) -> dict[str, Any]:
+        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+        return options | {"fold": (0, self.k)}
+
+    @property
+    def n_splits(self) -> int:
+        return self.k
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.k
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Indices, Indices]]:
+        """For each fold, the positions of the training rows and of the held-out rows, both in rising order.
+
+        A row that balancing repeats is listed as often as it is used.
+
+        Args:
+            X: A frame, an array of any shape, a sparse matrix, or a list, as of texts.
+            y: Classes; numbers, with `bins`; or sets of labels, as lists or a dense or sparse matrix of 0s and 1s.
+            groups: A value for each row. Rows that share one are in one fold.
+        """
+        data, options = xy_table.build(X, y, groups), self._options()
+        options["multi_label"] = self.multi_label or data.has_label_sets
+        if data.label_columns and self.classes is None:
+            ignored = set(map(str, self.ignore_labels))
+            options["classes"] = [label for label in data.label_columns if str(label) not in ignored]
+        if data.group_key:
+            options |= {"group_key": data.group_key, "separate_duplicates": False}
+        return _folds(Call.of(data.table, data.label_key, **options), self.k)
+
+    def get_metadata_routing(self) -> Any:
+        """Asks scikit-learn for `groups`, where its routing of metadata is enabled."""
+        from sklearn.utils.metadata_routing import MetadataRequest
+
+        request = MetadataRequest(owner=type(self).__name__)
+        request.split.add_request(param="groups", alias=True)
+        return request
+
+    def __repr__(self) -> str:
+        given = (
+            f", {field.name}={value!r}"
+            for field in dataclasses.fields(self)[1:]
+            if repr(value := getattr(self, field.name)) != repr(field.default)
+        )
+        return f"{type(self).__name__}({self.k}{''.join(given)})"
+
+
+def _folds(call: Call, k: int) -> Iterator[tuple[Indices, Indices]]:
+    """Cuts once, with all folds in one pool for each stratum. A fold's training rows keep their order in that pool."""
+    settings, scratch, runner = call.settings, MemoryScratch(), LocalRunner()
+    given = assign.Input(call.read(None).splits)
+    earlier = assign.open_previous([], given, settings)
+    counted, categories = assign.count(given, settings, earlier, scratch, runner)
+    subsets = Subsets([Fraction(1)] * k, [0] * k, ["train"], are_folds=True)
+    cut = stages.cut(counted, categories, subsets, settings, earlier, None, scratch, runner)
+
+    places = cut.places.read(0, counted.records)
+    stratum, fold = places["pool"], places["subset"]
+    totals, total_bytes = (
+        categories.by_stratum(each[:1])[0] for each in (cut.totals.records, cut.totals.bytes)
+    )
+    if (filled := len(np.unique(fold))) < k:
+        units = "groups" if settings.group_key else "different rows"
+        way_out = (
+            ""
+            if settings.group_key
+            else ", or separate_duplicates=True if equal rows are separate observations"
+        )
+        raise BalanceError(
+            f"There are too few {units} for {k} folds: only {filled} got any. Use a smaller k{way_out}."
+        )
+    by_rank = np.empty(len(places), np.int64)
+    by_rank[starts(totals)[stratum] + places["rank"]] = np.arange(len(places))
+
+    def sides(number: int) -> tuple[Indices, Indices]:
+        held_out, train = np.flatnonzero(fold == number), by_rank[fold[by_rank] != number]
+        natural = np.array([np.bincount(stratum[rows], minlength=len(totals)) for rows in (train, held_out)])
+        natural_bytes = (natural * (total_bytes / np.maximum(totals, 1))).astype(np.int64)
+        # Only the report and the readers use the totals of the labels.
+        plan = make_plan(
+            settings, categories.strata, settings.new_splits, natural, natural_bytes, natural[:, :0]
+        )
+        copies = np.zeros(len(places), np.int64)
+        copies[train] = plan.copies(stratum[train], ranges(0, natural[0]))
+        return owners(copies), held_out
+
+    return map(sides, range(k))

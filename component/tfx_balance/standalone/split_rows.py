@@ -1,0 +1,188 @@
+"""The engine's count and cut, applied to a table's own rows. No record is encoded or shuffled."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from tfx_balance.arrays import Counts, Floats, Indices
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.inputs.data import InputData, Progress
+from tfx_balance.inputs.tables import arrow_types
+from tfx_balance.standalone.call import Call
+from tfx_balance.structs import Entries
+from tfx_balance.writing import assign
+from tfx_balance.writing.assign import Assignment, Input
+from tfx_balance.writing.count.bundles import BundleReader
+from tfx_balance.writing.count.columns import Columns
+from tfx_balance.writing.cut.places import NO_POOL
+from tfx_balance.writing.previous import Previous
+from tfx_balance.writing.runners import LocalRunner
+from tfx_balance.writing.runners.scratch import Scratch
+
+_COLUMN_TYPES = {"int64": pa.int64(), "float32": pa.float64(), "string": pa.string(), None: pa.null()}
+
+# However often its rows repeat, a piece of a split is about this large.
+_PIECE_BYTES = 8 << 20
+
+
+class Selection(NamedTuple):
+    """Of some rows, the positions of those that a split gets, how often it gets each, and their sample weights."""
+
+    rows: Indices
+    copies: Counts
+    weights: Floats | None
+
+
+@dataclasses.dataclass(frozen=True)
+class SplitRows:
+    """Where each row of the input goes. Rows are numbered from 0, through all tables in turn.
+
+    Attributes:
+        written_weight: By split and stratum, the sum of the weights of the rows that it gets, with their repeats.
+    """
+
+    call: Call
+    data: InputData
+    given: Input
+    earlier: Previous
+    assigned: Assignment
+    written_weight: Floats
+
+    @classmethod
+    def cut(
+        cls, call: Call, data: InputData, root: str | None, scratch: Scratch, progress: Progress | None
+    ) -> "SplitRows":
+        """`root` is the folder that gets the ledgers for a later run's `previous`, if there is one."""
+        settings, runner = call.settings, LocalRunner(progress)
+        if settings.feature_statistics:
+            raise BalanceError(
+                f"{arg('feature_statistics')} describes records, and a table that is only split has none. "
+                "Leave it out, or use balance."
+            )
+        # This refuses data that is no table, before the work on it.
+        data.row_schema()
+        given = Input(data.splits, data.spans, data.transform)
+        earlier = assign.open_previous(call.previous, given, settings)
+        assigned = assign.assign(given, settings, earlier, root, scratch, runner)
+        written_weight = assigned.plan.written
+        if settings.weight_key and settings.sample_weight_key:
+            sums = assign.sum_weights(job := runner.new_job(scratch), assigned)
+            runner.run(job)
+            written_weight = sums.value[1]
+        return cls(call, data, given, earlier, assigned, written_weight)
+
+    @property
+    def splits(self) -> list[str]:
+        return self.assigned.plan.splits
+
+    @property
+    def records(self) -> int:
+        return self.assigned.counted.records
+
+    @functools.cached_property
+    def made_schema(self) -> pa.Schema:
+        """The columns whose values the table does not hold: derived ones, and a label that was renamed."""
+        counted, settings = self.assigned.counted, self.call.settings
+        names = {*counted.tally.derived, *([settings.label_key] if self.call.tables.rename_labels else [])}
+        types = {name: _COLUMN_TYPES[counted.features[name].type] for name in sorted(names)}
+        if settings.label_key in types.keys() - counted.tally.derived and settings.multi_label:
+            types[settings.label_key] = pa.large_list(types[settings.label_key])
+        return pa.schema(types)
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
+        """That of each split: the table's own columns, the made ones, and the sample weight."""
+        own = self.data.row_schema()
+        fields = {field.name: field for field in (*own, *self.made_schema)}
+        if key := self.call.settings.sample_weight_key:
+            fields[key] = pa.field(key, pa.float32())
+        return pa.schema(fields.values(), own.metadata)
+
+    def select(self, first: int, end: int) -> dict[str, Selection]:
+        """What each split gets of these rows. Positions count from `first`."""
+        plan, places = self.assigned.plan, self.assigned.cut.places.read(first, end)
+        rows = np.flatnonzero(places["pool"] != NO_POOL)
+        copies = plan.copies(places["pool"][rows], places["rank"][rows])
+        split = np.where(copies > 0, places["pool"][rows] // plan.written.shape[1], -1)
+        members = (np.flatnonzero(split == number) for number in range(len(plan.splits)))
+        return {
+            name: Selection(rows[own], copies[own], self._weights(places, rows[own]))
+            for name, own in zip(plan.splits, members, strict=True)
+        }
+
+    def _weights(self, places: Entries, rows: Indices) -> Floats | None:
+        if not self.call.settings.sample_weight_key:
+            return None
+        return self.assigned.plan.sample_weights(
+            places["pool"][rows], places["weight"][rows], self.written_weight
+        )
+
+    def made_columns(self) -> Iterator[pa.RecordBatch]:
+        """All rows, with `made_schema`."""
+        counted, schema = self.assigned.counted, self.made_schema
+        for sources, bundle in zip(counted.sources, counted.bundles, strict=True):
+            for chunk, _ in BundleReader(sources, bundle.checksums):
+                columns = Columns.of(chunk, counted.deriver)
+                yield pa.RecordBatch.from_arrays([_made(columns, field) for field in schema], schema=schema)
+
+    def pieces(self) -> Iterator[tuple[str, pa.Table]]:
+        """Yields the name of a split and its next rows, with `schema`. It holds one batch of the input at a time."""
+        first, key = 0, self.call.settings.sample_weight_key
+        for columns in self._batches():
+            rows = len(next(iter(columns.values())))
+            step = max(
+                rows * _PIECE_BYTES // max(sum(map(arrow_types.decoded_bytes, columns.values())), 1), 1
+            )
+            for name, selected in self.select(first, first + rows).items():
+                ends = np.append(0, selected.copies.cumsum())
+                for start in range(0, ends[-1], step):
+                    some = np.repeat(np.arange(len(ends) - 1), np.diff(np.clip(ends, start, start + step)))
+                    positions = pa.array(selected.rows[some])
+                    piece = {column: _take(values, positions) for column, values in columns.items()}
+                    if key and selected.weights is not None:
+                        piece[key] = selected.weights[some]
+                    yield name, pa.table(piece, schema=self.schema)
+            first += rows
+
+    def _batches(self) -> Iterator[dict[str, pa.Array]]:
+        """The table's own columns and the made ones, whose batches end at other rows."""
+        made, waiting, seen = self.made_columns(), self.made_schema.empty_table(), 0
+        for batch in itertools.chain.from_iterable(map(self.data.rows, self.data.splits)):
+            if (seen := seen + batch.num_rows) > self.records:
+                break
+            while waiting.num_columns and waiting.num_rows < batch.num_rows:
+                waiting = pa.concat_tables([waiting, pa.Table.from_batches([next(made)])])
+            columns = dict(zip(batch.schema.names, batch.columns, strict=True))
+            yield columns | {
+                name: waiting[name][: batch.num_rows].combine_chunks() for name in waiting.column_names
+            }
+            waiting = waiting.slice(min(batch.num_rows, waiting.num_rows))
+        if seen != self.records:
+            raise BalanceError("The data changed while it was split. Run again once it is finished.")
+
+
+def _made(columns: Columns, field: pa.Field) -> pa.Array:
+    values = columns.stored[field.name] if arrow_types.is_list(field.type) else columns.single(field.name)
+    try:
+        return (
+            pa.nulls(len(values), field.type) if values.null_count == len(values) else values.cast(field.type)
+        )
+    except pa.ArrowInvalid:
+        raise BalanceError(
+            f"The new values of column {field.name!r} are bytes that are not UTF-8. Give them as text."
+        ) from None
+
+
+def _take(values: Any, positions: pa.Array) -> pa.Array:
+    try:
+        return values.take(positions)
+    except pa.ArrowNotImplementedError:
+        # Arrow cannot take from string views or run-end encoded columns, but it can slice every type.
+        rows = positions.to_numpy()
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        return pa.concat_arrays([values.slice(run[0], len(run)) for run in runs])

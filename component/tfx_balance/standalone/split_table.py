@@ -1,0 +1,192 @@
+"""`split_table`: a table in, and tables of the same kind out."""
+
+import dataclasses
+import itertools
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+from typing_extensions import Never, Unpack
+
+from tfx_balance import labels
+from tfx_balance.arrays import Indices
+from tfx_balance.errors import BalanceError, arg, spelt
+from tfx_balance.inputs.sources import Sources
+from tfx_balance.inputs.tables import frames
+from tfx_balance.planning import settings as planning
+from tfx_balance.planning.settings import Options
+from tfx_balance.reporting import outputs, page, table
+from tfx_balance.standalone.call import Call
+from tfx_balance.standalone.progress import Progress, reporting
+from tfx_balance.standalone.result import Balanced
+from tfx_balance.standalone.split_rows import SplitRows
+from tfx_balance.writing.runners.scratch import MemoryScratch
+
+Path = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class SplitTables(Mapping[str, Any]):
+    """The table of each split, by its name. Printing it gives the class counts, and a notebook shows its report.
+
+    Attributes:
+        rows: By split, the position in the input of each of its rows, as `iloc` and `take` count. Positions run
+            through several tables in turn. Where given splits stay, each counts from its own first row.
+        report: What `report.json` would hold.
+        notes: What was skipped, pooled or not found when the data was read.
+    """
+
+    _tables: dict[str, Any]
+    rows: dict[str, Indices]
+    report: dict[str, Any]
+    notes: tuple[str, ...] = ()
+
+    def __getitem__(self, split: str) -> Any:
+        if split not in self._tables:
+            raise KeyError(f"There is no split {split!r}. The splits are {labels.listed(list(self))}.")
+        return self._tables[split]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tables)
+
+    def __len__(self) -> int:
+        return len(self._tables)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name!r}: {len(rows):,} rows" for name, rows in self.rows.items())
+        return f"SplitTables({sizes})\n{table.render(self.report)}"
+
+    def _repr_html_(self) -> str:
+        return page.framed(page.render(self.report))
+
+
+@planning.shows_options
+def split_table(
+    data: Any,
+    label_key: str | Sequence[str],
+    *,
+    previous: Balanced | Path | Sequence[Balanced | Path] | None = None,
+    exclude_columns: Sequence[str] = (),
+    text_columns: Sequence[str] = (),
+    list_columns: Sequence[str] = (),
+    list_separator: str | None = None,
+    rename_labels: Mapping[Any, Any] | None = None,
+    column_names: Sequence[str] | None = None,
+    skip_rows: int | None = None,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    quoting: bool | None = None,
+    progress: bool | Progress = True,
+    **options: Unpack[Options[Never]],
+) -> SplitTables:
+    """Gives the splits of `balance` as tables, and writes nothing. The arguments and defaults are those of `balance`.
+
+    A split has the table's own columns, types and index. Its rows keep their order, and a repeat follows the row that
+    it repeats. Derived columns and the sample weight come last.
+
+    Args:
+        data: A pandas or Polars frame, or an Arrow table or stream; CSV, JSON Lines or Parquet files; a list of
+            these; or a dict of split name to any of these. The splits are pandas or Polars frames if all the data
+            is, and otherwise Arrow tables.
+        previous: Results of `balance`, or output folders of `tfx-balance run` or `tfx-balance split`.
+    """
+    if any(
+        isinstance(each, SplitTables)
+        for each in (previous if isinstance(previous, list | tuple) else [previous])
+    ):
+        raise BalanceError(
+            f"split_table stores nothing, so its result cannot be {arg('previous')}. For splits that hold from run "
+            "to run, cut them with `tfx-balance split` or balance, and pass that output folder."
+        )
+    call = Call.of(
+        data,
+        label_key,
+        previous=previous,
+        exclude_columns=exclude_columns,
+        text_columns=text_columns,
+        list_columns=list_columns,
+        list_separator=list_separator,
+        rename_labels=rename_labels,
+        column_names=column_names,
+        skip_rows=skip_rows,
+        delimiter=delimiter,
+        encoding=encoding,
+        quoting=quoting,
+        **options,
+    )
+    _collect_lazy_frames(call.sources)
+    with reporting(progress) as report_progress:
+        found = call.read(None, report_progress)
+        cut = SplitRows.cut(call, found, None, MemoryScratch(), report_progress)
+    tables, rows = _splits(cut)
+    report, _ = outputs.make_report(cut.assigned.outcome, call.settings)
+    return SplitTables(tables, rows, report, tuple(map(spelt, found.notes)))
+
+
+def _collect_lazy_frames(sources: Sources) -> None:
+    """A query may give its rows in another order each time, so it runs only once."""
+    for split in sources.splits.values():
+        split.frames = [
+            each._replace(table=each.table.collect())
+            if frames.is_from(each.table, "polars", "LazyFrame")
+            else each
+            for each in split.frames
+        ]
+
+
+def _splits(cut: SplitRows) -> tuple[dict[str, Any], dict[str, Indices]]:
+    settings, given = cut.call.settings, cut.call.sources.splits
+    selected = cut.select(0, cut.records)
+    in_all = {name: each.rows.repeat(each.copies) for name, each in selected.items()}
+    sizes = cut.assigned.counted.records_by_split
+    firsts = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
+    rows = in_all if settings.new_splits else {name: in_all[name] - firsts[name] for name in in_all}
+
+    every = [frame.table for split in given.values() for frame in split.frames]
+    has_files = any(any(split.files.values()) for split in given.values())
+    library = next(
+        (each for each in _LIBRARIES if all(frames.is_from(t, each, "DataFrame") for t in every)), None
+    )
+    if has_files or library is None:
+        pieces: dict[str, list[pa.Table]] = {name: [] for name in cut.splits}
+        for name, piece in cut.pieces():
+            pieces[name].append(piece)
+        return {name: pa.concat_tables(each) for name, each in pieces.items()}, rows
+
+    join, take = _LIBRARIES[library]
+    made = pa.Table.from_batches(cut.made_columns() if cut.made_schema else [], cut.made_schema)
+    whole, tables = join(every) if settings.new_splits else None, {}
+    for name, each in selected.items():
+        added = {column: made[column].take(in_all[name]) for column in made.column_names}
+        if each.weights is not None:
+            added[settings.sample_weight_key] = pa.array(each.weights.repeat(each.copies))
+        own = join([frame.table for frame in given[name].frames]) if whole is None else whole
+        tables[name] = take(own, rows[name], cut.call.tables.exclude_columns, added)
+    return tables, rows
+
+
+def _join_pandas(tables: list[Any]) -> Any:
+    return tables[0] if len(tables) == 1 else sys.modules["pandas"].concat(tables)
+
+
+def _take_pandas(frame: Any, rows: Indices, excluded: Sequence[str], added: dict[str, pa.Array]) -> Any:
+    # Arguments name a column by its text, although pandas also allows numbers as names.
+    names = {str(column): column for column in frame.columns}
+    taken = frame.drop(columns=[names[name] for name in excluded if name in names]).take(rows)
+    for name, values in added.items():
+        taken[names.get(name, name)] = values.to_pandas().array
+    return taken
+
+
+def _join_polars(tables: list[Any]) -> Any:
+    return sys.modules["polars"].concat(tables, how="diagonal_relaxed")
+
+
+def _take_polars(frame: Any, rows: Indices, excluded: Sequence[str], added: dict[str, pa.Array]) -> Any:
+    columns = [sys.modules["polars"].from_arrow(values).alias(name) for name, values in added.items()]
+    return frame.drop(excluded, strict=False)[rows].with_columns(columns)
+
+
+_LIBRARIES = {"pandas": (_join_pandas, _take_pandas), "polars": (_join_polars, _take_polars)}
