@@ -75,6 +75,13 @@ def test_a_pattern_numbers_spans(tmp_path):
 def test_a_delta_table_is_refused(tmp_path):
     with pytest.raises(BalanceError, match=r"is a Delta table.*deleted"):
         find(tmp_path, "_delta_log/0.json part-0.parquet")
+    with pytest.raises(BalanceError, match="is a Delta table"):
+        read_data(tmp_path / "*.parquet")
+
+
+def test_a_name_that_only_begins_like_bookkeeping_is_data(tmp_path):
+    write_files(tmp_path, dict.fromkeys(["_old/rows", "new/_more"], b"label\na\n"))
+    assert len(rows_of(read_data(tmp_path / "*/*"))) == 2
 
 
 @pytest.mark.parametrize(

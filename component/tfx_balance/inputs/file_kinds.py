@@ -18,6 +18,7 @@ _START_BYTES = 4096
 _GZIP_MAGIC = b"\x1f\x8b"
 _DAMAGED_GZIP: Any = isal_zlib.error
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+_JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 
 
 class Kind(enum.Enum):
@@ -34,7 +35,7 @@ def each_file(function: Callable[[str], Result], paths: Sequence[str]) -> dict[s
 
 
 def kind_of(path: str) -> Kind | None:
-    """None for an empty file."""
+    """None for an empty file. One with a faulty start counts by its name, so that the right reader refuses it."""
     with files.open_read(path) as file:
         start = file.read(_START_BYTES)
     if may_hold_records(path, start) and (of_records := holds_records(path)) is not False:
@@ -47,7 +48,7 @@ def kind_of(path: str) -> Kind | None:
         except _DAMAGED_GZIP:
             # The reader of text names the damage.
             return Kind.CSV
-    return Kind.JSON_LINES if _JSON.match(start) else Kind.CSV
+    return Kind.JSON_LINES if _JSON.match(start) or _JSON_NAME.search(path) else Kind.CSV
 
 
 def may_hold_records(path: str, start: bytes) -> bool:

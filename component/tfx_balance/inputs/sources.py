@@ -33,7 +33,8 @@ _PARTITION = re.compile(r"([^/=]+)=([^/]*)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 # What Spark, Databricks and Dask keep beside a table's files, such as `_metadata` and `_committed_123`.
-_BOOKKEEPING = re.compile(r"(^|/)_[^/.=]*(/|$)")
+_BOOKKEEPING = re.compile(r"(^|/)_((common_|spark_)?metadata|temporary|(committed|started)_\w+)(/|$)")
+_DELTA_LOG = "_delta_log"
 
 
 class Location(NamedTuple):
@@ -183,11 +184,8 @@ class Sources:
             raise BalanceError(
                 f"{tree.path} has splits of its own. Give it alone, or give one of its splits."
             )
-        if "_delta_log" in tree.inner:
-            raise BalanceError(
-                f"{tree.path} is a Delta table, whose files can hold rows that were deleted or replaced. Load it "
-                "with a library that reads its log, such as deltalake, and give that table or save it as Parquet."
-            )
+        if _DELTA_LOG in tree.inner:
+            raise _delta_table(tree.path)
         if (names := self._table_files(tree)) is not None:
             return [folder._replace(path=f"{tree.path}/{each}") for each in names]
         found = ClassFolders.of(
@@ -209,7 +207,7 @@ class Sources:
             return None
         if not names:
             raise BalanceError(
-                f"{tree.path} has only files whose names begin with '_', and none of them is data."
+                f"{tree.path} holds a table's bookkeeping, but none of its files. Restore them."
             )
         return None if any(map(class_layout.MEDIA_NAME.search, names)) else names
 
@@ -247,6 +245,13 @@ class Sources:
                     raise BalanceError(
                         f"{path} is in both {other!r} and {name!r}. Give it to one split only."
                     )
+
+
+def _delta_table(folder: str) -> BalanceError:
+    return BalanceError(
+        f"{folder} is a Delta table, whose files can hold rows that were deleted or replaced. Load it "
+        "with a library that reads its log, such as deltalake, and give that table or save it as Parquet."
+    )
 
 
 def _real(path: str) -> str:
@@ -294,6 +299,8 @@ def _matches(pattern: str) -> list[Location]:
         raise BalanceError(f"The pattern {pattern} holds {{SPAN}} twice. Replace one of them with *.")
     wildcards = _SPAN.sub("*", pattern)
     base = re.split(r"[*?[]", wildcards)[0].rpartition("/")[0]
+    if files.is_folder(posixpath.join(base, _DELTA_LOG)):
+        raise _delta_table(base or ".")
     paths = [
         path
         for path in files.glob(wildcards)

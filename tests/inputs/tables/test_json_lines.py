@@ -48,3 +48,8 @@ def test_each_line_is_a_record(read, name):
 def test_what_cannot_be_read_is_named(read, line, message):
     with pytest.raises(BalanceError, match=message):
         read(f"{LINES}\n{line}\n", id_key="n")
+
+
+def test_a_faulty_first_line_is_named(read):
+    with pytest.raises(BalanceError, match="line 1 is not one whole JSON object"):
+        read(f"# exported today\n{LINES}", "data.jsonl")
