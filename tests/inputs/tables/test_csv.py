@@ -194,6 +194,13 @@ def test_a_table_need_not_have_a_label_that_is_derived(read):
     assert read("Animals\n" + CLEAN, derive_fn=print) == EXPECTED
 
 
+def test_derive_fn_gets_excluded_columns(read):
+    options = {"derive_fn": print, "exclude_columns": ["tip", "note"], "show": lambda found: found}
+    found = read("x,tip,note\n1,2,$1\n2,,3\n", **options)
+    assert rows_of(found) == [{"x": [1]}, {"x": [2]}] and own_rows(found) == [{"x": 1}, {"x": 2}]
+    assert repr((exact_of(found, "tip"), exact_of(found, "note"))) == repr(([2.0, None], [b"$1", b"3"]))
+
+
 def test_derive_fn_gets_floats_unrounded(read):
     found = read("x,n,label\n0.1,1,a\n,2,b\n3,3,b\n", derive_fn=print, group_key="derived", show=lambda x: x)
     assert exact_of(found, "x") == [0.1, None, 3.0]

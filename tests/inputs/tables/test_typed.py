@@ -149,6 +149,13 @@ def test_keys_are_exact_and_an_id_is_never_a_float(read, column, exact, stored):
     assert repr((exact_of(found, "x"), [row["x"] for row in rows_of(found)])) == repr((exact, stored))
 
 
+def test_derive_fn_gets_excluded_columns(read):
+    tables = pd.DataFrame({"x": [1], "tip": [2], "note": ["a"], "boxes": [[[1]]]}), pa.table({"x": [2]})
+    found = read(*tables, derive_fn=print, exclude_columns=["tip", "note", "boxes"], show=lambda found: found)
+    assert rows_of(found) == [{"x": [1]}, {"x": [2]}] and own_rows(found) == [{"x": 1}, {"x": 2}]
+    assert repr((exact_of(found, "tip"), exact_of(found, "note"))) == repr(([2.0, None], [b"a", None]))
+
+
 def test_derive_fn_gets_floats_unrounded(read):
     assert read(pa.table({"x": [0.1, None]}), derive_fn=print, show=lambda x: exact_of(x, "x")) == [0.1, None]
 

@@ -1,5 +1,6 @@
 """Tables in memory: pandas and Polars frames, Arrow tables, and anything that gives an Arrow stream."""
 
+import contextlib
 import ctypes
 import sys
 from collections import Counter
@@ -12,6 +13,8 @@ from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.tables import chunks
 from tfx_balance.inputs.tables.options import ColumnRules
 from tfx_balance.inputs.tables.typed import SpilledRows
+
+_NOT_ONE_TYPE = (pa.ArrowException, TypeError, OverflowError, UnicodeError)
 
 
 def is_table(data: object) -> bool:
@@ -82,12 +85,16 @@ def _from_pandas(frame: Any, name: str, rules: ColumnRules) -> pa.Table:
     index, columns = set(map(str, levels)), {}
     for column, values in series:
         if column in rules.options.exclude_columns:
-            # It may be there because Arrow cannot hold it. Only its name is needed, to check the argument.
-            columns[column] = pa.nulls(len(frame))
+            # Arrow may be unable to hold it. Unless `derive_fn` reads it, only its name is needed.
+            # The stand-in is of lists, which `derive_fn` is never offered.
+            columns[column] = pa.nulls(len(frame), pa.list_(pa.null()))
+            if rules.derives:
+                with contextlib.suppress(*_NOT_ONE_TYPE):
+                    columns[column] = _from_series(values)
         elif column in rules.named or column not in index:
             try:
                 columns[column] = _from_series(values)
-            except (pa.ArrowException, TypeError, OverflowError, UnicodeError) as error:
+            except _NOT_ONE_TYPE as error:
                 raise BalanceError(
                     f"Column {column!r} of {name} does not hold one plain type: {error}. Give it one, for "
                     f"instance with astype(str), or name it in {arg('exclude_columns')}."

@@ -101,7 +101,8 @@ class ColumnRules:
         label_is_list: The label's column holds lists, as for multi-label and one-hot data.
         keys: The columns of ids, groups and times, whose values the writer needs exactly.
         named: The columns that some argument names. An index is a feature only if it is among them.
-        derives: The writer derives features. It needs all floats exactly, and the table may lack the label.
+        derives: The writer derives features. It then needs all floats exactly, and the excluded columns too,
+            and the table may lack the label.
         held: The types that an earlier run gave, which stay where the values fit.
     """
 
@@ -173,7 +174,8 @@ class ColumnRules:
         return None if name == self.id_key and held is FLOAT else held
 
     def holds_lists(self, name: str) -> bool:
-        return name in self.options.list_columns or (self.label_is_list and name == self.label_key)
+        is_listed = name in self.options.list_columns and name not in self.options.exclude_columns
+        return is_listed or (self.label_is_list and name == self.label_key)
 
     def is_renamed(self, name: str) -> bool:
         return name == self.label_key and bool(self.options.rename_labels)

@@ -83,11 +83,15 @@ def _flat(batch: pa.RecordBatch) -> dict[str, pa.Array]:
 
 @dataclasses.dataclass(frozen=True)
 class TypedPart:
-    """`types` has the type of each feature's values, and `columns` the columns that hold those features."""
+    """`types` has the type of each feature's values, and `columns` the columns that hold those features.
+
+    `for_deriving` has the excluded columns that `derive_fn` may read, each with float64 or TEXT.
+    """
 
     rows: Rows
     columns: list[str]
     types: dict[str, pa.DataType]
+    for_deriving: dict[str, pa.DataType]
     rules: ColumnRules
 
     @property
@@ -108,9 +112,13 @@ class TypedPart:
 
     def chunks(self) -> Iterator[chunks.TableChunk]:
         for batch in _small_batches(self.rows, self.columns):
-            columns = {name: plain(each) for name, each in _flat(batch).items() if name in self.types}
+            flat = _flat(batch)
+            columns = {name: plain(each) for name, each in flat.items() if name in self.types}
             features = {name: self._feature(name, column) for name, column in columns.items()}
             exact = {name: self._exact(name, column) for name, column in columns.items()}
+            for name, kind in self.for_deriving.items():
+                values = plain(flat[name]) if name in flat else pa.nulls(batch.num_rows)
+                exact[name] = arrow_types.as_text(values) if kind == TEXT else arrow_types.as_doubles(values)
             yield from chunks.chunks_of(
                 self.rules.with_joined_label(features, self.name),
                 {name: column for name, column in exact.items() if column is not None},
@@ -197,10 +205,15 @@ class TypedTables:
             for name, column, kind in features:
                 self._origins.setdefault(name, []).append(_Origin(rows, column, kind))
         rules.check_columns(names, every[0].name)
+        self._for_deriving: dict[str, pa.DataType] = {}
+        for name in rules.options.exclude_columns if rules.derives else ():
+            if origins := self._origins.pop(name, None):
+                is_text = any(arrow_types.feature_type(origin.type) == TEXT for origin in origins)
+                self._for_deriving[name] = TEXT if is_text else pa.float64()
         self._types = {name: self._choose(name, origins) for name, origins in self._origins.items()}
 
     def part(self, rows: Rows) -> TypedPart:
-        return TypedPart(rows, self._columns[id(rows)], self._types, self._rules)
+        return TypedPart(rows, self._columns[id(rows)], self._types, self._for_deriving, self._rules)
 
     def old_labels(self) -> set[str]:
         """The keys of `rename_labels` that some row has."""
@@ -270,7 +283,16 @@ def _largest_whole_number(name: str, origins: list[_Origin]) -> float | None:
 
 def _features(rows: Rows, rules: ColumnRules, names: set[str]) -> list[tuple[str, str, pa.DataType]]:
     """The name, the column and the type of each feature. Adds every name that an option may use to `names`."""
-    left_out = {*rules.options.exclude_columns, *(_index_columns(rows.schema) - rules.named)}
+    excluded = set(rules.options.exclude_columns)
+    if rules.derives:
+        # `derive_fn` may read an excluded column that has one plain value in each row.
+        excluded -= {
+            field.name
+            for field in rows.schema
+            if arrow_types.feature_type(field.type) is not None
+            and not is_list(arrow_types.plain_type(field.type))
+        }
+    left_out = excluded | (_index_columns(rows.schema) - rules.named)
     names.update(rows.schema.names)
     found = []
     for field in (field for field in rows.schema if field.name not in left_out):

@@ -33,7 +33,7 @@ _CELLS = "\0"
 
 @dataclasses.dataclass(frozen=True)
 class CsvPart:
-    """The rows of one block. `types` has the type of each feature's values."""
+    """The rows of one block. `types` has the type of each feature's values, and of each column for `derive_fn`."""
 
     name: str
     size: int
@@ -46,7 +46,11 @@ class CsvPart:
         stored, rules = self._load(), self.rules
         features, exact = {}, {}
         for name, kind in self.types.items():
-            values = features[name] = stored.get(name, stored[""])
+            values = stored.get(name, stored[""])
+            if name in rules.options.exclude_columns:
+                exact[name] = values.cast(TEXT) if kind == TEXT else _as_doubles(values)
+                continue
+            features[name] = values
             if kind == FLOAT:
                 doubles = _as_doubles(values)
                 features[name] = _as_floats(doubles)
@@ -161,9 +165,12 @@ class CsvReader:
         ]
         if not any(block.spilled for group in parsed for blocks in group for block in blocks):
             raise BalanceError(f"{paths[0]} has a header but no rows. Give a file that holds records.")
-        unnamed = set(self._columns).difference(headers[paths[0]].cells, self._rules.named)
-        types = {name: self._decide(name, name in unnamed) for name in self._columns}
-        schema = pa.schema([(name, self._own_type(name, kind)) for name, kind in types.items()])
+        excluded = set(self._rules.options.exclude_columns)
+        unnamed = set(self._columns).difference(headers[paths[0]].cells, self._rules.named, excluded)
+        types = {name: self._decide(name, name in unnamed or name in excluded) for name in self._columns}
+        schema = pa.schema(
+            [(name, self._own_type(name, kind)) for name, kind in types.items() if name not in excluded]
+        )
         features = {name: kind for name, kind in types.items() if name not in unnamed}
         if unnamed:
             self.notes.append(
@@ -235,9 +242,8 @@ class CsvReader:
         rules, named = self._rules, set(block.files.header.cells)
         arrays, found, verbatim = {}, {}, {}
         for name, cells in rows.columns(block, rules).items():
-            if name in rules.options.exclude_columns or (
-                name not in named and cells.null_count == len(cells)
-            ):
+            is_unused = name in rules.options.exclude_columns and not rules.derives
+            if is_unused or (name not in named and cells.null_count == len(cells)):
                 continue
             kind = TEXT if rules.preferred_type(name) is TEXT else types.get(name)
             arrays[name], found[name] = self._read_column(block, name, cells, kind)
@@ -270,14 +276,14 @@ class CsvReader:
         )
         return values, column
 
-    def _decide(self, name: str, is_unnamed: bool) -> pa.DataType:
+    def _decide(self, name: str, is_no_feature: bool) -> pa.DataType:
         rules, column = self._rules, self._columns[name]
         kind, faults = column.profile.decide(rules.preferred_type(name))
         if rules.holds_lists(name):
             rules.check_separator(name, column.most_items)
         if faults:
             # Keys are compared by their text, so it does not matter which numbers they might be.
-            if name in rules.keys or is_unnamed:
+            if name in rules.keys or is_no_feature:
                 return TEXT
             raise self._not_a_number(name, faults)
         if name == rules.id_key and kind == FLOAT:
@@ -304,10 +310,10 @@ class CsvReader:
         fault, way_out = {
             columns.HUGE: (f"is beyond float32, which ends at {LARGEST_FLOAT:.1e}", "Scale the column"),
             columns.GAP: ("leaves a gap in a list", "Fill it in"),
-        }.get(cells[cell], ("is not plainly one", "Write numbers like -1234.5"))
+        }.get(cells[cell], ("is not plainly one", "Correct it to a number like -1234.5"))
         message = (
-            f"{place}: column {name!r} holds numbers, but {cell[:60]!r} {fault}. {way_out}, or name the column in "
-            f"{arg('text_columns')} to keep it as text."
+            f"{place}: column {name!r} holds numbers, but {cell[:60]!r} {fault}. {way_out}. If the column is "
+            f"meant to be text, name it in {arg('text_columns')}."
         )
         if "," in cell and not self._rules.holds_lists(name):
             message += (
