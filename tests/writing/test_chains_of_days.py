@@ -78,8 +78,9 @@ class World:
             self.present[number]["label"] = self.label()
 
     def correct(self):
-        for number in self.some(self.present):
-            self.present[number]["amount"] += 1
+        rows = self.present | self.absent
+        for number in [*self.some(self.present), *self.some(self.absent)][self.rng.randrange(2) :]:
+            rows[number]["amount"] += 1
 
     def regroup(self):
         self.present[self.some(self.present)[0]]["user"] = self.rng.randrange(200)

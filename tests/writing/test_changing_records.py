@@ -1,5 +1,6 @@
 """Which record is this? Content, ids and groups, and what happens when records change between runs."""
 
+import numpy as np
 import pytest
 
 from tests.support.records import record, sorted_records
@@ -7,6 +8,8 @@ from tests.support.runs import FIXTURES, examples_in, split_of, without_beam
 from tfx_balance import BalanceError, ClassSummary
 from tfx_balance.artifact import manifest
 from tfx_balance.artifact.check import check
+from tfx_balance.planning.settings import Settings
+from tfx_balance.planning.splits import Subsets
 
 RATIOS = {"split_ratios": {"train": 4, "eval": 1}, "per_class": None}
 BY_ID = {"id_key": "id", **RATIOS}
@@ -96,7 +99,7 @@ def test_ids_can_be_added_on_any_day_and_absent_records_are_still_known(tmp_path
 
 
 def test_ids_cannot_vouch_for_records_on_the_day_that_they_come_nor_be_dropped(tmp_path):
-    with pytest.raises(BalanceError, match="300 records of the last run are gone and 300 are new"):
+    with pytest.raises(BalanceError, match="300 records of earlier runs are gone and 300 are new"):
         run_days(
             tmp_path, (payments(range(300)), {}), (payments(range(300), "{}.1.", id=int), {"id_key": "id"})
         )
@@ -162,7 +165,7 @@ def test_ids_are_exact(tmp_path):
     [
         (
             payments(range(999)) + payments([999], "{}.1.2024"),
-            "1 records of the last run are gone and 1 are new",
+            "1 records of earlier runs are gone and 1 are new",
         ),
         (payments(range(500, 1500), "1/{}/2024"), "1,000 records .* gone and 1,000 are new"),
         (payments(range(1000, 1015)), "1,000 records .* gone and 15 are new"),
@@ -181,8 +184,40 @@ def test_records_that_go_while_others_come_are_refused_unless_none_ever_changes(
 
 
 def test_correcting_one_of_two_equal_records_is_noticed(tmp_path):
-    with pytest.raises(BalanceError, match="1 records of the last run are gone and 1 are new"):
+    with pytest.raises(BalanceError, match="1 records of earlier runs are gone and 1 are new"):
         run_days(tmp_path, (payments([*range(99), 5]), {}), (payments([*range(99), 500]), {}))
+
+
+@pytest.mark.parametrize("ids", [{}, {"id_key": "id"}], ids=["no ids", "ids that came too late"])
+def test_a_record_that_leaves_one_day_and_comes_back_corrected_on_another_is_noticed(tmp_path, ids):
+    days = [(payments(range(100), id=int), {}), (payments(range(50), id=int), ids)]
+    last = (payments(range(50), id=int) + payments(range(50, 100), "{}.1.", id=int), ids)
+    with pytest.raises(BalanceError, match="50 records of earlier runs are gone and 50 are new"):
+        run_days(tmp_path, *days, last)
+    days[1] = days[1][0], {**ids, "records_never_change": True}
+    assert turnover(run_days(tmp_path, *days, last)[-1]) == [50, 50, 0]
+
+
+def test_separate_observations_keep_their_splits_when_they_get_ids(tmp_path):
+    before, after = (
+        [record(a=i % 5, label=int(i % 10 < 3), id=i if ids else None) for i in range(500)] for ids in (0, 1)
+    )
+    first, second = run_days(tmp_path, (before, {}), (after, {"id_key": "id"}), separate_duplicates=True)
+    assert sorted(first.values("a", "eval")) == sorted(second.values("a", "eval"))
+    assert turnover(second) == [500, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("cut", "safest"),
+    [
+        ({"fold": (0, 3)}, 1),
+        ({"split_ratios": {"eval": 2, "fit": 8}}, 1),
+        ({"split_ratios": {"a": 9, "train": 1}}, 1),
+    ],
+)
+def test_a_unit_that_was_on_both_sides_goes_into_training(cut, safest):
+    subsets = Subsets.of(Settings("label", balance_splits=[], **cut))
+    assert subsets.safest(np.array([0, 1, 0, -1, -1]), np.array([0, 0, 1, 1, 2])).tolist() == [safest, 0, -1]
 
 
 def test_data_that_only_grows_or_only_shrinks_or_comes_back_needs_nothing(tmp_path):
@@ -312,6 +347,15 @@ def test_pooled_artifacts_must_agree_on_where_a_record_is(tmp_path, unit):
         ClassSummary.load(first.pattern() + overlapping.pattern())
 
 
+def test_pooled_artifacts_must_agree_on_copies_under_other_ids(tmp_path):
+    one, other = (
+        without_beam(tmp_path / str(n), payments(range(300), id=lambda i, n=n: i + n), seed=n, **BY_ID)
+        for n in (0, 1000)
+    )
+    with pytest.raises(BalanceError, match=r"Copies of at least \d+ records are in different splits"):
+        ClassSummary.load(one.pattern() + other.pattern())
+
+
 def test_a_sketch_of_some_records_still_shows_an_overlap(tmp_path, monkeypatch):
     monkeypatch.setattr("tfx_balance.writing.cut.ledgers.SKETCH_KEYS", 300)
     one, other = (
@@ -331,5 +375,5 @@ def test_format_2_holds_its_records_through_later_days_that_correct_their_labels
     first = without_beam(tmp_path / "1", records[:300] + records[600:], previous=[old], seed=5, **cut)
     second = without_beam(tmp_path / "2", corrected + records[300:], previous=[first], seed=6, **cut)
     assert sorted(second.values("id", "eval")) == sorted(old.values("id", "eval"))
-    with pytest.raises(BalanceError, match="300 records of the last run are gone and 300 are new"):
+    with pytest.raises(BalanceError, match="300 records of earlier runs are gone and 300 are new"):
         without_beam(tmp_path / "3", corrected + records[300:], previous=[old], **cut)

@@ -53,7 +53,6 @@ def several_tasks():
         patch.setattr(shuffle, "TASK_BYTES", 128 << 10)
         patch.setattr(shuffle, "MOST_PACKETS", 4)
         patch.setattr(shuffle, "_LARGEST_TASK_FACTOR", 1)
-        patch.setattr(BeamRunner, "for_small_jobs", lambda runner: runner)
         yield
 
 
@@ -72,7 +71,9 @@ def examples(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def local(examples, tmp_path_factory):
-    return execute(examples, tmp_path_factory.mktemp("local"), **ARGUMENTS)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(BeamRunner, "for_small_jobs", lambda runner: pytest.fail("The cut took the shortcut."))
+        return execute(examples, tmp_path_factory.mktemp("local"), **ARGUMENTS)
 
 
 @pytest.fixture(scope="module")
@@ -90,10 +91,10 @@ def assert_same(result, local):
 
 
 def assert_same_batches(result, local):
-    expected = take(balanced_input_fn(local.pattern(), Equal(30)), 20)
+    expected = take(balanced_input_fn(local.pattern(), Equal(30)), 20, "blob")
     for budget in (10**5, 10**9):
         assert np.array_equal(
-            take(balanced_input_fn(result.pattern(), Equal(30), memory_budget=budget), 20), expected
+            take(balanced_input_fn(result.pattern(), Equal(30), memory_budget=budget), 20, "blob"), expected
         )
     assert sum(len(y) for _, y in eval_input_fn(result.pattern("eval"), 100, weights="none")) == 502
 
@@ -110,7 +111,10 @@ def test_two_worker_processes(examples, local, tmp_path):
 
 @ROUTES
 def test_dask(examples, local, dask, tmp_path, route):
-    assert_same(execute(examples, tmp_path, beam_args=[*dask.beam_args, route], **ARGUMENTS), local)
+    assert_same(
+        execute(examples, tmp_path, beam_args=[*dask.beam_args, "--dask_npartitions=2", route], **ARGUMENTS),
+        local,
+    )
 
 
 def test_dask_for_one_component_of_a_pipeline(dask, tmp_path):

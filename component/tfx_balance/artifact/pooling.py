@@ -72,7 +72,19 @@ def check_disjoint(artifacts: Sequence[tuple[str, Manifest]]) -> None:
             raise _leak(f"{found.keys:,} groups of {group_key}", found, [root for root, _ in latest], "")
 
     sketched = [(root, stored) for root, stored in artifacts if stored.sketch]
-    if found := clash(list(files.in_threads(lambda each: Sketch.of(*each), sketched))):
+    sketches = dict(
+        zip(dict(sketched), files.in_threads(lambda each: Sketch.of(*each), sketched), strict=True)
+    )
+    # Copies under different ids are one unit too, unless `previous` holds those ids apart.
+    cuts = [
+        (root, m.units)
+        for root, m in sketched
+        if m.units and m.units.id_key and not m.units.separate_duplicates
+    ]
+    unrelated = [root for root, _ in _without_ancestors(cuts)]
+    if found := clash([sketches[root]._replace(id_key=None) for root in unrelated]):
+        raise _leak(f"Copies of at least {found.keys:,} records", found, unrelated, "")
+    if found := clash(list(sketches.values())):
         by_id = f" If equal records are different ones, give every ClassBalancer the same {arg('id_key')}."
         raise _leak(f"At least {found.keys:,} records", found, [root for root, _ in sketched], by_id)
     _agreeing.add(digest)

@@ -13,8 +13,9 @@ from tfx_balance.structs import Entries
 
 LedgerKind = Literal["records", "ids", "groups"]
 
-# A unit's 128-bit key, the split or fold that it went to or -1, and its records in the input, if it was there.
-UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("subset", "<i2"), ("records", "<u4")])
+# A unit's 128-bit key, the split or fold that it went to or -1, and its records in the input. `expected` is how many a
+# later run must find, or else suspect that they came back corrected: the most it has had since anything ruled that out.
+UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("subset", "<i2"), ("records", "<u4"), ("expected", "<u4")])
 # One of the lowest keys of a `SketchKind`, and the number of a split that has it.
 SKETCH = np.dtype([("key", "<u8"), ("split", "<u2"), ("kind", "u1")])
 # About this many keys of each kind are kept. Up to this many records, all are.
@@ -49,7 +50,7 @@ class Ledger:
         if self.name:
             return np.frombuffer(data, UNIT).copy()
         old = np.frombuffer(data, format_2.UNIT)
-        return structs.make(UNIT, len(old), **structs.columns(old), records=1)
+        return structs.make(UNIT, len(old), **structs.columns(old), records=1, expected=1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -19,14 +19,14 @@ from tfx_balance.arrays import Counts, Floats, Indices, Keys, Mask
 from tfx_balance.planning.settings import Settings
 
 # The fewest records of a unit in each tier, from the heaviest tier down.
-_TIER_WEIGHTS = np.array([16, 2, 1])
-TIERS = len(_TIER_WEIGHTS)
+_TIER_RECORDS = np.array([16, 2, 1])
+TIERS = len(_TIER_RECORDS)
 
 NOT_PLACED = -1
 
 
-def tier_of(weights: Counts) -> Indices:
-    return np.searchsorted(-_TIER_WEIGHTS, -weights)
+def tier_of(records: Counts) -> Indices:
+    return np.searchsorted(-_TIER_RECORDS, -records)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,12 +56,15 @@ class Subsets:
     def safest(self, subset: Indices, unit: Indices) -> Indices:
         """For each unit, the one subset that it gets if its records are held in several, or else `NOT_PLACED`.
 
-        That is "train" where it is among them, since a record that moves there cannot flatter a score.
+        That is one of "train" where it can be, or else the largest, since a record that moves into training cannot
+        flatter a score.
         """
-        first = self.splits.index("train") if "train" in self.splits and not self.are_folds else 0
+        order = sorted(
+            range(len(self)), key=lambda each: (self.splits[self.split[each]] != "train", -self.ratios[each])
+        )
         rank, is_held = np.full(unit.max(initial=-1) + 1, len(self)), subset >= 0
-        np.minimum.at(rank, unit[is_held], (subset[is_held].astype(np.int64) - first) % len(self))
-        return np.where(rank < len(self), (rank + first) % len(self), NOT_PLACED)
+        np.minimum.at(rank, unit[is_held], np.argsort(order)[subset[is_held]])
+        return np.array([*order, NOT_PLACED])[rank]
 
     def __len__(self) -> int:
         return len(self.ratios)
@@ -140,14 +143,14 @@ class _Cuts:
     point: Floats
     is_last: Mask
 
-    def subset_of(self, category: Indices, before: Counts, weight: Counts) -> Indices:
-        """For units of this tier that have `weight` records, and `before` records ahead of them in their sequence."""
-        point = before + (weight * self.point[category]).astype(np.int64)
+    def subset_of(self, category: Indices, before: Counts, records: Counts) -> Indices:
+        """For units of this tier that have these `records`, and `before` records ahead of them in their sequence."""
+        point = before + (records * self.point[category]).astype(np.int64)
         # Where nothing can make up for it later, a small subset at an end of the sequence gets the unit at that end.
         total = self.ends[category, -1]
-        is_small = self.is_last[category] & (weight * len(self.order) <= total)
+        is_small = self.is_last[category] & (records * len(self.order) <= total)
         point = np.where(
-            is_small & (before == 0), 0, np.where(is_small & (before + weight == total), total - 1, point)
+            is_small & (before == 0), 0, np.where(is_small & (before + records == total), total - 1, point)
         )
         first = np.cumsum(self.ends[:, -1]) - self.ends[:, -1]
         place = np.searchsorted((self.ends + first[:, None]).ravel(), first[category] + point, side="right")
@@ -174,15 +177,16 @@ class TieredCut:
         """`placed` are, by category and subset, the records that `previous` and the tiers so far have put there."""
         tier, order = len(self.tiers), self.subsets.order
         quotas = apportion(self.free[:, tier], shortfalls(self.targets, placed), self.keys)
-        # With the middle, every category that is one unit would go to the same fold.
+        # A unit that straddles a cut goes where its middle is. Folds use a random point of it, or else all
+        # categories that consist of one unit would go to the middle fold.
         point = randomness.fractions(self.keys) if self.subsets.are_folds else np.full(len(self.keys), 0.5)
         cuts = _Cuts(quotas[:, order].cumsum(axis=1), order, point, ~self.free[:, tier + 1 :].any(axis=1))
         return dataclasses.replace(self, tiers=(*self.tiers, cuts))
 
-    def subset_of(self, category: Indices, tier: Indices, before: Counts, weight: Counts) -> Indices:
+    def subset_of(self, category: Indices, tier: Indices, before: Counts, records: Counts) -> Indices:
         """For each free unit, or `NOT_PLACED` if its tier is still to be cut."""
         subset = np.full(len(category), NOT_PLACED)
         for number, cuts in enumerate(self.tiers):
             own = np.flatnonzero(tier == number)
-            subset[own] = cuts.subset_of(category[own], before[own], weight[own])
+            subset[own] = cuts.subset_of(category[own], before[own], records[own])
         return subset

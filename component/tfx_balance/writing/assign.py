@@ -90,20 +90,20 @@ def open_previous(roots: Sequence[str], given: Input, settings: Settings) -> Pre
 
 
 def count(
-    given: Input, settings: Settings, earlier: Previous, scratch: Scratch, runner: Runner
+    given: Input, settings: Settings, previous: Previous, scratch: Scratch, runner: Runner
 ) -> tuple[Counted, Categories]:
     _LOG.info("Counting the classes.")
-    counted = first_pass.count(given.splits, given.spans, settings, earlier, scratch, runner)
+    counted = first_pass.count(given.splits, given.spans, settings, previous, scratch, runner)
     label = counted.features[settings.label_key]
-    census, strata = counted.tally.census, earlier.strata(settings.label_key)
+    census, strata = counted.tally.census, previous.strata(settings.label_key)
     return counted, number_categories(census, settings, str(label.type), (label.least, label.most), strata)
 
 
 def assign(
-    given: Input, settings: Settings, earlier: Previous, root: str | None, scratch: Scratch, runner: Runner
+    given: Input, settings: Settings, previous: Previous, root: str | None, scratch: Scratch, runner: Runner
 ) -> Assignment:
     """`root` is the artifact that gets the ledgers, if there is one."""
-    counted, categories = count(given, settings, earlier, scratch, runner)
+    counted, categories = count(given, settings, previous, scratch, runner)
     labelled = counted.records - (
         0 if settings.multi_label else counted.tally.census.records.get(NO_LABELS, 0)
     )
@@ -111,8 +111,8 @@ def assign(
     described = features.describe(counted.features, labelled, settings.label_key, given.schema, beside_schema)
 
     subsets = Subsets.of(settings, list(given.splits))
-    cut = stages.cut(counted, categories, subsets, settings, earlier, root, scratch, runner)
-    earlier.check_given_splits(cut.sketch, subsets.splits)
+    cut = stages.cut(counted, categories, subsets, settings, previous, root, scratch, runner)
+    previous.check_given_splits(cut.sketch, subsets.splits)
 
     totals, used = cut.totals, slice(len(subsets.splits))
     natural, natural_bytes = (categories.by_stratum(each[used]) for each in (totals.records, totals.bytes))
@@ -136,7 +136,7 @@ def assign(
         subsets,
         cut,
         plan,
-        _outcome(counted, categories, cut, plan, settings, earlier),
+        _outcome(counted, categories, cut, plan, settings, previous),
     )
 
 
@@ -147,7 +147,9 @@ def sum_weights(job: Job, assigned: Assignment) -> Results[tuple[Floats, Floats]
         assigned.cut.places,
         FixedPoint(assigned.counted.tally.largest_weight),
     )
-    dtype = np.dtype([("pool", "<i8"), *((name, "<i8", (2,)) for name in ("kept", "available", "once_more"))])
+    dtype = np.dtype(
+        [("pool", "<i8"), *((name, "<i8", (fixed.digits,)) for name in ("kept", "available", "once_more"))]
+    )
     each, left_over = np.divmod(plan.written, np.maximum(plan.available, 1))
 
     def of_partition(task: int) -> Entries:
@@ -170,7 +172,7 @@ def sum_weights(job: Job, assigned: Assignment) -> Results[tuple[Floats, Floats]
 
 
 def _outcome(
-    counted: Counted, categories: Categories, cut: Cut, plan: Plan, settings: Settings, earlier: Previous
+    counted: Counted, categories: Categories, cut: Cut, plan: Plan, settings: Settings, previous: Previous
 ) -> Outcome:
     totals, splits = cut.totals, range(len(plan.splits))
     outcome = Outcome(
@@ -190,7 +192,7 @@ def _outcome(
         out_of_range=int(totals.records[OUT_OF_RANGE].sum()),
         tied_elsewhere=int(totals.records[TIED_ELSEWHERE].sum()),
         units=cut.turnover,
-        previous=earlier.last,
+        previous=previous.last,
     )
     if not cut.clock:
         return outcome
@@ -199,7 +201,7 @@ def _outcome(
         (int(totals.earliest[s][filled[s]].min()), int(totals.latest[s][filled[s]].max())) for s in splits
     ]
     outcome.time_ranges = [(cut.clock.time_at(first), cut.clock.time_at(last)) for first, last in ticks]
-    if cut.ranges and settings.split_ratios:
+    if cut.ranges and settings.split_ratios and cut.turnover and cut.turnover.new:
         outcome.time_cuts = [cut.clock.time_at(tick) for tick in cut.ranges.starts[1:].tolist()]
         outcome.past_cut = totals.past_cut[splits].sum(axis=1)
     if not settings.new_splits:

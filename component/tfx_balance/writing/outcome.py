@@ -63,7 +63,7 @@ class Outcome:
             split, and their group or `previous` ties them to another.
         units: Where new splits were cut, today's units. Without `previous`, all are new.
         previous: The manifest of the last run, if there is one.
-        time_cuts: Where `time_key` cut by ratios, the time from which each split after the first begins.
+        time_cuts: Where `time_key` cut new units by ratios, the time from which each split after the first begins.
         past_cut: In that case, by split, the records whose own time belongs to a later split.
         time_ranges: With `time_key`, the first and the last time of each split.
         overlapping_times: Where given splits stayed, the pairs (a, b) with a < b whose ranges of time overlap.

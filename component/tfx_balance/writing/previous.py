@@ -23,18 +23,22 @@ from tfx_balance.writing.count.record_index import RecordIndex
 PREVIOUS = arg("previous")
 START_ANEW = f"leave out {PREVIOUS} to cut anew, and score no earlier model on the new splits"
 
-# The features that a fingerprint leaves out.
-Scheme = frozenset[str]
+# The features that a fingerprint leaves out. They follow from the keys, so they can differ from run to run.
+LeftOut = frozenset[str]
 # Gives the 128-bit key by which a ledger knows each record.
 KeyOf = Callable[[RecordIndex], Keys]
 
 
-def left_out_of_content(settings: Settings) -> Scheme:
+def id_of(records: RecordIndex) -> Keys:
+    return records.identity
+
+
+def left_out_of_content(settings: Settings) -> LeftOut:
     return frozenset(name for name in (settings.label_key, settings.id_key, settings.weight_key) if name)
 
 
-def unit_scheme(settings: Settings) -> Scheme | None:
-    """How this run's ledger knows records, if it knows them by their features at all.
+def left_out_of_units(settings: Settings) -> LeftOut | None:
+    """What this run's ledger of records leaves out, or None if groups or ids alone make the units.
 
     Where equal records are separate observations, only the label or the id can tell them apart.
     """
@@ -69,15 +73,15 @@ class Previous:
     Attributes:
         artifacts: The root and the manifest of each that is not an ancestor of another. The last is the last run.
         ancestors: The digests of all earlier cuts.
-        files: The files of the ledgers to hold to, by their kind and, for records, their scheme.
-        older_schemes: Those of the schemes that are not this run's.
+        files: The files of the ledgers to hold to, by their kind and, for records, what they leave out.
+        older_left_outs: Those sets of features that are not this run's.
         transform: The digest of the Transform graph that encoded today's input, if one did.
     """
 
     artifacts: list[tuple[str, Manifest]]
     ancestors: list[str]
-    files: dict[tuple[LedgerKind, Scheme], list[LedgerFile]]
-    older_schemes: list[Scheme]
+    files: dict[tuple[LedgerKind, LeftOut], list[LedgerFile]]
+    older_left_outs: list[LeftOut]
     transform: str | None
     settings: Settings
 
@@ -91,7 +95,7 @@ class Previous:
         ancestors = {digest for _, stored in given if stored.units for digest in stored.units.ancestors}
         latest = [artifact for digest, artifact in cuts.items() if digest not in ancestors]
 
-        files: dict[tuple[LedgerKind, Scheme], list[LedgerFile]] = {}
+        files: dict[tuple[LedgerKind, LeftOut], list[LedgerFile]] = {}
         for root, stored in latest:
             assert stored.units
             names = stored.units.subsets
@@ -99,13 +103,17 @@ class Previous:
             # An id or a weight that was added to the records since then was in none of their fingerprints.
             added = left_out_of_content(settings).difference(stored.origin.types)
             for ledger in stored.units.ledgers:
-                scheme = added.union(ledger.left_out) if ledger.kind == "records" else frozenset()
-                files.setdefault((ledger.kind, scheme), []).extend(
+                left_out = added.union(ledger.left_out) if ledger.kind == "records" else frozenset()
+                files.setdefault((ledger.kind, left_out), []).extend(
                     LedgerFile(root, ledger, number, subsets)
                     for number, file in enumerate(ledger.files)
                     if file.size
                 )
-        older = [scheme for kind, scheme in files if kind == "records" and scheme != unit_scheme(settings)]
+        older = [
+            left_out
+            for kind, left_out in files
+            if kind == "records" and left_out != left_out_of_units(settings)
+        ]
         return cls(
             latest, sorted(ancestors | cuts.keys()), files, sorted(older, key=sorted), transform, settings
         )
@@ -118,17 +126,15 @@ class Previous:
         """Those of the last run, if it had the same label."""
         return self.last.strata if self.last and self.last.strata.label_key == label_key else None
 
-    def ledger(self, kind: LedgerKind, scheme: Scheme = frozenset()) -> list[LedgerFile]:
-        return self.files.get((kind, scheme), [])
+    def ledger(self, kind: LedgerKind, left_out: LeftOut = frozenset()) -> list[LedgerFile]:
+        return self.files.get((kind, left_out), [])
 
-    def key_by(self, scheme: Scheme | None) -> KeyOf:
-        """For this run's scheme or an older one. Without a scheme, the key is the id."""
+    def key_by(self, left_out: LeftOut) -> KeyOf:
+        """The key in a ledger of records, which is this run's or an older one."""
         is_separate = self.settings.separate_duplicates
-        older = self.older_schemes.index(scheme) if scheme in self.older_schemes else None
+        older = self.older_left_outs.index(left_out) if left_out in self.older_left_outs else None
 
         def key_of(records: RecordIndex) -> Keys:
-            if scheme is None:
-                return records.identity
             key = (
                 (records.identity if is_separate else records.content)
                 if older is None

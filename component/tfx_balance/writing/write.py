@@ -37,31 +37,31 @@ def writing(
     root: str,
     given: Input,
     settings: Settings,
-    previous: Sequence[str],
+    previous_roots: Sequence[str],
     sample_tasks: Callable[[Plan, dict[str, Seen]], list[SampleTask]],
     runner: Runner,
 ) -> Iterator[Outcome]:
     """The manifest follows only if the block succeeds, so the artifact opens only once everything has.
 
     Args:
-        previous: The roots of earlier artifacts.
+        previous_roots: The roots of earlier artifacts.
     """
-    if root in (each.rstrip("/") for each in previous):
+    if root in (each.rstrip("/") for each in previous_roots):
         raise BalanceError(f"{root} is both {PREVIOUS} and the output. Give the output a folder of its own.")
-    earlier = assign.open_previous(previous, given, settings)
+    previous = assign.open_previous(previous_roots, given, settings)
     pooling.check_disjoint([] if settings.new_splits else [each for each in given.upstream if each[1].units])
     _clear(root)
     # By this folder, a reader tells a run that did not finish from the output of another component.
     files.make_folder(layout.own_folder(root))
     try:
         with _scratch(root, runner) as scratch:
-            assigned = assign.assign(given, settings, earlier, root, scratch, runner)
+            assigned = assign.assign(given, settings, previous, root, scratch, runner)
             plan = assigned.plan
             _LOG.info(f"Writing {plan.written.sum():,} records of {len(plan.strata.labels):,} classes.")
             stored = stages.store(
                 assigned, settings, sample_tasks(plan, assigned.counted.features), root, scratch, runner
             )
-            whole = describe(root, given, earlier, assigned, stored)
+            whole = describe(root, given, previous, assigned, stored)
             yield dataclasses.replace(assigned.outcome, sampled=stored.sampled)
             files.publish(
                 layout.manifest_path(root), whole.with_report(root).encode(), layout.scratch_folder(root)
@@ -93,10 +93,10 @@ def _scratch(root: str, runner: Runner) -> Iterator[Scratch]:
             yield Scratch(f"{layout.scratch_folder(root)}/{uuid.uuid4().hex}")
 
 
-def describe(root: str, given: Input, earlier: Previous, assigned: Assignment, stored: Stored) -> Manifest:
+def describe(root: str, given: Input, previous: Previous, assigned: Assignment, stored: Stored) -> Manifest:
     """Writes the small files that the manifest vouches for, and returns it."""
-    settings = earlier.settings
-    units = _units(assigned, settings, earlier) or (
+    settings = previous.settings
+    units = _units(assigned, settings, previous) or (
         None if settings.new_splits else _inherited_units(given, root)
     )
     counted, seen = assigned.counted, assigned.counted.features
@@ -165,12 +165,12 @@ def _write_pairs(path: str, categories: Categories, natural: Counts) -> StoredFi
     return StoredFile.write(path, structs.totals(pairs[pairs["count"] > 0], ["stratum", "class"]).tobytes())
 
 
-def _units(assigned: Assignment, settings: Settings, earlier: Previous) -> Units | None:
+def _units(assigned: Assignment, settings: Settings, previous: Previous) -> Units | None:
     if not (ledgers := assigned.cut.ledgers):
         return None
     keys = settings.id_key if settings.new_splits else None, settings.group_key, settings.time_key
     subsets = [assigned.plan.splits[split] for split in assigned.subsets.split]
-    units = Units(*keys, settings.separate_duplicates, settings.fold, subsets, ledgers, earlier.ancestors)
+    units = Units(*keys, settings.separate_duplicates, settings.fold, subsets, ledgers, previous.ancestors)
     return dataclasses.replace(units, digest=manifest.digest(units))
 
 

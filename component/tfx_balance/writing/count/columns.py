@@ -115,7 +115,7 @@ class Deriver:
             isinstance(name, str) and name.isprintable() for name in made
         ):
             raise BalanceError(
-                f"{_DERIVE_FN} must return a dict of new feature names to arrays, not {type(made).__name__}."
+                f"{_DERIVE_FN} must return a dict that gives an array for each new feature's name, as text."
             )
         if taken := [name for name in made if name in self.features]:
             raise BalanceError(
@@ -172,7 +172,7 @@ class Rows(Mapping[str, Array]):
 
 
 def _from_user(name: str, given: Any, records: int) -> pa.Array:
-    if (shape := np.shape(given)) != (records,):
+    if (shape := (len(given),) if isinstance(given, list) else np.shape(given)) != (records,):
         raise BalanceError(
             f"{_DERIVE_FN} returns {name!r} with the shape {shape} for {records:,} records. "
             "Return one value for each record."

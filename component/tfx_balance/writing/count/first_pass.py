@@ -112,7 +112,7 @@ def count(
     splits: Mapping[str, list[Part]],
     spans: Mapping[str, Sequence[int]],
     settings: Settings,
-    earlier: Previous,
+    previous: Previous,
     scratch: Scratch,
     runner: Runner,
 ) -> Counted:
@@ -140,7 +140,7 @@ def count(
         )
 
     def read(task: int, _: list[Any]) -> Work[Bundle]:
-        indexer = _Indexer(settings, earlier)
+        indexer = _Indexer(settings, previous)
         bundle = yield from indexer.read(sources[task], deriver(), scratch)
         scratch.save(f"tallies/{task}", indexer.tally)
         return bundle
@@ -193,6 +193,10 @@ def _check(counted: Counted, settings: Settings) -> None:
                 f"{counted.records:,} have none, several, or one that is blank or not finite. Fill it in upstream."
                 + _HOW_TO_FILL.get(argument, "")
             )
+    if settings.weight_key and not counted.tally.largest_weight:
+        raise BalanceError(
+            f"{arg('weight_key', settings.weight_key)} is 0 in every record. Check the feature."
+        )
     if settings.sample_weight_key in features:
         raise BalanceError(
             f"The records have a feature {settings.sample_weight_key!r} already, so the weights cannot be written "
@@ -204,8 +208,8 @@ def _check(counted: Counted, settings: Settings) -> None:
 class _Indexer:
     """Holds one chunk of records, half a task's worth of the index, and the categories that it has found."""
 
-    def __init__(self, settings: Settings, earlier: Previous) -> None:
-        self._settings, self._earlier, self._labeller = settings, earlier, Labeller(settings)
+    def __init__(self, settings: Settings, previous: Previous) -> None:
+        self._settings, self._previous, self._labeller = settings, previous, Labeller(settings)
         self._left_out = left_out_of_content(settings)
         self.tally = Tally(self._labeller.census)
 
@@ -238,10 +242,10 @@ class _Indexer:
         self.tally.see(columns, (category != NO_LABELS) | settings.multi_label)
         self.tally.records[source.split] += rows
 
-        schemes = self._earlier.older_schemes
+        older = self._previous.older_left_outs
         as_sets = settings.multi_label and not settings.one_hot
         terms = fingerprints.terms_of(
-            columns.stored, settings.label_key, as_sets, self._left_out.union(*schemes)
+            columns.stored, settings.label_key, as_sets, self._left_out.union(*older)
         )
         identity, version, optional = terms.without(()), terms.path, self._keys(columns)
         if settings.id_key:
@@ -256,7 +260,7 @@ class _Indexer:
             terms.without(self._left_out),
             identity,
             version,
-            np.array([terms.without(scheme) for scheme in schemes], np.uint64).reshape(-1, 2, rows),
+            np.array([terms.without(left_out) for left_out in older], np.uint64).reshape(-1, 2, rows),
             category,
             terms.size.astype(np.uint32),
             np.full(rows, source.split, np.int16),
@@ -270,7 +274,7 @@ class _Indexer:
         found: dict[str, Any] = {}
         if settings.group_keys:
             found["group"] = self._groups(columns)
-        if self._earlier.has_format_2_groups:
+        if self._previous.has_format_2_groups:
             found["format_2_group"] = format_2.group_hashes(*columns.values(settings.group_key))
         if settings.time_key:
             found["time"] = np.zeros(rows, np.int64)

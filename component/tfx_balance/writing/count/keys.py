@@ -149,7 +149,11 @@ class Clock:
                     f"{'dates' if self.kind == 'date' else 'numbers'}. Write the ranges as the feature has its times."
                 )
             return int(
-                self.ticks(np.ceil(numbers) if (kind, self.kind) == ("float", "integer") else numbers)[0]
+                self.ticks(
+                    np.ceil(numbers).clip(-(2.0**63), 2.0**63 - 1024)
+                    if (kind, self.kind) == ("float", "integer")
+                    else numbers
+                )[0]
             )
 
         ticks = [(tick(start, 0), tick(end, NO_TIME)) for start, end in split_times.values()]

@@ -19,7 +19,7 @@ class RecordIndex:
         content: The 128-bit fingerprint of the features, without the label, the id and the weight.
         identity: The 128-bit hash of the id or, without `id_key`, the fingerprint of all features.
         version: 64 bits that tell apart records of one identity.
-        older: In the shape (schemes, 2, records), the fingerprints by which earlier artifacts know the record.
+        older: In the shape (ledgers, 2, records), the fingerprints by which earlier artifacts know the record.
         category: The key of its category, and from the cut on that category's number.
         size: About its bytes.
         split, span: Where in the input it is. Once the cut has decided, `split` is where it goes.

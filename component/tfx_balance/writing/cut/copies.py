@@ -1,11 +1,12 @@
 """Numbers the records that have one identity: the versions of an id or, without ids, the copies of a record."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
 from tfx_balance import structs
-from tfx_balance.arrays import Mask
+from tfx_balance.arrays import Counts, Mask
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.settings import GIVE_A_CUT, Settings
 from tfx_balance.structs import Entries
@@ -20,7 +21,19 @@ def number_copies(job: Job, index: Partitions, settings: Settings) -> Partitions
     Without ids, a record with its number is unique and owes nothing to the order of the input, so a hash of the two
     spreads copies through their pool.
     """
-    # Ages are spans and times turned round, so that the latest sorts first.
+    copies = count_ahead(job, "Copies", index, settings)
+
+    def keep(task: int, records: RecordIndex) -> RecordIndex:
+        row, copy = np.arange(len(records), dtype=np.int32), copies(task)
+        records = dataclasses.replace(records, row=row, copy=copy, span=None)
+        return records.take(np.flatnonzero(copy == 0)) if settings.id_key else records
+
+    return index.changed(job, "NumberCopies", keep)
+
+
+def count_ahead(job: Job, name: str, index: Partitions, settings: Settings) -> Callable[[int], Counts]:
+    """Returns what gives, for each record of a partition, how many of its identity sort before it."""
+    # An age is the bitwise complement of a span or a time, so that the latest sorts first.
     ages = ["span_age", "time_age"] if settings.id_key else []
     by = [*ages, "split", "version"]
     dtype = question_dtype(*((name, "<u8") for name in ages), ("split", "<i2"), ("version", "<u8"))
@@ -43,17 +56,9 @@ def number_copies(job: Job, index: Partitions, settings: Settings) -> Partitions
             _check_versions(asked, opens, settings)
         return Answers(asked, structs.sum_before(asked["records"], opens | structs.opens_run(asked["split"])))
 
-    lookup = Lookup(job, "Copies", index, dtype, ask, by)
+    lookup = Lookup(job, name, index, dtype, ask, by)
     ahead, questions = lookup.reply(lookup.gather(number).__getitem__), lookup.questions
-
-    def keep(task: int, records: RecordIndex) -> RecordIndex:
-        copy = ahead[task] + questions[task].repeat
-        records = dataclasses.replace(
-            records, row=np.arange(len(records), dtype=np.int32), copy=copy, span=None
-        )
-        return records.take(np.flatnonzero(copy == 0)) if settings.id_key else records
-
-    return index.changed(job, "NumberCopies", keep)
+    return lambda task: ahead[task] + questions[task].repeat
 
 
 def _check_versions(asked: Entries, opens: Mask, settings: Settings) -> None:

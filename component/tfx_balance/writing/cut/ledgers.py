@@ -18,18 +18,28 @@ from tfx_balance.artifact.units import SKETCH, SKETCH_KEYS, UNIT, Ledger, Ledger
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.settings import Settings
 from tfx_balance.structs import Entries
-from tfx_balance.writing.cut.lookup import EARLIER, Lookup, Partitions, question_dtype
+from tfx_balance.writing.cut.lookup import FROM_LEDGER, Lookup, Partitions, question_dtype
 from tfx_balance.writing.cut.units import Rule
 from tfx_balance.writing.outcome import Turnover
-from tfx_balance.writing.previous import PREVIOUS, KeyOf, LedgerFile, Previous, Scheme, unit_scheme
+from tfx_balance.writing.previous import (
+    PREVIOUS,
+    KeyOf,
+    LedgerFile,
+    LeftOut,
+    Previous,
+    id_of,
+    left_out_of_units,
+)
 from tfx_balance.writing.runners import combine
 from tfx_balance.writing.runners.job import Job, Results
 
 # In place of a subset, for a unit that no ledger has. One that a ledger has without a subset is NOT_PLACED.
 UNKNOWN = -2
 
+# What a question needs, beside its key and its records, to carry an entry of a ledger.
+LEDGER_FIELDS = ("subset", "<i2"), ("expected", "<u4")
 _BY = ["subset", "split", "category", "was_known"]
-_PLACED = question_dtype(("subset", "<i2"), ("split", "<i2"), ("category", "<i4"), ("was_known", "?"))
+_PLACED = question_dtype(*LEDGER_FIELDS, ("split", "<i2"), ("category", "<i4"), ("was_known", "?"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,7 +49,7 @@ class LedgerWriter:
     root: str
     name: str
     kind: LedgerKind
-    left_out: Scheme = frozenset()
+    left_out: LeftOut = frozenset()
 
     def ledger(self, written: list[StoredFile]) -> Ledger:
         return Ledger(self.name, self.kind, sorted(self.left_out), written)
@@ -58,26 +68,40 @@ class Joined(NamedTuple):
 
     Attributes:
         asked, unit: Today's questions in order of key, and the unit of each.
-        earlier: For each unit, its entry in the ledgers, or its key with the subset `UNKNOWN`.
+        stored: For each unit, its entry in the ledgers, or its key with the subset `UNKNOWN`.
         records: For each unit, its records today.
     """
 
     asked: Entries
     unit: Indices
-    earlier: Entries
+    stored: Entries
     records: Counts
 
     @classmethod
     def of(cls, entries: Entries) -> "Joined":
         entries = entries.take(structs.order_by(entries["high"], entries["low"]))
-        opens, is_old = structs.opens_run(entries["high"], entries["low"]), entries["partition"] == EARLIER
+        opens, is_old = (
+            structs.opens_run(entries["high"], entries["low"]),
+            entries["partition"] == FROM_LEDGER,
+        )
         unit, keys = opens.cumsum() - 1, entries[opens]
-        earlier = structs.make(UNIT, len(keys), high=keys["high"], low=keys["low"], subset=UNKNOWN)
+        stored = structs.make(UNIT, len(keys), high=keys["high"], low=keys["low"], subset=UNKNOWN)
         old, old_unit, asked = entries[is_old], unit[is_old], entries[~is_old]
-        for name in ("subset", "records"):
-            np.maximum.at(earlier[name], old_unit, old[name])
-        check_agreement(old["subset"], earlier["subset"][old_unit])
-        return cls(asked, unit[~is_old], earlier, structs.sum_by(unit[~is_old], asked["records"], len(keys)))
+        for name in ("subset", "records", "expected"):
+            np.maximum.at(stored[name], old_unit, old[name])
+        check_agreement(old["subset"], stored["subset"][old_unit])
+        return cls(asked, unit[~is_old], stored, structs.sum_by(unit[~is_old], asked["records"], len(keys)))
+
+
+def still_expected(units: Entries, settings: Settings) -> Counts:
+    """Records that have left stay expected until they come back, or until a run vouches that none ever changes.
+
+    Those that are there are expected next time too, unless they have an id by which a correction would be known.
+    """
+    missing = np.where(
+        (units["records"] < units["expected"]) & (not settings.records_never_change), units["expected"], 0
+    )
+    return missing if settings.id_key else np.maximum(missing, units["records"])
 
 
 def check_agreement(subsets: Indices, chosen: Indices) -> None:
@@ -89,7 +113,7 @@ def check_agreement(subsets: Indices, chosen: Indices) -> None:
 
 
 @dataclasses.dataclass
-class Stock:
+class KeySummary:
     """What the records with equal keys show. `Outcome` explains the counts."""
 
     held_units: int
@@ -102,61 +126,74 @@ class Stock:
 
 
 @dataclasses.dataclass(frozen=True)
-class Stocks:
-    """By content, by unit, which is the same unless equal records are separate, and by id. The job must have run."""
+class KeySummaries:
+    """The summaries by each kind of key. Their properties are known once the job has run.
 
-    contents: Results[Stock]
-    records: Results[Stock]
-    ids: Results[Stock] | None
-    writers: list[tuple[LedgerWriter, Results[Stock]]]
+    Attributes:
+        contents: By content.
+        records: By the key of the ledger of records. That is the content too, but for `separate_duplicates`.
+        ids: By id.
+    """
+
+    contents: Results[KeySummary]
+    records: Results[KeySummary]
+    ids: Results[KeySummary] | None
+    writers: list[tuple[LedgerWriter, Results[KeySummary]]]
 
     @property
     def ledgers(self) -> list[Ledger]:
-        return [writer.ledger(stock.value.ledger) for writer, stock in self.writers]
+        return [writer.ledger(summary.value.ledger) for writer, summary in self.writers]
 
     @property
     def sketch(self) -> list[Entries]:
         return self.records.value.sketch + (self.ids.value.sketch if self.ids else [])
 
     def turnover(self, gone: int) -> Turnover:
-        stock = (self.ids or self.records).value
-        return Turnover("ids" if self.ids else "records", stock.held_units, stock.new_units, gone)
+        summary = (self.ids or self.records).value
+        return Turnover("ids" if self.ids else "records", summary.held_units, summary.new_units, gone)
 
 
-def take_stock(
+def summarise(
     job: Job, index: Partitions, rule: Rule, settings: Settings, previous: Previous, root: str | None
-) -> Stocks:
+) -> KeySummaries:
     """Adds the steps that follow the decision. Ledgers are written at `root`, if new splits were cut."""
     writers = []
 
-    def with_ledger(name: str, kind: LedgerKind, scheme: Scheme | None) -> Results[Stock]:
-        left_out = scheme or frozenset()
+    def with_ledger(
+        name: str, kind: LedgerKind, key_of: KeyOf, left_out: LeftOut = frozenset()
+    ) -> Results[KeySummary]:
         writer = LedgerWriter(root, kind, kind, left_out) if root and settings.new_splits else None
         sketch_kind = SketchKind.IDS if kind == "ids" else SketchKind.RECORDS
-        key_of, earlier = previous.key_by(scheme), previous.ledger(kind, left_out)
-        stock = _take_stock(job, name, index, rule, key_of, sketch_kind, writer, earlier)
-        writers.extend([(writer, stock)] if writer else [])
-        return stock
+        summary = _summarise(
+            job, name, index, rule, settings, key_of, sketch_kind, writer, previous.ledger(kind, left_out)
+        )
+        writers.extend([(writer, summary)] if writer else [])
+        return summary
 
-    scheme = unit_scheme(settings)
-    records = None if scheme is None else with_ledger("Records", "records", scheme)
+    left_out = left_out_of_units(settings)
+    records = (
+        None if left_out is None else with_ledger("Records", "records", previous.key_by(left_out), left_out)
+    )
     contents = records
     if contents is None or settings.separate_duplicates:
-        contents = _take_stock(job, "Contents", index, rule, lambda each: each.content, SketchKind.RECORDS)
-    ids = with_ledger("Ids", "ids", None) if settings.id_key else None
-    return Stocks(contents, records or contents, ids, writers)
+        contents = _summarise(
+            job, "Contents", index, rule, settings, lambda each: each.content, SketchKind.RECORDS
+        )
+    ids = with_ledger("Ids", "ids", id_of) if settings.id_key else None
+    return KeySummaries(contents, records or contents, ids, writers)
 
 
-def _take_stock(
+def _summarise(
     job: Job,
     name: str,
     index: Partitions,
     rule: Rule,
+    settings: Settings,
     key_of: KeyOf,
     kind: SketchKind,
     ledger: LedgerWriter | None = None,
     earlier: Sequence[LedgerFile] = (),
-) -> Results[Stock]:
+) -> Results[KeySummary]:
     sketched_below = np.uint64(min(2**64 * SKETCH_KEYS // index.records, 2**64 - 1))
     subsets, is_labelled = rule.subsets, rule.categories.stratum < len(rule.categories.strata)
 
@@ -165,33 +202,27 @@ def _take_stock(
         high, low = key_of(records)
         return structs.make(_PLACED, len(high), high=high, low=low, **{n: getattr(records, n) for n in _BY})
 
-    def join(task: int, entries: Entries) -> Stock:
+    def join(task: int, entries: Entries) -> KeySummary:
         asked, unit, units, records = Joined.of(entries)
         # Only ids can hold equal content in two splits. Later copies of it then join the safer one.
         units["subset"] = subsets.safest(
             np.append(units["subset"], asked["subset"]), np.append(range(len(units)), unit)
         )
         units["records"] = np.minimum(records, 2**32 - 1)
-        held, present = len(np.unique(unit[asked["was_known"]])), int(np.count_nonzero(records))
+        units["expected"] = still_expected(units, settings)
+        held, present = int(structs.opens_run(unit[asked["was_known"]]).sum()), int(np.count_nonzero(records))
         labelled, used = is_labelled[asked["category"]], asked["split"] >= 0
         low = asked[used & (asked["high"] <= sketched_below)]
-        return Stock(
-            held,
-            present - held,
-            int(records.sum()) - present,
-            int(
-                asked["records"][labelled][
-                    structs.differ_in_run(asked["category"][labelled], structs.opens_run(unit[labelled]))
-                ].sum()
-            ),
-            _shared(unit[used], asked["split"][used], asked["records"][used]),
-            [
-                structs.totals(
-                    structs.make(SKETCH, len(low), key=low["high"], split=low["split"], kind=kind),
-                    SKETCH.names or (),
-                )
-            ],
-            [ledger.write(task, units)] if ledger else [],
+        conflicting = structs.differ_in_run(asked["category"][labelled], structs.opens_run(unit[labelled]))
+        sketch = structs.make(SKETCH, len(low), key=low["high"], split=low["split"], kind=kind)
+        return KeySummary(
+            held_units=held,
+            new_units=present - held,
+            duplicates=int(records.sum()) - present,
+            label_conflicts=int(asked["records"][labelled][conflicting].sum()),
+            shared_records=_shared(unit[used], asked["split"][used], asked["records"][used]),
+            sketch=[structs.totals(sketch, ["key", "split", "kind"])],
+            ledger=[ledger.write(task, units)] if ledger else [],
         )
 
     lookup = Lookup(job, name, index, _PLACED, ask, _BY, earlier)

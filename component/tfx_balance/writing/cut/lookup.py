@@ -23,7 +23,7 @@ from tfx_balance.writing.runners.shuffle import Routed
 T = TypeVar("T")
 
 # In place of a partition's number, on an entry of an earlier ledger.
-EARLIER = -1
+FROM_LEDGER = -1
 _ANSWER = np.dtype([("number", "<u4"), ("value", "<i8")])
 
 
@@ -98,7 +98,7 @@ class Lookup:
                 entries = questions[task].entries
             else:
                 units = earlier[task - questions.tasks].read()
-                entries = structs.make(dtype, len(units), **structs.columns(units), partition=EARLIER)
+                entries = structs.make(dtype, len(units), **structs.columns(units), partition=FROM_LEDGER)
             yield Routed(shuffle.by_range(order(entries), tasks), entries)
 
         senders, name = questions.tasks + len(earlier), f"Join{self._name}"

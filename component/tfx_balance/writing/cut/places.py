@@ -26,14 +26,7 @@ NO_POOL = -1
 PLACE = np.dtype([("pool", "<i4"), ("rank", "<i8"), ("subset", "<i2"), ("weight", "<f4")])
 
 _RANKED = question_dtype(("pool", "<i4"))
-_TOTAL = np.dtype(
-    [
-        *((name, "<i8") for name in ("cell", "records", "bytes", "past_cut")),
-        *((name, "<u8") for name in ("earliest", "latest")),
-        *((name, "<i8", (2,)) for name in ("weight", "squared_weight")),
-    ]
-)
-_LIMB_BITS = 24
+_DIGITS, _DIGIT = 4, 2.0**24
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,25 +57,29 @@ class Places:
 
 @dataclasses.dataclass(frozen=True)
 class FixedPoint:
-    """Numbers up to `largest` as pairs of integers. Unlike sums of floats, theirs are the same in any order."""
+    """Numbers up to `largest` as a few integer digits. Unlike sums of floats, theirs are the same in any order."""
 
     largest: float
 
     @property
-    def _unit(self) -> float:
-        return float(2.0 ** (np.frexp(self.largest)[1] - 2 * _LIMB_BITS))
+    def digits(self) -> int:
+        """None are needed where there are no weights."""
+        return _DIGITS if self.largest else 0
+
+    @property
+    def _units(self) -> Floats:
+        return np.asarray(2.0 ** np.frexp(self.largest)[1] / _DIGIT ** np.arange(1, self.digits + 1))
 
     def encode(self, numbers: Floats) -> Counts:
-        whole = np.rint(numbers.astype(np.float64) / self._unit).astype(np.int64)
-        return np.column_stack(np.divmod(whole, 1 << _LIMB_BITS))
+        return np.asarray(np.floor(numbers[:, None] / self._units) % _DIGIT, np.int64)
 
-    def decode(self, pairs: Counts) -> Floats:
-        return np.asarray((pairs[..., 0] * float(1 << _LIMB_BITS) + pairs[..., 1]) * self._unit)
+    def decode(self, digits: Counts) -> Floats:
+        return np.asarray((digits * self._units).sum(axis=-1))
 
 
 @dataclasses.dataclass
 class Totals:
-    """By split and category. The last two rows are those of `TIED_ELSEWHERE` and `OUT_OF_RANGE`.
+    """By split and category. Two more rows come last, so that `TIED_ELSEWHERE` and `OUT_OF_RANGE` index them.
 
     Attributes:
         past_cut: The records whose own time belongs to a later split.
@@ -105,6 +102,13 @@ def place(
     categories, pools_each = rule.categories, len(rule.categories.strata) + 1
     shape = len(rule.subsets.splits) + 2, len(categories)
     weights, squares = FixedPoint(largest_weight), FixedPoint(largest_weight**2)
+    dtype = np.dtype(
+        [
+            *((name, "<i8") for name in ("cell", "records", "bytes", "past_cut")),
+            *((name, "<u8") for name in ("earliest", "latest")),
+            *((name, "<i8", (weights.digits,)) for name in ("weight", "squared_weight")),
+        ]
+    )
 
     def pool_of(records: RecordIndex) -> Indices:
         split = records.split.astype(np.int64)
@@ -123,7 +127,7 @@ def place(
             PLACE, len(records), pool=pool_of(records), rank=ranks[task], subset=records.subset, weight=1
         )
         cell = records.split.astype(np.int64) % shape[0] * shape[1] + records.category
-        totals = structs.make(_TOTAL, len(records), cell=cell, records=1, bytes=records.size)
+        totals = structs.make(dtype, len(records), cell=cell, records=1, bytes=records.size)
         if records.weight is not None:
             own["weight"], totals["weight"] = records.weight, weights.encode(records.weight)
             totals["squared_weight"] = squares.encode(np.square(records.weight, dtype=float))

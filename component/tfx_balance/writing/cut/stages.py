@@ -21,13 +21,13 @@ from tfx_balance.structs import Entries
 from tfx_balance.writing.count.first_pass import Counted
 from tfx_balance.writing.count.keys import Clock
 from tfx_balance.writing.count.record_index import RecordIndex
-from tfx_balance.writing.cut import copies, earlier, ledgers, places, units
-from tfx_balance.writing.cut.ledgers import Stock
+from tfx_balance.writing.cut import copies, holding, ledgers, places, units
+from tfx_balance.writing.cut.ledgers import KeySummary
 from tfx_balance.writing.cut.lookup import Partitions
 from tfx_balance.writing.cut.places import Places, Totals
 from tfx_balance.writing.cut.units import Decision, Rule
 from tfx_balance.writing.outcome import Turnover
-from tfx_balance.writing.previous import Previous, unit_scheme
+from tfx_balance.writing.previous import Previous, id_of, left_out_of_units
 from tfx_balance.writing.runners import shuffle
 from tfx_balance.writing.runners.job import Runner
 from tfx_balance.writing.runners.scratch import Scratch
@@ -45,7 +45,7 @@ class Cut:
 
     places: Places
     totals: Totals
-    contents: Stock
+    contents: KeySummary
     turnover: Turnover | None
     ranges: TimeRanges | None
     clock: Clock | None
@@ -75,9 +75,9 @@ def cut(
     index = copies.number_copies(job, index, settings)
 
     # 2. `previous` holds the records that it knows, by their ids or by their content.
-    held = earlier.look_up(job, index, previous, subsets, root)
+    held = holding.look_up(job, index, previous, subsets, root)
     index = index.changed(job, "Hold", held.mark)
-    earlier.check_changes(job, index, held, previous, counted.tally.features, settings)
+    holding.check_changes(job, index, held, previous, counted.tally.features, settings)
 
     # 3. The units that are still free are cut. Given splits stay, and only their groups are checked.
     groups = None
@@ -87,7 +87,8 @@ def cut(
 
         decision, groups = cut_groups(job, index, rule, settings, previous, root)
     elif settings.new_splits:
-        decision = units.cut_units(job, index, previous.key_by(unit_scheme(settings)), rule)
+        left_out = left_out_of_units(settings)
+        decision = units.cut_units(job, index, id_of if left_out is None else previous.key_by(left_out), rule)
     else:
         decision = Decision(lambda _, records: records.split, lambda: None)
     index = index.changed(
@@ -95,7 +96,7 @@ def cut(
     )
 
     # 4. Records with equal keys meet again, for this run's ledgers and for the report.
-    stocks = ledgers.take_stock(job, index, rule, settings, previous, root)
+    summaries = ledgers.summarise(job, index, rule, settings, previous, root)
 
     # 5. Each record gets its rank in its pool, and the places are left in the order of the input.
     saved = Places(scratch, edges)
@@ -103,17 +104,17 @@ def cut(
     ranges = job.once("ListRanges", lambda: [decision.ranges()])
 
     runner.run(job)
-    turnover = groups.value.turnover if groups else stocks.turnover(held.gone_units)
-    written = [*stocks.ledgers, *held.leftovers, *(groups.value.ledgers if groups else ())]
+    turnover = groups.value.turnover if groups else summaries.turnover(held.gone_units)
+    written = [*summaries.ledgers, *held.leftovers, *(groups.value.ledgers if groups else ())]
     return Cut(
         saved,
         totals.value,
-        stocks.contents.value,
+        summaries.contents.value,
         turnover if settings.new_splits else None,
         ranges.value[0],
         clock,
         [ledger for ledger in written if any(file.size for file in ledger.files)],
-        structs.join(SKETCH, stocks.sketch),
+        structs.join(SKETCH, summaries.sketch),
     )
 
 

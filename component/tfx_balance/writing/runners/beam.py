@@ -43,14 +43,14 @@ class BeamRunner(Runner):
     make_pipeline: Callable[[], beam.Pipeline]
 
     @functools.cached_property
-    def _sample(self) -> beam.Pipeline:
-        """A pipeline that never runs, and only shows the runner and the options."""
+    def _next_pipeline(self) -> beam.Pipeline:
+        """It shows the runner and the options until `execute` takes it. One that never ran would leave a folder."""
         return self.make_pipeline()
 
     @property
     def on_this_machine(self) -> bool:
         """It decides only where scratch files lie. A subclass does not count: the Dask runner is one."""
-        return type(self._sample.runner) in (
+        return type(self._next_pipeline.runner) in (
             direct_runner.SwitchingDirectRunner,
             direct_runner.BundleBasedDirectRunner,
             fn_api_runner.FnApiRunner,
@@ -60,13 +60,14 @@ class BeamRunner(Runner):
         return LocalRunner()
 
     def new_job(self, scratch: Scratch) -> Job:
-        if chosen := self._sample.options.view_as(ShuffleOptions).balance_shuffle:
+        if chosen := self._next_pipeline.options.view_as(ShuffleOptions).balance_shuffle:
             return Job(scratch, sends_data=chosen == "runner")
-        kinds = {kind.__name__ for kind in type(self._sample.runner).__mro__}
+        kinds = {kind.__name__ for kind in type(self._next_pipeline.runner).__mro__}
         return Job(scratch, sends_data=bool(kinds & _WITH_A_SHUFFLE))
 
     def execute(self, job: Job) -> None:
-        shared, pipeline = Scratch(job.scratch.path(job.folder)), self.make_pipeline()
+        shared, pipeline = Scratch(job.scratch.path(job.folder)), self._next_pipeline
+        del vars(self)["_next_pipeline"]
         # A job holds a few numbers for each stratum, which can be more than a runner takes in a pipeline.
         shared.write("job", cloudpickle.dumps(job))
         elements: Sequence[int] = range(job.steps[0].results.tasks)

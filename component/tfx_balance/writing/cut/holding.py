@@ -12,26 +12,27 @@ from tfx_balance.artifact.damage import StoredFile
 from tfx_balance.artifact.units import Ledger
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.settings import Settings
-from tfx_balance.planning.splits import NOT_PLACED, Subsets
+from tfx_balance.planning.splits import Subsets
 from tfx_balance.records.values import Seen
 from tfx_balance.structs import Entries
 from tfx_balance.writing.count.record_index import RecordIndex
-from tfx_balance.writing.cut.ledgers import UNKNOWN, Joined, LedgerWriter
+from tfx_balance.writing.cut import copies
+from tfx_balance.writing.cut.ledgers import LEDGER_FIELDS, UNKNOWN, Joined, LedgerWriter, still_expected
 from tfx_balance.writing.cut.lookup import Answers, Lookup, Partitions, question_dtype
-from tfx_balance.writing.previous import PREVIOUS, START_ANEW, KeyOf, LedgerFile, Previous
+from tfx_balance.writing.previous import PREVIOUS, START_ANEW, KeyOf, LedgerFile, LeftOut, Previous, id_of
 from tfx_balance.writing.runners import combine
 from tfx_balance.writing.runners.job import Job, Results
 
-_ASKED = question_dtype(("subset", "<i2"))
+_ASKED = question_dtype(*LEDGER_FIELDS)
 
 
 @dataclasses.dataclass
 class Changes:
-    """How today's input differs from that of the last run, by one ledger.
+    """How today's input differs from that of earlier runs, by one ledger.
 
     Attributes:
-        gone_units: The units that have no record left.
-        gone_records, more_copies: The records that its units have lost, and those that they have gained.
+        gone_units: The units of the last run that have no record left.
+        gone_records, more_copies: How many fewer records its units have than expected, and how many more.
         leftover: Files with the ledger's units that are not in today's input, if they were asked for.
     """
 
@@ -50,7 +51,7 @@ class _Found(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Earlier:
+class Holds:
     """What the ledgers of ids and of records say. The last two properties are known once the job has run."""
 
     by_id: list[_Found]
@@ -60,17 +61,15 @@ class Earlier:
     def mark(self, partition: int, records: RecordIndex) -> RecordIndex:
         """Fills in `subset`, `held_by_id` and `was_known`. An id keeps its split, whatever became of its content."""
         rows = len(records)
-        of_id, of_content = (
-            np.array([np.full(rows, UNKNOWN), *(found.subsets[partition] for found in ledgers)])
-            for ledgers in (self.by_id, self.by_content)
-        )
+        unknown = np.full(rows, UNKNOWN)
+        of_id = self.by_id[0].subsets[partition] if self.by_id else unknown
+        of_content = np.array([found.subsets[partition] for found in self.by_content] or [unknown])
         subset = self.subsets.safest(of_content.ravel(), np.tile(np.arange(rows), len(of_content)))
-        held_by_id = of_id[-1] > NOT_PLACED
         return dataclasses.replace(
             records,
-            subset=np.where(held_by_id, of_id[-1], subset).astype(np.int16),
-            held_by_id=held_by_id,
-            was_known=(of_id[-1] != UNKNOWN) | (of_content != UNKNOWN).any(axis=0),
+            subset=np.where(of_id >= 0, of_id, subset).astype(np.int16),
+            held_by_id=of_id >= 0,
+            was_known=(of_id != UNKNOWN) | (of_content != UNKNOWN).any(axis=0),
         )
 
     @property
@@ -82,19 +81,44 @@ class Earlier:
         return [f.leftover.ledger(f.changes.value.leftover) for f in self.by_content if f.leftover]
 
 
-def look_up(job: Job, index: Partitions, previous: Previous, subsets: Subsets, root: str | None) -> Earlier:
-    """A ledger whose scheme is not this run's is carried on at `root`, with the units that have not come back yet."""
-    by_id, by_content = [], []
-    for number, ((kind, scheme), files) in enumerate(previous.files.items()):
+def look_up(job: Job, index: Partitions, previous: Previous, subsets: Subsets, root: str | None) -> Holds:
+    """An older kind of ledger is carried on at `root`, with the units that have not come back yet."""
+    by_id, by_content, settings = [], [], previous.settings
+    for number, ((kind, left_out), files) in enumerate(previous.files.items()):
         if kind == "ids":
-            by_id.append(_look_up(job, "EarlierIds", index, previous.key_by(None), files, None))
+            by_id.append(_look_up(job, "EarlierIds", index, id_of, files, None, settings))
         elif kind == "records":
-            is_older = root and scheme in previous.older_schemes
-            leftover = LedgerWriter(str(root), f"older{number}", kind, scheme) if is_older else None
-            by_content.append(
-                _look_up(job, f"EarlierRecords{number}", index, previous.key_by(scheme), files, leftover)
+            leftover = (
+                LedgerWriter(root, f"older{number}", kind, left_out)
+                if root and left_out in previous.older_left_outs
+                else None
             )
-    return Earlier(by_id, by_content, subsets)
+            own = (
+                _as_before_ids(job, index, left_out, previous)
+                if settings.separate_duplicates and settings.id_key
+                else index
+            )
+            by_content.append(
+                _look_up(
+                    job, f"EarlierRecords{number}", own, previous.key_by(left_out), files, leftover, settings
+                )
+            )
+    return Holds(by_id, by_content, subsets)
+
+
+def _as_before_ids(job: Job, index: Partitions, left_out: LeftOut, previous: Previous) -> Partitions:
+    """Numbers equal records, as a run with `separate_duplicates` and no ids did to tell them apart."""
+    older = previous.older_left_outs.index(left_out)
+
+    def without_ids(task: int) -> RecordIndex:
+        records = index.load(task)
+        return dataclasses.replace(records, identity=records.older[older], version=records.identity[0])
+
+    settings = dataclasses.replace(previous.settings, id_key=None)
+    copy = copies.count_ahead(job, "EarlierCopies", dataclasses.replace(index, load=without_ids), settings)
+    return dataclasses.replace(
+        index, load=lambda task: dataclasses.replace(index.load(task), copy=copy(task))
+    )
 
 
 def _look_up(
@@ -104,20 +128,22 @@ def _look_up(
     key_of: KeyOf,
     ledger: list[LedgerFile],
     leftover: LedgerWriter | None,
+    settings: Settings,
 ) -> _Found:
     def ask(task: int) -> Entries:
         high, low = key_of(index.load(task))
         return structs.make(_ASKED, len(high), high=high, low=low)
 
     def join(task: int, entries: Entries) -> tuple[Answers, Changes]:
-        asked, unit, earlier, today = Joined.of(entries)
-        last_run, absent = earlier["records"].astype(np.int64), earlier[today == 0]
-        absent["records"] = 0
-        return Answers(asked, earlier["subset"][unit]), Changes(
-            int(np.count_nonzero(last_run[today == 0])),
-            int(np.maximum(last_run - today, 0).sum()),
-            int(np.maximum(today - last_run, 0)[last_run > 0].sum()),
-            [leftover.write(task, absent)] if leftover else [],
+        asked, unit, stored, today = Joined.of(entries)
+        expected, absent = stored["expected"].astype(np.int64), stored[today == 0]
+        gone_units, absent["records"] = int(np.count_nonzero(absent["records"])), 0
+        absent["expected"] = still_expected(absent, settings)
+        return Answers(asked, stored["subset"][unit]), Changes(
+            gone_units=gone_units,
+            gone_records=int(np.maximum(expected - today, 0).sum()),
+            more_copies=int(np.maximum(today - expected, 0)[expected > 0].sum()),
+            leftover=[leftover.write(task, absent)] if leftover else [],
         )
 
     lookup = Lookup(job, name, index, _ASKED, ask, earlier=ledger)
@@ -132,13 +158,13 @@ def _look_up(
 def check_changes(
     job: Job,
     index: Partitions,
-    earlier: Earlier,
+    holds: Holds,
     previous: Previous,
     features: Mapping[str, Seen],
     settings: Settings,
 ) -> None:
     """Without an id or a group, nothing tells a corrected record from one that left and one that came."""
-    if earlier.by_id or not earlier.by_content:
+    if not holds.by_content:
         return
     unknown: Callable[[], int] = combine.combine(
         job, "CountNew", index.count, lambda task: int(np.count_nonzero(~index.load(task).was_known)), sum
@@ -146,14 +172,14 @@ def check_changes(
     change = previous.change_of_form(features)
 
     def check() -> None:
-        changes = combine.add_fields(found.changes.value for found in earlier.by_content)
+        changes = combine.add_fields(found.changes.value for found in holds.by_content)
         if not changes.gone_records or not (new := unknown() + changes.more_copies):
             return
-        counts = f"{changes.gone_records:,} records of the last run are gone and {new:,} are new"
+        counts = f"{changes.gone_records:,} records of earlier runs are gone and {new:,} are new"
         use_ids = f"pass {arg('id_key')}, beginning with data in which the old records are as they were"
-        if change:
+        if change and not holds.by_id:
             raise BalanceError(
-                f"{counts}, and {change} since {PREVIOUS}. A record is known by its content, so old records would "
+                f"{counts}, and {change} since {PREVIOUS}. A record is known by its content, so old records could "
                 f"change split. Write them as before, or {START_ANEW}. To allow for such changes, {use_ids}."
             )
         if not settings.records_never_change:
