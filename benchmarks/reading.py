@@ -126,7 +126,7 @@ def rates(what: str, pattern: str, budget: int, baselines: Baselines, case: Case
     }
     check_batches([makers[MEMORY](), makers[STREAMED]()], case.each)
     # A file per class starts over, and its cache is full, once the largest class has been read.
-    period, records = len(counts) * max(counts.values()), sum(counts.values())
+    period, records = len(counts) * int(max(counts.values())), int(sum(counts.values()))
     # Ours loads a block when it is first drawn, and the baseline that parses once gathers many batches at a time.
     timing = {CACHED: (period, period), MEMORY: (period, 1), ONCE: (0, 4 * GATHERED_BATCHES * size)}
     drains = {

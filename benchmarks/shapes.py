@@ -72,7 +72,7 @@ def survey() -> Columns:
         [b"never", b"rarely", b"sometimes", b"often", b"would rather not say"], pa.large_binary()
     )
     makers = {
-        "score": lambda count: rng.normal(size=count).astype(np.float32),
+        "score": lambda count: rng.standard_normal(count, np.float32),
         "count": lambda count: rng.integers(-5, 500, count),
         "answer": lambda count: answers.take(rng.integers(len(answers), size=count)),
     }

@@ -37,10 +37,10 @@ class Blocks:
         self.rows, self.count = int(self._sizes.sum()), int(blocks.sum())
 
     def find(self, rows: Indices) -> tuple[Indices, Indices]:
-        """The block of each row, and the row's place in it."""
+        """The block of each row, and the row's number in it."""
         pool = np.searchsorted(self._first_row, rows, side="right") - 1
-        block, place = np.divmod(rows - self._first_row[pool], self._block_rows[pool])
-        return self.first_block[pool] + block, place
+        block, within = np.divmod(rows - self._first_row[pool], self._block_rows[pool])
+        return self.first_block[pool] + block, within
 
     def pool_of(self, blocks: Indices) -> Indices:
         return np.searchsorted(self.first_block, blocks, side="right") - 1
@@ -79,8 +79,10 @@ def compress(records: pa.LargeBinaryArray, rows_by_block: Counts) -> Iterator[by
         yield compressor.compress(b"".join((headers[header:header_end], data[start:end])))
 
 
-def inflate(frames: Sequence[Frame], frame_of: Indices, places: Indices, most_bytes: int) -> Iterator[Slices]:
-    """Yields record `places[i]` of block `frames[frame_of[i]]` for every i, where `frame_of` ascends.
+def inflate(
+    frames: Sequence[Frame], frame_of: Indices, row_in_block: Indices, most_bytes: int
+) -> Iterator[Slices]:
+    """Yields record `row_in_block[i]` of block `frames[frame_of[i]]` for every i, where `frame_of` ascends.
 
     About `most_bytes` are inflated at a time, and meanwhile other threads can run.
     """
@@ -93,7 +95,7 @@ def inflate(frames: Sequence[Frame], frame_of: Indices, places: Indices, most_by
         _inflate_into(data.data, frames[some], sizes[some], decompressor)
         first, end = frame_of.searchsorted([some.start, some.stop])
         block_start = first_byte[frame_of[first:end]] - first_byte[some.start]
-        offsets, entry = at_every_byte(data, "<u4"), block_start + OFFSET_BYTES * places[first:end]
+        offsets, entry = at_every_byte(data, "<u4"), block_start + OFFSET_BYTES * row_in_block[first:end]
         yield Slices(data, block_start + offsets[entry], block_start + offsets[entry + OFFSET_BYTES])
 
 

@@ -21,7 +21,7 @@ from tfx_balance.records.slices import offsets_of
 # A block's bytes in the file, and the checksum of those.
 TABLE_ENTRY = np.dtype([("size", "<u4"), ("crc32c", "<u4")])
 
-# A table entry, with the number of the block's file and its place there.
+# A table entry, with the number of the block's file and its offset there.
 LOCATION = np.dtype([*TABLE_ENTRY.descr, ("file", "<u4"), ("offset", "<i8")])
 
 # About this much is inflated or compressed at a time. It stays in the cache, and needs no fresh memory.
@@ -122,10 +122,10 @@ class StoredPools:
 
     def read(self, rows: Indices) -> pa.LargeBinaryArray:
         """The records at these ascending rows."""
-        block_of_row, places = self.blocks.find(np.asarray(rows, np.int64))
+        block_of_row, row_in_block = self.blocks.find(np.asarray(rows, np.int64))
         opens = np.diff(block_of_row, prepend=-1) != 0
         frames = self.fetch(self.locate(block_of_row[opens]))
-        inflated = blocks.inflate(frames, np.cumsum(opens) - 1, places, _INFLATED_BYTES)
+        inflated = blocks.inflate(frames, np.cumsum(opens) - 1, row_in_block, _INFLATED_BYTES)
         return slices.concatenate([records.to_arrow() for records in inflated])
 
     def _load_tables(self, numbers: list[int]) -> None:

@@ -105,4 +105,4 @@ def _check_names(splits: PooledSplits, chosen: Mapping[str, Feature | None]) -> 
 
 def _names_in_first_record(span: ArtifactSplit) -> list[str]:
     first = span.split.open_pools(span.root, span.name).read(np.zeros(1, np.int64))
-    return [name for name, _ in decoding.decode_values(first, span.root).places]
+    return [name for name, _ in decoding.decode_values(first, span.root).by_name]

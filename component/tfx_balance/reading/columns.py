@@ -91,7 +91,7 @@ class ColumnSet:
         return row, has_default
 
 
-class Columns:
+class ChosenColumns:
     """Dense features, lists, the label if y comes from it, and the whole record if that is wanted.
 
     Attributes:
@@ -152,26 +152,20 @@ class Columns:
 
     def batch_bytes(self, record_bytes: Counts) -> Counts:
         """The most that it takes in a batch, where even an empty list has a length."""
-        total = (
-            record_bytes * self._copies_of_strings
-            + self._dense_bytes
-            + (4 * math.prod(self.targets.shape) if self.targets else 8)
-        )
-        for each in self.lists:
-            total += (
-                len(each.features) * _BOUNDS_BYTES + each.most_values(record_bytes) * _VALUE_BYTES[each.type]
-            )
-        return total
+        y = 4 * math.prod(self.targets.shape) if self.targets else 8
+        lengths = sum(len(each.features) for each in self.lists) * _BOUNDS_BYTES
+        return record_bytes * self._copies_of_strings + self._value_bytes(record_bytes) + lengths + y
 
     def decoding_bytes(self, record_bytes: Counts) -> Counts:
         """The most that decoding it takes on the way, beside the record itself and the table."""
-        entries = sum(len(each.features) for each in self.dense) + sum(
-            each.most_lists(record_bytes) for each in self.lists
-        )
-        values = self._dense_bytes + sum(
-            each.most_values(record_bytes) * _VALUE_BYTES[each.type] for each in self.lists
-        )
-        return record_bytes * (2 if self._has_integers else 1) + entries * _ENTRY_BYTES + values
+        dense = sum(len(each.features) for each in self.dense)
+        entries = dense + sum(each.most_lists(record_bytes) for each in self.lists)
+        copies = 2 if self._has_integers else 1
+        return record_bytes * copies + entries * _ENTRY_BYTES + self._value_bytes(record_bytes)
+
+    def _value_bytes(self, record_bytes: Counts) -> Counts:
+        in_lists = (each.most_values(record_bytes) * _VALUE_BYTES[each.type] for each in self.lists)
+        return sum(in_lists, np.full_like(record_bytes, self._dense_bytes))
 
     def decode(self, records: Slices) -> tuple[list[Array], list[SparseLists]]:
         """A matrix for each of the `dense` sets, with one row for each record, and the lists of the others."""
@@ -190,8 +184,5 @@ class Columns:
 def _column_set(features: Mapping[str, Feature], bits: int) -> ColumnSet:
     value_type = next(iter(features.values())).type
     narrow = value_type == "int64" and bits <= 32
-    return ColumnSet(
-        value_type,
-        dict(features.items()),
-        np.min_scalar_type(2**bits - 1) if narrow else NUMPY_TYPES[value_type],
-    )
+    held_as = np.min_scalar_type(2**bits - 1) if narrow else NUMPY_TYPES[value_type]
+    return ColumnSet(value_type, dict(features.items()), held_as)

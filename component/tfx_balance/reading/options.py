@@ -9,9 +9,9 @@ from tfx_balance.batching.passes import PassOrder
 from tfx_balance.batching.recipes import Recipe
 from tfx_balance.batching.stream import Stream, wants_weights
 from tfx_balance.errors import BalanceError
-from tfx_balance.reading.columns import Columns
+from tfx_balance.reading.columns import ChosenColumns
 from tfx_balance.reading.pooled_splits import PooledSplits
-from tfx_balance.reading.reader import Group, Reader
+from tfx_balance.reading.reader import BatchGroup, Reader
 from tfx_balance.reading.targets import Targets
 
 # The column that holds each record's `weight_key`, whether or not that is among the chosen features.
@@ -21,7 +21,7 @@ _OWN_WEIGHT = "\0weight"
 class _WeightingReader(Reader):
     """Multiplies the weights that its order gives by each record's own."""
 
-    def group(self, batch_index: int) -> Group:
+    def group(self, batch_index: int) -> BatchGroup:
         group = super().group(batch_index)
         *lists, own = group.lists
         assert group.weights is not None and own.names == [_OWN_WEIGHT]
@@ -91,6 +91,6 @@ class ReadOptions:
             name: max(span.manifest.bits.get(feature.value_key or name, 64) for span in splits.spans)
             for name, feature in features.items()
         }
-        columns = Columns(features, targets, self.whole_record, bits)
+        columns = ChosenColumns(features, targets, self.whole_record, bits)
         kind = _WeightingReader if _OWN_WEIGHT in features else Reader
         return kind(splits, order, columns, self.memory_budget, end)

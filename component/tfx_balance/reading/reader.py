@@ -1,8 +1,8 @@
 """The one reader under all input functions: from the index of a batch to the decoded batches there.
 
-It works a segment at a time. A segment is a run of consecutive batches, together with a table of their decoded
-records. Segments start at one batch and grow, so the first batch comes at once. If all records fit the memory
-budget, the segments share one table, which keeps them. Otherwise the reader streams, and each has its own.
+It works a segment at a time: a run of consecutive batches, whose records are decoded into a table. If all records
+fit the memory budget, the segments share one table, which keeps them. Otherwise the reader streams, and each
+segment has its own.
 
 A streamed segment goes through four stages, each in a thread of its own, so that they run side by side:
 
@@ -24,19 +24,17 @@ from collections.abc import Generator
 
 import numpy as np
 
-from tfx_balance.arrays import Array, Counts, Floats, Indices, ranges
+from tfx_balance.arrays import Array, Floats, Indices, ranges
 from tfx_balance.artifact import blocks, files
-from tfx_balance.batching.stream import Batches, Order
+from tfx_balance.batching.stream import Order
 from tfx_balance.reading.budget import Budget
-from tfx_balance.reading.columns import Columns, Key
+from tfx_balance.reading.columns import ChosenColumns, Key
 from tfx_balance.reading.pooled_splits import PooledSplits
 from tfx_balance.reading.pools import BlockCache, Fetch, PoolReader
+from tfx_balance.reading.segments import Segment, SegmentPlanner
 from tfx_balance.reading.tables import BatchedLists, DecodedTable
 from tfx_balance.records.lists import Lists
 from tfx_balance.records.slices import Slices
-
-# Each segment has up to this many times the batches of the one before.
-_GROWTH = 8
 
 # Pools of up to this many bytes take no time to load, so they are loaded, and thereby checked, on opening.
 _LOADED_AT_ONCE_BYTES = 4 << 20
@@ -51,7 +49,7 @@ _INFLATED_AHEAD = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class Group:
+class BatchGroup:
     """Consecutive batches. `y` and `weights` begin with the dimensions (steps, batch size).
 
     Attributes:
@@ -65,58 +63,30 @@ class Group:
     lists: list[BatchedLists]
 
 
-@dataclasses.dataclass(frozen=True)
-class _Plan:
-    """The batches of a segment, and what must be loaded for them.
-
-    Attributes:
-        batches: Their `rows` are those of the segment's table, and not of the pools.
-        next_steps: How many batches to ask for in the next segment.
-        counts: When streaming, by stratum, the number of different records.
-        fetches: When streaming, the blocks of those records, in the table's order.
-        prefetched: By block, those that came from an object store while the segment before was decoded.
-    """
-
-    batch_indices: range
-    batches: Batches
-    next_steps: int
-    counts: Counts
-    fetches: list[Fetch]
-    prefetched: dict[int, blocks.Frame] = dataclasses.field(default_factory=dict)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Segment:
-    """`bytes_before` has, for each batch and for the end, the memory that the batches before it take."""
-
-    batch_indices: range
-    batches: Batches
-    next_steps: int
-    table: DecodedTable
-    bytes_before: Counts
+# By block, those that came from an object store while the segment before was decoded.
+_Prefetched = dict[int, blocks.Frame]
 
 
 class Reader:
     """Any batch can be asked for at any time, from any thread. Asking for them in order is fast.
 
     Args:
-        end: The index at which a finite order ends. Its records are not kept, since each comes once.
+        end: The index at which a finite order ends.
     """
 
     def __init__(
         self,
         splits: PooledSplits,
         order: Order,
-        columns: Columns,
+        columns: ChosenColumns,
         memory_budget: float,
         end: int | None = None,
     ) -> None:
         self.order, self.columns, self.end = order, columns, end
         self._pools = pools = PoolReader(splits, order.drawn)
         self._budget = budget = Budget.of(memory_budget, pools.is_local)
-        # By stratum, what one record takes in a table and in a batch.
-        self._held_bytes = columns.held_bytes(pools.record_bytes)
-        self._batch_bytes = columns.batch_bytes(pools.record_bytes)
+        self._segments = SegmentPlanner(order, pools, columns, budget, end is not None)
+        # The memory that decoding takes for each byte of the records, and how much is best decoded at a time.
         drawn_bytes = np.maximum(pools.record_bytes[order.drawn], 1)
         self._decoding_factor = np.max(columns.decoding_bytes(drawn_bytes) / drawn_bytes)
         self._cached_bytes = max(_CACHED_BYTES, _CACHED_ROWS * drawn_bytes.min())
@@ -126,119 +96,74 @@ class Reader:
         self._planner = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-plan")
         self._inflater = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-inflate")
         self._loader = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-load")
-        self._segment: _Segment | None = None
-        self._next_segment: concurrent.futures.Future[_Segment] | None = None
-        self._next_plan: concurrent.futures.Future[_Plan] | None = None
+        self._current: tuple[Segment, DecodedTable] | None = None
+        self._loading: concurrent.futures.Future[tuple[Segment, DecodedTable]] | None = None
+        self._planning: concurrent.futures.Future[tuple[Segment, _Prefetched]] | None = None
 
-        keeps_all = end is None and self._held_bytes @ pools.sizes <= budget.all_rows
+        keeps_all = not self._segments.streams
         self._all_rows = DecodedTable(columns, pools.sizes, pools.record_bytes) if keeps_all else None
         self._is_loaded = np.zeros(pools.blocks.count if keeps_all else 0, bool)
         self._cache = BlockCache(pools, budget.block_cache) if budget.block_cache and not keeps_all else None
         if self._all_rows and pools.record_bytes @ pools.sizes <= _LOADED_AT_ONCE_BYTES:
             self._load_missing(self._all_rows, np.arange(pools.blocks.rows))
 
-    def group(self, batch_index: int) -> Group:
+    def group(self, batch_index: int) -> BatchGroup:
         """This batch, and as many of the next ones as are worth gathering with it."""
-        segment = self.prepare(batch_index)
+        segment, table = self.prepare(batch_index)
         first, batches = segment.batch_indices.index(batch_index), segment.batches
         fitting = segment.bytes_before.searchsorted(segment.bytes_before[first] + self._budget.group, "right")
         steps = slice(first, max(fitting - 1, first + 1))
-        (dense, lists), y = segment.table.gather(batches.rows[steps]), batches.y[steps].copy()
+        (dense, lists), y = table.gather(batches.rows[steps]), batches.y[steps].copy()
         if (targets := self.columns.targets) and targets.shape:
             labels = lists.pop()
             y = targets.multi_hot(Lists(labels.values, labels.counts.ravel())).reshape(*y.shape, -1)
         elif targets:
             y = dense.pop(targets.key).reshape(y.shape)
-        return Group(dense, y, None if batches.weights is None else batches.weights[steps].copy(), lists)
+        return BatchGroup(dense, y, None if batches.weights is None else batches.weights[steps].copy(), lists)
 
-    def prepare(self, batch_index: int) -> _Segment:
+    def prepare(self, batch_index: int) -> tuple[Segment, DecodedTable]:
         """Loads the segment that has this batch, and starts on the one after it."""
         with self._lock:
-            if self._segment is not None and batch_index in self._segment.batch_indices:
-                return self._segment
-            # Segments that are not wanted are let go before another is loaded.
-            self._segment, pending, self._next_segment = None, self._next_segment, None
-            if pending and not pending.exception() and batch_index in pending.result().batch_indices:
-                segment = pending.result()
+            if self._current and batch_index in self._current[0].batch_indices:
+                return self._current
+            # Tables that are not wanted are let go before another is loaded.
+            self._current, pending, self._loading = None, self._loading, None
+            if pending and not pending.exception() and batch_index in pending.result()[0].batch_indices:
+                segment, table = pending.result()
             else:
                 # If loading failed, this tries again, and raises the error if it lasts.
                 del pending
-                segment = self._load(batch_index, 1)
-            self._segment, following = segment, segment.batch_indices.stop
-            if following != self.end:
-                self._next_segment = self._loader.submit(self._load, following, segment.next_steps)
-            return segment
+                segment, table = self._load(batch_index, 1)
+            self._current = segment, table
+            if segment.batch_indices.stop != self.end:
+                self._loading = self._loader.submit(
+                    self._load, segment.batch_indices.stop, segment.next_steps
+                )
+            return segment, table
 
-    def _load(self, batch_index: int, steps: int) -> _Segment:
-        # The order of a pass has state, so this waits for the planner even if its plan is of no use.
-        pending, self._next_plan = self._next_plan, None
-        if pending and not pending.exception() and pending.result().batch_indices.start == batch_index:
-            plan = pending.result()
+    def _load(self, batch_index: int, steps: int) -> tuple[Segment, DecodedTable]:
+        # `exception` waits for the planner, which must be done even if its segment is of no use.
+        pending, self._planning = self._planning, None
+        if pending and not pending.exception() and pending.result()[0].batch_indices.start == batch_index:
+            segment, prefetched = pending.result()
         else:
-            plan = self._plan(batch_index, steps)
-        if table := self._all_rows:
-            self._load_missing(table, plan.batches.rows.ravel())
-        else:
-            if plan.batch_indices.stop != self.end:
-                self._next_plan = self._planner.submit(self._plan_after, plan)
-            if self._cache:
-                self._cache.make_room(plan.fetches)
-            table = DecodedTable(self.columns, plan.counts, self._pools.record_bytes)
-            self._fill(table, np.arange(plan.counts.sum()), plan.fetches, plan.prefetched)
-        bytes_before = np.append(0, self._batch_bytes[plan.batches.strata].sum(axis=1).cumsum())
-        return _Segment(plan.batch_indices, plan.batches, plan.next_steps, table, bytes_before)
-
-    def _plan_after(self, loading: _Plan) -> _Plan:
-        plan = self._plan(loading.batch_indices.stop, loading.next_steps)
+            segment, prefetched = self._segments.plan(batch_index, steps), {}
+        if self._all_rows:
+            self._load_missing(self._all_rows, segment.batches.rows.ravel())
+            return segment, self._all_rows
+        if segment.batch_indices.stop != self.end:
+            self._planning = self._planner.submit(self._plan_after, segment)
         if self._cache:
-            plan.prefetched.update(self._cache.prefetch(plan.fetches, loading.fetches, self._budget.prefetch))
-        return plan
+            self._cache.make_room(segment.fetches)
+        table = DecodedTable(self.columns, segment.counts, self._pools.record_bytes)
+        self._fill(table, np.arange(segment.counts.sum()), segment.fetches, prefetched)
+        return segment, table
 
-    def _plan(self, batch_index: int, steps: int) -> _Plan:
-        """Of these batches, as many as fit a segment, and at least one."""
-        batches = self.order.batches(batch_index, steps)
-        ordered, counts, fetches = len(batches.rows), self._pools.sizes, []
-        # In the table of all rows, a record has the same row as in the pools.
-        if not self._all_rows:
-            batches, pool_rows, strata = self._fitting(batches)
-            counts, fetches = (
-                np.bincount(strata, minlength=len(counts)),
-                self._pools.fetches(pool_rows, self._budget.fetch),
-            )
-        fitting, stride = len(batches.rows), self.order.workers
-        # After a cut, a little more than what fitted, so that the next segment is full and little is ordered in vain.
-        steps = fitting + fitting // 16 + 1 if fitting < ordered else max(steps, ordered * _GROWTH)
-        steps = max(min(steps, self._budget.ordered_rows // self.order.batch_size), 1)
-        return _Plan(
-            range(batch_index, batch_index + fitting * stride, stride), batches, steps, counts, fetches
-        )
-
-    def _fitting(self, batches: Batches) -> tuple[Batches, Indices, Indices]:
-        """The batches that fit a table, with their rows there. Then, by table row, the pools' row and its stratum."""
-        steps, size = batches.rows.shape
-        pool_rows, first_use, table_rows = np.unique(batches.rows.ravel(), True, True)
-        strata, first_step = batches.strata.ravel()[first_use], first_use // size
-        so_far = np.bincount(first_step, self._held_bytes[strata], steps).cumsum()
-        # Batches on their way out take room too, which the two tables give up where batches are large.
-        room = max(
-            self._budget.table - 2 * self._batch_bytes[batches.strata[0]].sum(), self._budget.table / 2
-        )
-        fitting = max(int(so_far.searchsorted(room, "right")), 1)
-        if fitting < steps:
-            used = first_step < fitting
-            pool_rows, strata, table_rows = (
-                pool_rows[used],
-                strata[used],
-                (used.cumsum() - 1)[table_rows[: fitting * size]],
-            )
-        weights = None if batches.weights is None else batches.weights[:fitting]
-        return (
-            Batches(
-                table_rows.reshape(fitting, size), batches.strata[:fitting], batches.y[:fitting], weights
-            ),
-            pool_rows,
-            strata,
-        )
+    def _plan_after(self, loading: Segment) -> tuple[Segment, _Prefetched]:
+        segment = self._segments.plan(loading.batch_indices.stop, loading.next_steps)
+        if not self._cache:
+            return segment, {}
+        return segment, self._cache.prefetch(segment.fetches, loading.fetches, self._budget.prefetch)
 
     def _load_missing(self, all_rows: DecodedTable, rows: Indices) -> None:
         """Loads the whole blocks of these rows."""
@@ -251,7 +176,7 @@ class Reader:
             self._is_loaded[missing] = True
 
     def _fill(
-        self, table: DecodedTable, rows: Indices, fetches: list[Fetch], prefetched: dict[int, blocks.Frame]
+        self, table: DecodedTable, rows: Indices, fetches: list[Fetch], prefetched: _Prefetched
     ) -> None:
         """One thread decodes. Two would pass Python's lock to and fro, whereas inflating does not need it."""
         inflated = self._inflated(fetches, prefetched)
@@ -266,9 +191,9 @@ class Reader:
             concurrent.futures.wait(ahead)
             inflated.close()
 
-    def _inflated(
-        self, fetches: list[Fetch], prefetched: dict[int, blocks.Frame]
-    ) -> Generator[Slices, None, None]:
+    def _inflated(self, fetches: list[Fetch], prefetched: _Prefetched) -> Generator[Slices, None, None]:
+        """Yields the wanted records of these fetches in order, as many at a time as may be decoded together."""
+
         def frames_of(fetch: Fetch) -> list[blocks.Frame]:
             return self._cache.fetch(fetch, prefetched) if self._cache else self._pools.fetch(fetch.locations)
 
@@ -278,6 +203,7 @@ class Reader:
         )
         with contextlib.closing(fetched):
             for fetch, frames in zip(fetches, fetched, strict=True):
+                # Whole blocks are inflated, but only the wanted share of their rows is decoded.
                 wanted_share = len(fetch.row_in_block) / fetch.block_rows.sum()
                 at_once = min(
                     self._budget.decoding / (1 + _INFLATED_AHEAD + self._decoding_factor * wanted_share),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfx_balance.arrays import Array, Counts, Indices, ranges, starts
-from tfx_balance.reading.columns import Columns, ColumnSet, Key
+from tfx_balance.reading.columns import ChosenColumns, ColumnSet, Key
 from tfx_balance.records.decoding import SparseLists
 from tfx_balance.records.lists import Lists
 from tfx_balance.records.slices import Slices
@@ -29,7 +29,7 @@ class DecodedTable:
     One thread may fill it, while others gather from rows that are filled already.
     """
 
-    def __init__(self, columns: Columns, counts: Counts, record_bytes: Counts) -> None:
+    def __init__(self, columns: ChosenColumns, counts: Counts, record_bytes: Counts) -> None:
         self._columns = columns
         self._dense = [_mapped((counts.sum(), each.lengths.sum()), each.held_as) for each in columns.dense]
         self._lists = [_ListTable(each, counts, record_bytes) for each in columns.lists]

@@ -18,7 +18,7 @@ from tfx_balance.arrays import Array, Counts, Indices, Mask, pack, ranges, start
 from tfx_balance.errors import BalanceError
 from tfx_balance.records import wire
 from tfx_balance.records.lists import Lists, reduce_runs
-from tfx_balance.records.parser import Entries, Parser, WrongTypeError
+from tfx_balance.records.parser import ExampleParser, FeatureEntries, WrongTypeError
 from tfx_balance.records.slices import Slices, offsets_of
 from tfx_balance.records.values import (
     NUMPY_TYPES,
@@ -93,7 +93,7 @@ class Decoded:
     groups: list[FeatureGroup]
 
     @functools.cached_property
-    def places(self) -> dict[tuple[str, bool], tuple[FeatureGroup, int]]:
+    def by_name(self) -> dict[tuple[str, bool], tuple[FeatureGroup, int]]:
         """By a name and whether it is a feature list's: its group, and its number there."""
         return {(name, g.in_sequence): (g, i) for g in self.groups for i, name in enumerate(g.names)}
 
@@ -112,9 +112,9 @@ def decode_values(records: pa.LargeBinaryArray, source: str) -> Decoded:
         ) from None
     except wire.IrregularError:
         raise not_examples(f"{source} holds records that are not tf.Example") from None
-    for name in (name for group in groups for name in group.names if "\0" in name):
-        # TFX's own decoder cuts a name short there, so no later component could read the feature.
-        raise BalanceError(f"{source} has a feature whose name holds a NUL character: {name!r}. Rename it.")
+    # TFX's own decoder cuts a name short at a NUL, so no later component could read the feature.
+    if odd := [name for group in groups for name in group.names if "\0" in name]:
+        raise BalanceError(f"{source} has a feature whose name holds a NUL character: {odd[0]!r}. Rename it.")
     return Decoded(len(records), groups)
 
 
@@ -123,7 +123,7 @@ def decode(records: Sequence[bytes], source: str) -> pa.RecordBatch:
     decoded = decode_values(pa.array(records, pa.large_binary()), source)
     columns: dict[str, pa.Array] = {}
     sequences: dict[str, pa.Array] = {}
-    for (name, in_sequence), (group, i) in sorted(decoded.places.items(), key=lambda item: item[0]):
+    for (name, in_sequence), (group, i) in sorted(decoded.by_name.items(), key=lambda item: item[0]):
         feature = group.features(i, i + 1)
         column = feature.lists
         if feature.rows is not None:
@@ -133,11 +133,9 @@ def decode(records: Sequence[bytes], source: str) -> pa.RecordBatch:
         (sequences if in_sequence else columns)[name] = column
     if sequences:
         columns[SEQUENCES] = pa.StructArray.from_arrays(list(sequences.values()), list(sequences))
-    return pa.RecordBatch.from_struct_array(
-        pa.StructArray.from_arrays(list(columns.values()), list(columns))
-        if columns
-        else pa.array([{}] * len(records), pa.struct([]))
-    )
+    if not columns:
+        return pa.RecordBatch.from_struct_array(pa.array([{}] * len(records), pa.struct([])))
+    return pa.RecordBatch.from_pydict(columns)
 
 
 def not_examples(fault: str) -> BalanceError:
@@ -147,6 +145,7 @@ def not_examples(fault: str) -> BalanceError:
 
 
 def _in_any_layout(read: Callable[[Slices], _Result], records: Slices) -> _Result:
+    """Reads the records as they are or, if that fails, as protobuf writes them."""
     try:
         return read(records)
     except wire.IrregularError:
@@ -161,14 +160,15 @@ def _in_any_layout(read: Callable[[Slices], _Result], records: Slices) -> _Resul
 
 def _all_groups(records: Slices) -> list[FeatureGroup]:
     groups: list[FeatureGroup] = []
-    for find in (Parser.features, Parser.feature_lists):
-        parser = Parser(None)
+    for find in (ExampleParser.features, ExampleParser.feature_lists):
+        parser = ExampleParser(None)
         if len((entries := find(parser, records)).record):
             groups += _grouped(entries, parser, len(records))
     return groups
 
 
-def _grouped(entries: Entries, parser: Parser, records: int) -> Iterator[FeatureGroup]:
+def _grouped(entries: FeatureEntries, parser: ExampleParser, records: int) -> Iterator[FeatureGroup]:
+    """Sorts the entries by feature, and reads the values of several features of one type at a time."""
     try:
         names, types = [name.decode() for name in parser.numbers], parser.types()
     except UnicodeDecodeError:
@@ -201,7 +201,7 @@ def _by_feature(feature: Indices, record: Indices, features: int) -> Indices:
     return order
 
 
-def _arrow_lists(entries: Entries, which: Indices, value_type: ValueType | None) -> pa.Array:
+def _arrow_lists(entries: FeatureEntries, which: Indices, value_type: ValueType | None) -> pa.Array:
     if value_type is None:
         return pa.nulls(len(which))
     if value_type == "string":
@@ -257,9 +257,9 @@ def values_of(batch: Batch, name: str, in_sequence: bool = False) -> tuple[Count
     if not isinstance(batch, Decoded):
         place = batch.schema.get_field_index(name)
         return unpack(batch.column(place) if place >= 0 else pa.nulls(batch.num_rows))
-    if (name, in_sequence) not in batch.places:
+    if (name, in_sequence) not in batch.by_name:
         return unpack(pa.nulls(batch.num_rows))
-    group, i = batch.places[name, in_sequence]
+    group, i = batch.by_name[name, in_sequence]
     feature = group.features(i, i + 1)
     lengths, values = unpack(feature.lists)
     return feature.sum_by_record(lengths, batch.num_rows), values
@@ -334,7 +334,7 @@ class Decoder:
         self, types: Mapping[str, ValueType], dense: Sequence[Sequence[str]], sparse: Sequence[Sequence[str]]
     ) -> None:
         numbers = {name: i for i, name in enumerate(dict.fromkeys(itertools.chain(*dense, *sparse)))}
-        self._parser, self._lock = Parser({name: types[name] for name in numbers}), threading.Lock()
+        self._parser, self._lock = ExampleParser({name: types[name] for name in numbers}), threading.Lock()
         self._width = sum(map(len, dense))
         self._dense = [(types[each[0]], slice(numbers[each[0]], numbers[each[-1]] + 1)) for each in dense]
         self._sparse: list[tuple[ValueType, Indices]] = []
@@ -358,8 +358,8 @@ class Decoder:
             entries = self._parser.features(records)
         # A matrix of records by dense features, with one more column that takes all other entries.
         begin, end = np.zeros((2, len(records), self._width + 1), np.int64)
-        cell = entries.record * (self._width + 1) + np.minimum(entries.feature, self._width)
-        begin.ravel()[cell], end.ravel()[cell] = entries.values.begin, entries.values.end
+        position = entries.record * (self._width + 1) + np.minimum(entries.feature, self._width)
+        begin.ravel()[position], end.ravel()[position] = entries.values.begin, entries.values.end
         dense = [
             _numpy_lists(Slices(records.data, begin[:, own].ravel(), end[:, own].ravel()), value_type)
             for value_type, own in self._dense
@@ -367,7 +367,7 @@ class Decoder:
         return dense, [_sparse_lists(entries, *each) for each in self._sparse]
 
 
-def _sparse_lists(entries: Entries, value_type: ValueType, column_of: Indices) -> SparseLists:
+def _sparse_lists(entries: FeatureEntries, value_type: ValueType, column_of: Indices) -> SparseLists:
     column = column_of.take(entries.feature)
     own = (column >= 0).nonzero()[0]
     _by_feature(column.take(own), entries.record.take(own), len(column_of))

@@ -44,7 +44,7 @@ class WrongTypeError(wire.IrregularError):
 
 
 @dataclasses.dataclass(frozen=True)
-class Entries:
+class FeatureEntries:
     """One entry for each feature that a record has, in the order of the records.
 
     Attributes:
@@ -61,7 +61,7 @@ class Entries:
     has_kind: Mask
 
 
-class Parser:
+class ExampleParser:
     """Finds either the features or the feature lists of records. Only one thread at a time may use it.
 
     Args:
@@ -80,7 +80,7 @@ class Parser:
         """By feature. None if it has had no kind so far."""
         return [_TYPE_OF_TAG.get(tag) for tag in self._tags[: len(self.numbers)].tolist()]
 
-    def features(self, records: Slices) -> Entries:
+    def features(self, records: Slices) -> FeatureEntries:
         """The records' buffer must be padded, as `Slices.padded` does."""
         record, entries = _entries(records, FIRST)
         feature, has_kind = np.empty(len(entries), np.int32), np.empty(len(entries), bool)
@@ -96,14 +96,14 @@ class Parser:
                 self._prefixes.add(new, numbers[unknown], first[unknown], kinds[unknown], len(self.numbers))
             # From here on, these entries begin at their values.
             feature[low:high], some.begin[:], has_kind[low:high] = numbers, first, kinds
-        return Entries(record, feature, None, entries, has_kind)
+        return FeatureEntries(record, feature, None, entries, has_kind)
 
-    def feature_lists(self, records: Slices) -> Entries:
+    def feature_lists(self, records: Slices) -> FeatureEntries:
         record, entries = _entries(records, SECOND)
         feature, bodies = self._named(entries)
         steps, each = wire.repeated(bodies)
         first, has_kind = self._lists(feature.repeat(steps), each)
-        return Entries(record, feature, steps, Slices(records.data, first, each.end), has_kind)
+        return FeatureEntries(record, feature, steps, Slices(records.data, first, each.end), has_kind)
 
     def _named(self, entries: Slices) -> tuple[Indices, Slices]:
         """The number of each entry's name, and the body of its value."""
@@ -159,10 +159,10 @@ _SHORT_ENTRY_BYTES = 129
 _NAME_LENGTH_AT = 3
 _AROUND_NAME_BYTES = 10
 
-# With this many places for each name, few prefixes push each other out.
-_PLACES_BY_NAME = 32
-_LEAST_PLACES = 1 << 14
-_MOST_PLACES = 1 << 18
+# With this many buckets for each name, few prefixes push each other out.
+_BUCKETS_BY_NAME = 32
+_LEAST_BUCKETS = 1 << 14
+_MOST_BUCKETS = 1 << 18
 _HASH_FACTORS = randomness.derive(0, np.arange(PADDING_BYTES // 8)) | np.uint64(1)
 
 
@@ -175,19 +175,19 @@ class _PrefixCache:
     def __init__(self) -> None:
         self._clear(1, 2)
 
-    def _clear(self, words: int, places: int) -> None:
+    def _clear(self, words: int, buckets: int) -> None:
         # No entry begins with two zeros and goes on with a one, so this matches none.
-        self._words = np.full((places, words), 1 << 16, np.uint64)
-        self._feature, self._length = np.zeros(places, np.int32), np.zeros(places, np.int64)
-        self._has_kind = np.zeros(places, bool)
+        self._words = np.full((buckets, words), 1 << 16, np.uint64)
+        self._feature, self._length = np.zeros(buckets, np.int32), np.zeros(buckets, np.int64)
+        self._has_kind = np.zeros(buckets, bool)
 
     def find(self, entries: Slices) -> tuple[Indices, Indices, Mask, Indices]:
         """Each entry's feature, where its values begin, and whether it has a kind. Then the unknown entries."""
-        words, places = self._hashed(entries)
-        differs = words != self._words.take(places, axis=0)
-        unknown = functools.reduce(np.logical_or, differs.T).nonzero()[0] if differs.any() else places[:0]
-        first = entries.begin + self._length.take(places)
-        return self._feature.take(places), first, self._has_kind.take(places), unknown
+        words, buckets = self._hashed(entries)
+        differs = words != self._words.take(buckets, axis=0)
+        unknown = functools.reduce(np.logical_or, differs.T).nonzero()[0] if differs.any() else buckets[:0]
+        first = entries.begin + self._length.take(buckets)
+        return self._feature.take(buckets), first, self._has_kind.take(buckets), unknown
 
     def add(self, entries: Slices, feature: Indices, first: Indices, has_kind: Mask, names: int) -> None:
         compared, length = _compared_bytes(entries), first - entries.begin
@@ -196,24 +196,24 @@ class _PrefixCache:
         new = (is_short & ((length <= compared) | (feature == names))).nonzero()[0]
         if not len(new):
             return
-        size = 1 << (min(max(names * _PLACES_BY_NAME, _LEAST_PLACES), _MOST_PLACES) - 1).bit_length()
+        size = 1 << (min(max(names * _BUCKETS_BY_NAME, _LEAST_BUCKETS), _MOST_BUCKETS) - 1).bit_length()
         width = max(ceil_div(int(compared[new].max()), 8), self._words.shape[1])
         if (size, width) != self._words.shape:
             self._clear(width, size)
-        words, places = self._hashed(entries.take(new))
-        # Where several want one place, the last is written, alike in all four arrays.
-        self._words[places], self._feature[places] = words, feature[new]
-        self._length[places], self._has_kind[places] = length[new], has_kind[new]
+        words, buckets = self._hashed(entries.take(new))
+        # Where several want one bucket, the last is written, alike in all four arrays.
+        self._words[buckets], self._feature[buckets] = words, feature[new]
+        self._length[buckets], self._has_kind[buckets] = length[new], has_kind[new]
 
     def _hashed(self, entries: Slices) -> tuple[Array, Indices]:
         size, width = self._words.shape
         words = at_every_byte(entries.data, f"V{8 * width}")[entries.begin].view(np.uint64).reshape(-1, width)
         words &= _masks(width).take(_compared_bytes(entries), axis=0, mode="clip")
-        places = words[:, 0] * _HASH_FACTORS[0]
+        buckets = words[:, 0] * _HASH_FACTORS[0]
         for column in range(1, width):
-            places += words[:, column] * _HASH_FACTORS[column]
-        places >>= np.uint64(65 - size.bit_length())
-        return words, places.view(np.int64)
+            buckets += words[:, column] * _HASH_FACTORS[column]
+        buckets >>= np.uint64(65 - size.bit_length())
+        return words, buckets.view(np.int64)
 
 
 def _compared_bytes(entries: Slices) -> Counts:

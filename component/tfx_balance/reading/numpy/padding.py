@@ -12,7 +12,7 @@ from tfx_balance.arrays import Array, Counts, groups, ranges, starts
 from tfx_balance.artifact.features import Feature
 from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.reading.columns import RECORD
-from tfx_balance.reading.reader import Group
+from tfx_balance.reading.reader import BatchGroup
 from tfx_balance.reading.tables import BatchedLists
 from tfx_balance.records import decoding
 from tfx_balance.records.lists import Lists
@@ -48,7 +48,7 @@ class Padding:
             )
         self._sequences = {name: f.type for name, f in features.items() if f.in_sequence}
 
-    def batches(self, group: Group) -> list[Batch]:
+    def batches(self, group: BatchGroup) -> list[Batch]:
         steps, size = group.y.shape[:2]
         # By name, an array for each step.
         by_name: dict[str, Any] = {}
