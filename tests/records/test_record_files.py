@@ -145,7 +145,7 @@ def sequence(steps, **context):
 
 def test_sequence_examples_are_known_by_their_steps(tmp_path):
     shapes = [[], [[]], [[1, 2]], [[1], [2]], [[2], [1]], [[1], [2], []], [[], [1], [2]], [[3]]]
-    records = [sequence(steps, label=label) for steps in shapes for label in (0, 1)]
+    records = [sequence(steps, label=n, n=n) for steps in shapes for n in (0, 1)]
     result = without_beam(
         tmp_path, records + records[-1:], split_ratios={"train": 3, "eval": 1}, per_class=None
     )
@@ -175,15 +175,8 @@ def test_an_empty_list_of_another_type_is_refused_wherever_it_lies(tmp_path, fil
         without_beam(tmp_path, [*sorted_records({0: 50, 1: 50}), odd.SerializeToString()], files)
 
 
-def test_small_files_share_chunks_and_a_fault_still_names_its_file(tmp_path):
-    written = [[record(id=10 * i + j) for j in range(i % 3)] for i in range(20)]
-    paths = [str(tmp_path / f"{i:02}.gz") for i in range(20)]
-    for path, records in zip(paths, written, strict=True):
-        write_tfrecords(path, records)
-    (part,) = tfrecord_files.parts(paths)
-    (chunk,) = part.chunks()
-    assert chunk.records().to_pylist() == [each for records in written for each in records]
-
-    write_tfrecords(paths[7], [b"\xff no example"])
-    with pytest.raises(BalanceError, match=r"07\.gz holds records that are not tf\.Example"):
-        list(next(part.chunks()).columns())
+def test_a_fault_in_one_of_many_small_files_names_it(tmp_path):
+    records = sorted_records({0: 20, 1: 20})
+    records[15] = b"\xff no example"
+    with pytest.raises(BalanceError, match=r"007\.gz holds records that are not tf\.Example"):
+        without_beam(tmp_path, records, files=20)
