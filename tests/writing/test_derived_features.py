@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.records import record, value
 from tests.support.runs import split_of, without_beam
-from tfx_balance import BalanceError, Equal, balanced_batches
+from tfx_balance import BalanceError, Equal, balance, balanced_batches
 from tfx_balance.records import tfrecords
 
 TRIPS = [
@@ -96,6 +96,27 @@ def test_a_new_derived_feature_moves_no_record(tmp_path):
         **arguments,
     )
     assert split_of(first, "n") == split_of(second, "n")
+
+
+def test_a_label_can_be_made_of_columns_that_are_left_out(tmp_path):
+    (tmp_path / "trips.csv").write_text(
+        "n,tips,fare,paid\n" + "".join(f"{i},{i % 7}.5,10,{'ab'[i % 2]}\n" for i in range(70))
+    )
+
+    def derive(rows):
+        return big_tip(rows) | {"cash": rows["paid"] == "a"}
+
+    result = balance(
+        tmp_path / "trips.csv",
+        tmp_path / "out",
+        "big_tip",
+        derive_fn=derive,
+        exclude_columns=["tips", "paid"],
+    )
+    features, y = next(iter(balanced_batches(result.files(), Equal(10))))
+    assert sorted(features) == ["cash", "fare", "n"]
+    assert (y == (features["n"].ravel() % 7 > 2)).all()
+    assert (features["cash"] == (features["n"] % 2 == 0)).all()
 
 
 def changes_on_the_second_pass():

@@ -2,12 +2,12 @@
 
 import numpy as np
 import pytest
-from tfx_balance.planning.quotas import resolve_quotas
 
 from tests.support.components import balance, examples_at, execute
 from tests.support.records import record, sorted_records
 from tests.support.runs import without_beam
 from tfx_balance import BalanceError, ClassSummary, Equal
+from tfx_balance.planning.plan import make_plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import tfrecords
 from tfx_balance.strata import Strata
@@ -78,7 +78,13 @@ def test_a_named_per_class_may_not_explode(tmp_path):
 def test_growth_that_is_small_or_asked_for_is_allowed(per_class, natural, total):
     classes, natural = list(range(len(natural))), np.array(natural)
     strata = Strata("label", "classes", classes, classes, classes)
-    assert resolve_quotas(per_class, strata, natural, natural, "train").written.sum() == total
+    natural = np.append(natural, 0)[None]
+    assert (
+        make_plan(
+            Settings("label", per_class=per_class), strata, ["train"], natural, natural, natural
+        ).written.sum()
+        == total
+    )
 
 
 def test_logit_offsets_of_huge_labels_are_refused(tmp_path):

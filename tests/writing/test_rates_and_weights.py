@@ -2,6 +2,7 @@
 
 import collections
 
+import numpy as np
 import pytest
 
 from tests.support.records import record, sorted_records
@@ -57,6 +58,16 @@ def test_the_kept_records_stay_kept_as_the_data_grows(tmp_path):
         for each in (CLICKS, grown)
     )
     assert len(before - after) < 20
+
+
+def test_a_band_without_positives_is_corrected_for_its_own_thinning(tmp_path):
+    sizes = {(0, 0): 2000, (0, 1): 100, (1, 1): 50}
+    records = [record(id=i, label=y, band=band) for (y, band), size in sizes.items() for i in range(size)]
+    result = without_beam(
+        tmp_path, records, attributes=["band"], keep={"train": {(0, 0): 0.005, (0, 1): 0.5}}, per_class=None
+    )
+    offsets = ClassSummary.load(result.pattern()).sigmoid_offset(attributes={"band": [0, 1]})
+    assert offsets.ravel() == pytest.approx(np.log([0.005, 0.5]))
 
 
 def weighted(weight):
@@ -117,6 +128,7 @@ def test_a_second_balancer_takes_the_first_one_s_weights_for_weights(tmp_path):
     stored = manifest.load(balance(first.root, tmp_path / "2", "label").examples)
     assert stored.hidden_features == {"sample_weight"}
     assert stored.splits["train"].natural_weight == pytest.approx([4000, 40])
+    assert [split.thinned for split in stored.splits.values()] == [True, False]
     with pytest.raises(BalanceError, match="are in 'sample_weight', and this run has weight_key='id'"):
         balance(first.root, tmp_path / "3", "label", weight_key="id")
 

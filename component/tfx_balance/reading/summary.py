@@ -260,10 +260,15 @@ class ClassSummary:
             )
         number = {values: i for i, values in enumerate(known)}
         row = np.array([number.get(values, len(known)) for values in strata.values])
+        in_batches, in_nature = (np.bincount(row, each, len(known) + 1) for each in (shares, natural))
+        # A class that has no record with these values was sampled there as it was in all.
+        rate = divided(np.bincount(strata.class_of, natural, len(strata.y)), self._by_label(shares))
         table = np.zeros((len(known) + 1, len(overall)), np.float32)
-        table[row, self._population.y] = _log_ratio(
-            natural * np.bincount(row, shares)[row], shares * np.bincount(row, natural)[row]
-        )
+        table[:, strata.y] = _log_ratio(np.outer(in_batches, rate), in_nature[:, None])
+        found = np.flatnonzero(natural)
+        table[row[found], self._population.y[found]] = _log_ratio(
+            natural * in_batches[row], shares * in_nature[row]
+        )[found]
         table[-1] = overall
         return attribute_values.look_up(table, strata.attributes, known, features)
 

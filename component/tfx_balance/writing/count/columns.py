@@ -155,7 +155,7 @@ class Rows(Mapping[str, Array]):
                 f"{_DERIVE_FN} reads {name!r}, which holds lists, and it gets one value for each record. "
                 "Make the new feature upstream."
             )
-        is_exact = seen.type == "float32" and name in self._columns.exact
+        is_exact = name in self._columns.exact and (seen.type == "float32" or not seen.present)
         values = self._columns.exact[name] if is_exact else _one_each(*self._columns.values(name))
         values = values[: self.records] if len(values) > values.null_count else pa.nulls(self.records)
         if seen.type == "string":
