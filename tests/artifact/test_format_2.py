@@ -1,6 +1,6 @@
 """Stored format-2 artifacts and their batches. Neither may change, on any TFX line or NumPy release.
 
-`python -m tests.test_format_2` wrote tests/fixtures/format-2 and format-2.json on TFX 1.16, from `CASES`. Once
+`python -m tests.artifact.test_format_2` wrote tests/fixtures/format-2 and format-2.json on TFX 1.16, from `CASES`. Once
 the format is released, never run that again: a new format gets a fixture of its own.
 """
 
