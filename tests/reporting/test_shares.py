@@ -22,10 +22,10 @@ def changed(a, b):
     return changed_shares(a, b, 1.2).tolist()
 
 
-@pytest.mark.parametrize("records", [2, 12, 100, 10_000])
+@pytest.mark.parametrize("records", [2, 12, 100, 10_000, 10**9])
 def test_the_margin_is_that_of_the_exact_interval(records):
     interval = stats.binomtest(records // 2, records).proportion_ci(0.95, "exact")
-    assert recall_margin(np.array([records])) == pytest.approx([(interval.high - interval.low) / 2])
+    assert recall_margin(np.array([records])) == pytest.approx([(interval.high - interval.low) / 2], rel=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Renders a report as one HTML page of bounded size, with no script and nothing from the network."""
 
 import collections
+import functools
 import html
 from typing import Any, NamedTuple
 
@@ -59,9 +60,8 @@ def framed(page: str) -> str:
     return f'<div><iframe sandbox srcdoc="{html.escape(page)}" {looks}></iframe></div>'
 
 
-def render(report: Report) -> str:
-    report = upgraded(report)
-    names, splits = Names.in_report(report), table.leading_splits(report)
+@functools.cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -74,14 +74,20 @@ def render(report: Report) -> str:
         "number": "{:,.0f}".format,
         "percent": percent,
         "points": points,
-        "stratum": lambda name: names.text(from_json(name)),
     }
+    return environment.get_template("page.html")
+
+
+def render(report: Report) -> str:
+    report = upgraded(report)
+    names, splits = Names.in_report(report), table.leading_splits(report)
     drawn = main_split_name(report)
     split = splits[drawn]
     classes, strata = table.class_table(report, names), table.stratum_table(report, names)
     by_class = _drawn_counts(split["by_class"], split["label_counts"])
     by_stratum = _drawn_counts(split["by_stratum"], None) if strata else None
-    return environment.get_template("page.html").render(
+    return _template().render(
+        stratum_text=lambda name: names.text(from_json(name)),
         report=report,
         drawn=drawn,
         margins=[
