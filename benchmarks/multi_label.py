@@ -17,13 +17,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 from scipy import sparse
 
-from benchmarks.measure import Result, memory_megabytes
+from benchmarks.measure import Result, Rounds, memory_megabytes, print_all, seconds
+from tfx_balance import Folds
 from tfx_balance.arrays import Indices
 from tfx_balance.planning.label_sets import cut_label_sets
 
@@ -48,13 +49,14 @@ class Quality(NamedTuple):
     size_error: float
 
 
-def goemotions(folder: Path) -> list[LabelSet]:
-    lines = (
-        line
+def goemotions(folder: Path) -> tuple[list[str], list[LabelSet]]:
+    """The text and the labels of each comment."""
+    rows = [
+        line.split(b"\t")
         for name in ("train", "dev", "test")
         for line in (folder / f"{name}.tsv").read_bytes().splitlines()
-    )
-    return [tuple(sorted(map(int, line.split(b"\t")[1].split(b",")))) for line in lines]
+    ]
+    return [row[0].decode() for row in rows], [tuple(sorted(map(int, row[1].split(b",")))) for row in rows]
 
 
 def generated(records: int, labels: int, sets: int, labels_in_set: float) -> list[LabelSet]:
@@ -154,10 +156,10 @@ def compare(name: str, records: Sequence[LabelSet]) -> Iterator[Result]:
     for splitter, cut in SPLITTERS.items():
         start = time.process_time()
         parts = cut(records)
-        seconds = time.process_time() - start
+        taken = time.process_time() - start
         found[splitter] = ld, ed, label_error, size_error = quality(records, parts)
         print(
-            f"{splitter:32}{ld:8.3f}{ed:8.1f}{label_error:13.1f}{size_error:12.1f}{seconds:13.2f}", flush=True
+            f"{splitter:32}{ld:8.3f}{ed:8.1f}{label_error:13.1f}{size_error:12.1f}{taken:13.2f}", flush=True
         )
     own = found.pop("tfx-balance")
     best = min(found, key=lambda peer: found[peer].ld)
@@ -170,24 +172,42 @@ def compare(name: str, records: Sequence[LabelSet]) -> Iterator[Result]:
         yield Result(what, float(np.mean(moved)), "at most", 1, detail, "%")
 
 
+def speed_of_folds(name: str, texts: Sequence[str], records: Sequence[LabelSet]) -> Result:
+    """Both splitters get the texts and a dense matrix of labels, and give all their folds."""
+    from iterstrat.ml_stratifiers import MultilabelStratifiedKFold
+
+    y = matrix(records).toarray()
+
+    def side(splitter: Any) -> Callable[[], float]:
+        return lambda: seconds(lambda: list(splitter.split(texts, y)))
+
+    peer = MultilabelStratifiedKFold(FOLDS, shuffle=True, random_state=0)
+    rounds = Rounds({"ours": side(Folds(FOLDS)), "peer": side(peer)}, SEEDS)
+    detail = f"{rounds.median('ours'):.2f} s against {rounds.median('peer'):.2f} s"
+    what = f"{name}, speed of Folds against iterative-stratification"
+    return Result(what, rounds.ratio("peer", "ours"), "at least", 2, detail)
+
+
 def _cut_a_million() -> tuple[float, float, float]:
     """Seconds, megabytes, and the largest error of a label."""
     records = generated(1_000_000, 5_000, 500_000, 4)
     start = time.process_time()
     parts = ours(records, [1] * FOLDS)
-    seconds, megabytes = time.process_time() - start, memory_megabytes("VmHWM")
-    return seconds, megabytes, quality(records, parts).label_error
+    taken, megabytes = time.process_time() - start, memory_megabytes("VmHWM")
+    return taken, megabytes, quality(records, parts).label_error
 
 
 def measure(folder: Path | None) -> Iterator[Result]:
     if folder:
-        yield from compare("GoEmotions", goemotions(folder))
+        texts, records = goemotions(folder)
+        yield from compare("GoEmotions", records)
+        yield speed_of_folds("GoEmotions", texts, records)
     yield from compare("160 generated labels", generated(50_000, 160, 3_000, 3))
     # In a process of its own, so that the peak of memory is not a peer's.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        seconds, megabytes, error = process.submit(_cut_a_million).result()
+        taken, megabytes, error = process.submit(_cut_a_million).result()
     what = "A million records, 5,000 labels, 500,000 sets"
-    yield Result(f"{what}, time", seconds, "at most", 120, "CPU time", " s")
+    yield Result(f"{what}, time", taken, "at most", 120, "CPU time", " s")
     yield Result(f"{what}, memory", megabytes, "at most", 2000, "the whole process, with the data", " MB")
     yield Result(f"{what}, error of a label", error, "at most", 1, "in the worst fold", " records")
 
@@ -195,11 +215,7 @@ def measure(folder: Path | None) -> Iterator[Result]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("goemotions", type=Path, nargs="?")
-    met = []
-    for result in measure(parser.parse_args().goemotions):
-        print(result, flush=True)
-        met.append(result.met)
-    sys.exit(0 if all(met) else 1)
+    sys.exit(print_all(measure(parser.parse_args().goemotions)))
 
 
 if __name__ == "__main__":

@@ -1,23 +1,28 @@
-"""Times the command on a CSV file against pandas, scikit-learn and imbalanced-learn, as whole processes.
+"""Times the command on a CSV file as a whole process, and `Folds` on groups, against the tools that people use.
 
-Both sides read the file, cut it 8:2 by class, oversample the training split and write both splits.
+Every side of the first reads the file, cuts it 8:2 by class, oversamples the training split and writes both splits.
+The command gets no flag but the label and the output.
 """
 
 import functools
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv
+from sklearn.model_selection import StratifiedGroupKFold
 
 from benchmarks.measure import Result, Rounds, seconds
+from tfx_balance import Folds
 
 ROWS = 285_000
 ROUNDS = 3
+GROUPS = 100_000
 
 # Each program prints its own peak memory last. What the kernel tells a parent includes the parent's.
 _PEAK = """
@@ -40,14 +45,38 @@ train.to_parquet(f"{output}/train.parquet")
 held_out.to_parquet(f"{output}/eval.parquet")
 """
 
+_POLARS = """
+import os, sys
+import polars as pl
+
+table, output = sys.argv[1:]
+frame = pl.read_csv(table)
+is_held_out = pl.int_range(pl.len()).shuffle(0).over("Class") < pl.len().over("Class") * 0.2
+marked = frame.select(is_held_out).to_series()
+classes = frame.filter(~marked).partition_by("Class")
+most = max(map(len, classes))
+repeats = [rows.sample(most - len(rows), with_replacement=True, seed=0) for rows in classes]
+os.mkdir(output)
+pl.concat([*classes, *repeats]).write_parquet(f"{output}/train.parquet", compression="snappy")
+frame.filter(marked).write_parquet(f"{output}/eval.parquet", compression="snappy")
+"""
+
 _OURS = """
 import sys
 from tfx_balance.cli.main import main
 
-table, output, *flags = sys.argv[1:]
-if main(["run", table, "--label", "Class", "--per-class", "max", "--output", output, *flags]):
+table, output, command, *flags = sys.argv[1:]
+if main([command, table, "--label", "Class", "--output", output, *flags]):
     sys.exit(1)
 """
+
+_SIDES = {
+    "imbalanced-learn": (_PEERS,),
+    "Polars": (_POLARS,),
+    "run": (_OURS, "run"),
+    "run --statistics": (_OURS, "run", "--statistics"),
+    "split": (_OURS, "split"),
+}
 
 _FIRST_BATCH = """
 import time
@@ -85,7 +114,7 @@ def _last_number(program: str, *arguments: object) -> float:
     return float(subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1])
 
 
-def _compare(table: Path, with_statistics: bool = False) -> tuple[Rounds, dict[str, float]]:
+def _compare(table: Path, *names: str) -> tuple[Rounds, dict[str, float]]:
     """The seconds of each side, and its largest peak in megabytes."""
     output = table.with_name("output")
     peaks: dict[str, float] = {}
@@ -98,33 +127,53 @@ def _compare(table: Path, with_statistics: bool = False) -> tuple[Rounds, dict[s
         shutil.rmtree(output)
         return taken
 
-    sides = {"peers": (_PEERS,), "ours": (_OURS, "--no-statistics")} | (
-        {"statistics": (_OURS,)} if with_statistics else {}
-    )
-    return Rounds({name: functools.partial(side, name, *how) for name, how in sides.items()}, ROUNDS), peaks
+    sides = ("imbalanced-learn", *names)
+    return Rounds({name: functools.partial(side, name, *_SIDES[name]) for name in sides}, ROUNDS), peaks
 
 
-def _time(what: str, rounds: Rounds, side: str, target: float) -> Result:
-    detail = f"{rounds.median(side):.1f} s against {rounds.median('peers'):.1f} s"
-    return Result(
-        f"{what}, time against imbalanced-learn", rounds.ratio(side, "peers"), "at most", target, detail
-    )
+def _time(what: str, rounds: Rounds, side: str, target: float, peer: str = "imbalanced-learn") -> Result:
+    detail = f"{rounds.median(side):.2f} s against {rounds.median(peer):.2f} s"
+    return Result(f"{side}, {what}, time against {peer}", rounds.ratio(side, peer), "at most", target, detail)
+
+
+def _folds_of_groups() -> Result:
+    """Five folds of an array with five rows in a group on average, and five skewed classes."""
+    random, rows = np.random.default_rng(0), 5 * GROUPS
+    groups = np.append(np.arange(GROUPS), random.integers(GROUPS, size=rows - GROUPS))
+    x, y = random.normal(size=(rows, 10)), random.choice(5, rows, p=[0.8, 0.1, 0.06, 0.03, 0.01])
+
+    def side(splitter: Any) -> Callable[[], float]:
+        return functools.partial(seconds, lambda: list(splitter.split(x, y, groups)))
+
+    peer = "StratifiedGroupKFold"
+    rounds = Rounds({"Folds": side(Folds(5)), peer: side(StratifiedGroupKFold(5))}, ROUNDS)
+    return _time(f"{GROUPS:,} groups", rounds, "Folds", 1 / 10, peer)
 
 
 def run(folder: Path) -> Iterator[Result]:
     table = folder / "table.csv"
-    rounds, _ = _compare(write_table(table, ROWS), with_statistics=True)
-    yield _time(f"CSV of {ROWS:,} rows", rounds, "ours", 1.5)
-    yield _time(f"CSV of {ROWS:,} rows with statistics", rounds, "statistics", 3)
+    rounds, _ = _compare(write_table(table, 1_000), "run")
+    yield _time("CSV of 1,000 rows", rounds, "run", 0.5)
 
-    rounds, peaks = _compare(write_table(table, 10 * ROWS))
-    yield _time(f"CSV of {10 * ROWS:,} rows", rounds, "ours", 1)
-    detail = f"{peaks['ours']:,.0f} MB against {peaks['peers']:,.0f} MB"
-    what = f"CSV of {10 * ROWS:,} rows, memory against imbalanced-learn"
-    yield Result(what, peaks["ours"] / peaks["peers"], "at most", 1 / 3, detail)
+    what = f"CSV of {ROWS:,} rows"
+    rounds, _ = _compare(write_table(table, ROWS), "run", "run --statistics", "split")
+    yield _time(what, rounds, "run", 0.75)
+    yield _time(what, rounds, "run --statistics", 3)
+    yield _time(what, rounds, "split", 0.5)
 
-    rounds, _ = _compare(write_table(table, 1_000))
-    yield _time("CSV of 1,000 rows", rounds, "ours", 1.5)
+    what = f"CSV of {10 * ROWS:,} rows"
+    rounds, peaks = _compare(write_table(table, 10 * ROWS), "run", "split", "Polars")
+    yield _time(what, rounds, "run", 1)
+    yield _time(what, rounds, "split", 0.5)
+    yield _time(what, rounds, "split", 1.5, "Polars")
+    for side, target in (("run", 1 / 3), ("split", 1 / 10)):
+        ours, theirs = peaks[side], peaks["imbalanced-learn"]
+        detail = f"{ours:,.0f} MB against {theirs:,.0f} MB"
+        yield Result(
+            f"{side}, {what}, memory against imbalanced-learn", ours / theirs, "at most", target, detail
+        )
+
+    yield _folds_of_groups()
 
     first = Rounds({"first": functools.partial(_last_number, _FIRST_BATCH)}, ROUNDS).median("first")
     yield Result("First batch of balanced_dataset", first, "at most", 1, "50,000 images of 32 x 32 x 3", " s")
