@@ -41,7 +41,10 @@ if TYPE_CHECKING:
     from tfx_balance.reading.tensorflow.input_fn import balanced_input_fn as balanced_input_fn
     from tfx_balance.reading.tensorflow.input_fn import eval_input_fn as eval_input_fn
     from tfx_balance.standalone.api import balance as balance
+    from tfx_balance.standalone.folds import Folds as Folds
     from tfx_balance.standalone.result import Balanced as Balanced
+    from tfx_balance.standalone.split_table import SplitTables as SplitTables
+    from tfx_balance.standalone.split_table import split_table as split_table
 
 _NAMES_BY_MODULE = {
     "batching.recipes": (
@@ -60,7 +63,9 @@ _NAMES_BY_MODULE = {
     "reading.numpy.numpy_batches": "balanced_batches eval_batches",
     "reading.summary": "ClassSummary",
     "standalone.api": "balance",
+    "standalone.folds": "Folds",
     "standalone.result": "Balanced",
+    "standalone.split_table": "SplitTables split_table",
 }
 _MODULES = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}
 

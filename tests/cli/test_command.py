@@ -8,6 +8,7 @@ import sys
 from importlib import metadata
 
 import pytest
+from pyarrow import parquet
 
 from tests.support.command import COMMAND, balanced, command
 from tests.support.imports import FRAMEWORKS, ROOT
@@ -71,6 +72,23 @@ def test_a_run_says_how_much_previous_held(tmp_path):
     )
     printed = command(tmp_path, "run tuesday.csv --label y --output 2 --previous 1").stdout
     assert "20 of the 30 records were placed by an earlier run" in printed
+
+
+def test_split_writes_parquet_files_that_hold_on_the_next_day(tmp_path):
+    for name, rows in (("monday", 20), ("tuesday", 30)):
+        write_csv(tmp_path / f"{name}.csv", "id amount y", [(f"{i:03}", i + 0.1, i % 2) for i in range(rows)])
+    done = command(tmp_path, "split monday.csv --label y --id-key id --output 1")
+    assert done.stdout.endswith(
+        "train:  1/train.parquet\neval:   1/eval.parquet\nReport: 1/class_report/report.html\n"
+    ), done.stderr
+    assert command(tmp_path, "show 1").stdout == done.stdout.partition("train:  ")[0]
+    rows = parquet.read_table([str(tmp_path / f"1/{name}.parquet") for name in ("train", "eval")]).to_pylist()
+    assert sorted((row["id"], row["amount"]) for row in rows) == [(f"{i:03}", i + 0.1) for i in range(20)]
+
+    printed = command(tmp_path, "split tuesday.csv --label y --id-key id --output 2 --previous 1").stdout
+    assert "20 of the 30 ids were placed by an earlier run" in printed
+    checked = command(tmp_path, "check 2")
+    assert (checked.returncode, "have no checksums" in checked.stderr) == (1, True)
 
 
 def test_tfrecords_with_options(tmp_path):
@@ -248,7 +266,8 @@ def test_version(tmp_path):
     ("line", "needless"),
     [
         ("run --help", {"numpy", "importlib.metadata"}),
-        ("run data.csv --output out --verbose", {"scipy.stats", "tqdm", "obstore"}),
+        ("run data.csv --output out --verbose", {"scipy", "tqdm", "obstore"}),
+        ("split data.csv --output out --verbose", {"scipy", "tqdm", "obstore"}),
     ],
 )
 def test_a_command_loads_only_what_it_needs(tmp_path, line, needless):

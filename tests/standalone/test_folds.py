@@ -14,8 +14,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_s
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from tests.support.payments import counts, payments, rows_of_balance
-from tfx_balance import BalanceError
-from tfx_balance.standalone.folds import Folds
+from tfx_balance import BalanceError, Folds
 
 Y = np.repeat([0, 1], [180, 20])
 X = np.random.default_rng(0).normal(size=(200, 3)) + Y[:, None]

@@ -13,12 +13,11 @@ from pyarrow import parquet
 
 from tests.support.payments import counts, payments, rows_of_balance
 from tests.support.records import contents
-from tfx_balance import BalanceError, balance
+from tfx_balance import BalanceError, balance, split_table
 from tfx_balance.records import tfrecords
 from tfx_balance.standalone import split_files as to_files
 from tfx_balance.standalone import split_rows
 from tfx_balance.standalone.split_files import split_files
-from tfx_balance.standalone.split_table import split_table
 from tfx_balance.writing.runners import shuffle
 
 
@@ -143,6 +142,14 @@ def test_an_arrow_table_keeps_its_types():
     parts, rows = split_table(table, "label"), table.to_pylist()
     assert parts["train"].schema.equals(table.schema, check_metadata=True)
     assert parts["train"].to_pylist() == [rows[i] for i in parts.rows["train"]]
+
+
+def test_pandas_reads_the_splits_of_its_own_file_without_a_false_index_or_type(tmp_path):
+    frame = pd.DataFrame({"x": range(10), "label": pd.array([0, 1] * 5, "Int64")}, pd.RangeIndex(50, 60))
+    frame.to_parquet(tmp_path / "a.parquet")
+    parts = split_table(tmp_path / "a.parquet", "label", per_class=5, rename_labels={0: "no", 1: "yes"})
+    train = parts["train"].to_pandas()
+    assert (train.index.tolist(), counts(train["label"])) == ([*range(10)], {"no": 5, "yes": 5})
 
 
 def test_renamed_sets_of_labels_stay_lists():

@@ -7,6 +7,10 @@ from typing import Any, NoReturn
 from tfx_balance.cli import forms
 from tfx_balance.cli.flags import FLAGS, SECTIONS
 
+_TABLES = "CSV, JSON Lines or Parquet files, or a folder of them"
+_ANY_DATA = "tables or TFRecord files, a folder of them, a folder of class folders, or an Examples artifact"
+_NOT_FOR_TABLES = ("include", "folders_are_classes", "feature_statistics", "beam_args")
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -30,7 +34,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def _add_data_command(commands: Any, name: str, help: str, without: Collection[str] = ()) -> None:
+def _add_data_command(commands: Any, name: str, help: str, data: str, without: Collection[str] = ()) -> None:
     """A command that takes DATA, and the flags of all arguments but those in `without`."""
     parser = commands.add_parser(
         name,
@@ -38,12 +42,7 @@ def _add_data_command(commands: Any, name: str, help: str, without: Collection[s
         usage="%(prog)s DATA... --label NAME --output DIR [options]",
         argument_default=argparse.SUPPRESS,
     )
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        nargs="*",
-        help="CSV, Parquet or TFRecord files, a folder of them, a folder of class folders, or an Examples artifact",
-    )
+    parser.add_argument("data", metavar="DATA", nargs="*", help=data)
     for title, flags in SECTIONS.items():
         section = parser.add_argument_group(title)
         for flag in flags:
@@ -67,7 +66,10 @@ def parse(command_line: Sequence[str] | None) -> dict[str, Any]:
         "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="print the version"
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    _add_data_command(commands, "run", "split and balance a data set")
+    _add_data_command(commands, "run", "split and balance a data set", _ANY_DATA)
+    _add_data_command(
+        commands, "split", "split and balance a table, into Parquet files", _TABLES, _NOT_FOR_TABLES
+    )
     show = commands.add_parser("show", help="print the class counts of an earlier run")
     show.add_argument(
         "artifact", metavar="ARTIFACT", help="an output DIR, or its balanced_examples or class_report"

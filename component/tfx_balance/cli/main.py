@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from tfx_balance import labels
 from tfx_balance.cli import arguments, flags
-from tfx_balance.errors import BalanceError, spelt
+from tfx_balance.errors import BalanceError, arg, spelt
 
 
 def main(command_line: Sequence[str] | None = None) -> int:
@@ -24,7 +24,11 @@ def main(command_line: Sequence[str] | None = None) -> int:
 
 
 def _main(command_line: Sequence[str] | None) -> int:
-    given = arguments.parse(command_line)
+    try:
+        given = arguments.parse(command_line)
+    except BrokenPipeError:
+        # Only the help goes to standard output there.
+        return 0
     command, verbose = given.pop("command"), given.pop("verbose", False)
     # A label may hold characters that the terminal's encoding lacks.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
@@ -48,10 +52,10 @@ def _main(command_line: Sequence[str] | None) -> int:
 
 
 def _execute(command: str, given: dict[str, Any], terminal: TextIO) -> str:
-    if command == "run":
+    if "data" in given:
         from tfx_balance.cli import run
 
-        return run.run(given, terminal)
+        return (run.run if command == "run" else run.split)(given, terminal)
     from tfx_balance.standalone import result
 
     folder = given["artifact"].rstrip("/")
@@ -61,9 +65,16 @@ def _execute(command: str, given: dict[str, Any], terminal: TextIO) -> str:
         report = result.read_report(folder)
         findings = [f"Note: {labels.display(finding['message'])}" for finding in report["findings"]]
         return "\n".join([f"{table.render(report)}\n", *findings]).rstrip()
+    from tfx_balance.artifact import manifest
     from tfx_balance.artifact.check import check
 
-    faults = check(result.examples_in(folder))
+    root = result.examples_in(folder)
+    faults = check(root)
+    if not faults and not any(split.shards for split in manifest.load(root).splits.values()):
+        raise BalanceError(
+            f"{folder} is the output of `tfx-balance split`, whose Parquet files have no checksums to check. "
+            f"What {arg('previous')} reads of it is whole."
+        )
     for fault in faults:
         print(labels.display(fault), file=terminal)
     if faults:

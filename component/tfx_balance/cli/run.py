@@ -1,4 +1,4 @@
-"""`tfx-balance run`, and the care of the terminal while a command works through data."""
+"""`tfx-balance run` and `split`, and the care of the terminal while they work through data."""
 
 import contextlib
 import logging
@@ -12,7 +12,8 @@ from tfx_balance import labels
 from tfx_balance.artifact.layout import REPORT_HTML
 from tfx_balance.cli import flags
 from tfx_balance.errors import BalanceError, spelt
-from tfx_balance.standalone.api import balance
+from tfx_balance.reporting import table
+from tfx_balance.reporting.report import Report
 from tfx_balance.standalone.progress import ProgressBar
 
 Result = TypeVar("Result")
@@ -25,21 +26,32 @@ _HELD = (
 
 def run(arguments: dict[str, Any], terminal: TextIO) -> str:
     """Returns what to print."""
+    from tfx_balance.standalone.api import balance
+
     result, notes = _work(balance, arguments, terminal)
-    report, output = result.report, os.path.join(arguments["output"], "")
-    notes += [finding["message"] for finding in report["findings"]]
+    outputs = {"Examples": "balanced_examples", "Statistics": "class_statistics", "Anomalies": "anomalies"}
+    return _summary(result.report, notes, arguments, list(outputs.items()))
+
+
+def split(arguments: dict[str, Any], terminal: TextIO) -> str:
+    """Returns what to print."""
+    from tfx_balance.standalone.split_files import file_name, split_files
+
+    report, notes = _work(split_files, arguments, terminal)
+    return _summary(report, notes, arguments, [(name, file_name(name)) for name in report["splits"]])
+
+
+def _summary(
+    report: Report, notes: list[str], arguments: dict[str, Any], outputs: list[tuple[str, str]]
+) -> str:
+    """`outputs` has a title and a path in the output folder for each output but the report."""
+    notes = [*notes, *(finding["message"] for finding in report["findings"])]
     if arguments.get("previous") and report["units"] is not None:
         notes.append(_HELD.format_map(report))
-    return "\n".join(
-        [
-            f"{result}\n",
-            *map(_as_note, notes),
-            f"Examples:   {output}balanced_examples",
-            f"Statistics: {output}class_statistics",
-            f"Anomalies:  {output}anomalies",
-            f"Report:     {output}class_report/{REPORT_HTML}",
-        ]
-    )
+    outputs = [*outputs, ("Report", f"class_report/{REPORT_HTML}")]
+    width = max(len(title) for title, _ in outputs) + 2
+    paths = (f"{title}:".ljust(width) + os.path.join(arguments["output"], path) for title, path in outputs)
+    return "\n".join([f"{table.render(report)}\n", *map(_as_note, notes), *paths])
 
 
 def _work(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfx_balance.arrays import Indices, owners, ranges, starts
-from tfx_balance.errors import BalanceError, whole_number
+from tfx_balance.errors import BalanceError, arg, whole_number
 from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_SPLITS
 from tfx_balance.planning.plan import make_plan
@@ -127,7 +127,7 @@ def _folds(call: Call, k: int) -> Iterator[tuple[Indices, Indices]]:
         way_out = (
             ""
             if settings.group_key
-            else ", or separate_duplicates=True if equal rows are separate observations"
+            else f", or {arg('separate_duplicates', True)} if equal rows are separate observations"
         )
         raise BalanceError(
             f"There are too few {units} for {k} folds: only {filled} got any. Use a smaller k{way_out}."

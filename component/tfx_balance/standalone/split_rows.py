@@ -1,8 +1,10 @@
 """The engine's count and cut, applied to a table's own rows. No record is encoded or shuffled."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
+import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -101,7 +103,7 @@ class SplitRows:
         fields = {field.name: field for field in (*own, *self.made_schema)}
         if key := self.call.settings.sample_weight_key:
             fields[key] = pa.field(key, pa.float32())
-        return pa.schema(fields.values(), own.metadata)
+        return pa.schema(fields.values(), _still_true(own.metadata, self.made_schema.names))
 
     def select(self, first: int, end: int) -> dict[str, Selection]:
         """What each split gets of these rows. Positions count from `first`."""
@@ -164,6 +166,16 @@ class SplitRows:
             waiting = waiting.slice(min(batch.num_rows, waiting.num_rows))
         if seen != self.records:
             raise BalanceError("The data changed while it was split. Run again once it is finished.")
+
+
+def _still_true(metadata: dict[bytes, bytes] | None, replaced: list[str]) -> dict[bytes, bytes] | None:
+    """Drops what pandas noted of columns that are replaced, and of an index that it stored only as a range."""
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        noted = json.loads((metadata or {})[b"pandas"])
+        noted["index_columns"] = [each for each in noted["index_columns"] if isinstance(each, str)]
+        noted["columns"] = [each for each in noted["columns"] if each["name"] not in replaced]
+        return {**(metadata or {}), b"pandas": json.dumps(noted).encode()}
+    return metadata
 
 
 def _made(columns: Columns, field: pa.Field) -> pa.Array:
