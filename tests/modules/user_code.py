@@ -1,4 +1,4 @@
-"""What the docs leave to the user. test_docs.py adds the README's Trainer module to it."""
+"""What the docs leave to the user. test_docs_on_tfx.py adds the README's Trainer module to it."""
 
 import keras
 import tensorflow_transform as tft

@@ -7,17 +7,15 @@ import signal
 import subprocess
 import sys
 import types
-from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-import tfx_balance
 from pipelines.shuttle import module
 from tests.support import keras_cases
-from tests.support.docs import BLOCK
+from tests.support.docs import trainer_module
 from tests.support.recipe_cases import counts_by_step
 from tests.support.records import free_port, record
 from tests.support.runs import take, without_beam
@@ -30,8 +28,6 @@ from tfx_balance import (
     balanced_input_fn,
     eval_input_fn,
 )
-
-MANUAL = Path(__file__).parent.parent.parent / "README.md"
 
 PRIORS = np.array([0.9, 0.08, 0.02])
 MEANS = np.array([-1.0, 0.5, 2.0])
@@ -128,15 +124,12 @@ def test_training_goes_on_exactly_on_jax(pattern, tmp_path):
 
 
 def test_the_trainer_module_of_the_manual_resumes_exactly(pattern, tmp_path):
-    code = next(
-        block["code"] for block in BLOCK.finditer(MANUAL.read_text()) if "def run_fn" in block["code"]
-    )
     fn_args = types.SimpleNamespace(train_files=[pattern], eval_files=[pattern], custom_config=None)
     fn_args.model_run_dir, fn_args.serving_model_dir = str(tmp_path), str(tmp_path / "model")
 
     def run(crash_after):
         optimizer, steps = keras.optimizers.SGD(gradient_accumulation_steps=3), itertools.count(1)
-        model = keras_cases.new_model("x", optimizer=optimizer)
+        model = keras_cases.new_model("x", optimizer=optimizer, outputs=3)
         model.make_train_function()
         train = model.train_function
 
@@ -146,11 +139,8 @@ def test_the_trainer_module_of_the_manual_resumes_exactly(pattern, tmp_path):
             return train(iterator)
 
         model.train_function = crashing
-        names = {
-            name: getattr(tfx_balance, name)
-            for name in ("ClassSummary", "Equal", "balanced_input_fn", "eval_input_fn")
-        }
-        exec(code, names := {**names, "build_model": lambda spec, outputs: model})
+        exec(trainer_module(), names := {})
+        names["build_model"] = lambda spec, outputs: model
         names["run_fn"](fn_args)
         return keras_cases.seen_by(model), next(steps) - 1
 

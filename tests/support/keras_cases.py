@@ -26,11 +26,11 @@ class Witness(keras.layers.Layer):
         return keras.ops.cast(ids, "float32") / 30_000
 
 
-def new_model(*other_features, optimizer="sgd", **options):
+def new_model(*other_features, optimizer="sgd", outputs=4, **options):
     ids = keras.Input((1,), dtype="int32", name="id")
     others = {name: keras.Input((1,), name=name) for name in other_features}
     joined = keras.ops.concatenate([Witness(name="witness")(ids), *others.values()], axis=1)
-    model = keras.Model({"id": ids, **others}, keras.layers.Dense(4)(joined))
+    model = keras.Model({"id": ids, **others}, keras.layers.Dense(outputs)(joined))
     model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True), **options)
     return model
 
