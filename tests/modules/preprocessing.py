@@ -15,3 +15,7 @@ def preprocessing_fn(inputs, custom_config):
         outputs["word"] = tf.lookup.StaticHashTable(ids, -1).lookup(inputs["word"])
         outputs["size"] = tf.map_fn(tf.math.log1p, tf.cast(inputs["size"], tf.float32))
     return outputs
+
+
+def unchanged(inputs):
+    return dict(inputs)

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 
-from experiments import abalone, adult, display, goemotions, runs
+from experiments import abalone, adult, display, goemotions, negatives, runs
 from experiments.long_tail import __main__ as long_tail
 from tfx_balance import ClassSummary
 
@@ -67,7 +67,7 @@ def test_abalone_and_resuming_it(command, tmp_path, capsys):
         command(abalone, "--resume", tmp_path)
 
 
-def test_adult(command, tmp_path):
+def write_adult(folder):
     """Age predicts the income weakly, and 5% of the women and 30% of the men have a high one."""
     rng = np.random.default_rng(0)
     for name, start, end in (("adult.data", "", ""), ("adult.test", "|1x3 Cross validator\n", ".")):
@@ -78,7 +78,12 @@ def test_adult(command, tmp_path):
             f"{age}, ?, 1, a, 9, b, c, d, e, {'Male' if m else 'Female'}, 0, 0, 40, f, {'>' if h else '<='}50K{end}\n"
             for age, m, h in rows
         ]
-        (tmp_path / name).write_text(start + "".join(lines) + "\n")
+        (folder / name).write_text(start + "".join(lines) + "\n")
+    return high
+
+
+def test_adult(command, tmp_path):
+    high = write_adult(tmp_path)
     results = command(adult, "--steps", 300)
     worst = {row: scores["worst group"] for row, scores in results.items()}
     assert worst["natural"] < 10 < worst["by class"] < 55 < worst["by class and sex"]
@@ -86,6 +91,16 @@ def test_adult(command, tmp_path):
     assert results["by class and sex"]["mean probability"] > 40
     for row in ("by class, corrected", "by class and sex, corrected"):
         assert results[row]["mean probability"] == pytest.approx(100 * high.mean(), abs=2)
+
+
+def test_negatives(command, tmp_path):
+    write_adult(tmp_path)
+    results = command(negatives, "--positives", 200, "--bands", 4)
+    kept = [scores["negatives"] for scores in results.values()]
+    assert kept[:4] == [200, 200, 200, 800]
+    # Chance gives 200 / 3,500. Bands that were not undone would turn the ranking flat.
+    assert all(min(scores["by model"]) > 0.12 for scores in results.values())
+    assert results["bands, with offsets"]["linear"] == pytest.approx(results["all"]["linear"], abs=0.02)
 
 
 def test_goemotions(command, tmp_path):
@@ -151,7 +166,7 @@ def test_deferred_and_progressive_balancing_end_with_equal_shares():
     assert rare_shares("progressive", 0, 1876, 3751) == pytest.approx([0.1, 0.3, 0.5], abs=0.001)
 
 
-@pytest.mark.parametrize("experiment", [abalone, adult, goemotions, long_tail])
+@pytest.mark.parametrize("experiment", [abalone, adult, goemotions, long_tail, negatives])
 def test_a_folder_without_the_data_says_where_to_get_it(command, tmp_path, experiment):
     with pytest.raises(SystemExit, match=r"has no .*(Get|Install) .* --data"):
         command(experiment)
