@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 import tensorflow_transform as tft
+from scipy import optimize, special
 from sklearn.metrics import precision_recall_curve
 from tfx import v1 as tfx
 
@@ -70,6 +71,11 @@ def train(model: keras.Model, spec: dict[str, Any], fn_args: tfx.components.FnAr
     return STEPS_PER_EPOCH * (EPOCHS - len(history.epoch))
 
 
+def calibrating_shift(y: np.ndarray, logits: np.ndarray) -> float:
+    """What to add to the logits so that the mean probability is the true rate."""
+    return float(optimize.brentq(lambda shift: special.expit(logits + shift).mean() - y.mean(), -20, 20))
+
+
 def choose_threshold(y: np.ndarray, probability: np.ndarray, precision: float) -> float:
     """The lowest threshold that reaches the precision, and so the one with the best recall."""
     precisions, _, thresholds = precision_recall_curve(y, probability)
@@ -88,15 +94,26 @@ def run_fn(fn_args: tfx.components.FnArgs) -> None:
     model = build_model(list(spec), transform)
     first_step = train(model, spec, fn_args)
 
-    def probability(features: Features) -> tf.Tensor:
+    def logit(features: Features) -> tf.Tensor:
         """Training saw as much fraud as not in every region. The offset brings back each region's true odds."""
-        logit = model({name: features[name] for name in spec})
-        return tf.sigmoid(logit + summary.sigmoid_offset(BATCHES, attributes=features))
+        balanced = model({name: features[name] for name in spec})
+        return balanced + summary.sigmoid_offset(BATCHES, attributes=features)
+
+    def labels_and_logits(files: list[str]) -> np.ndarray:
+        return np.concatenate(
+            [(y, logit(features)[:, 0]) for features, y in eval_input_fn(files, 4096)], axis=1
+        )
+
+    # Offsets are exact only for a model that fits freely. The penalty pulls the highest logits down, which costs about
+    # a tenth of the mean probability. One more number, fitted on the natural mix of the train split, restores that.
+    shift = calibrating_shift(*labels_and_logits(fn_args.train_files))
+
+    def probability(features: Features) -> tf.Tensor:
+        return tf.sigmoid(logit(features) + shift)
 
     # The threshold is chosen on a split of its own, so that "eval" stays a fair test of it.
-    validation = [(y, probability(features)[:, 0]) for features, y in eval_input_fn(fn_args.eval_files, 4096)]
-    y, predicted = np.concatenate(validation, axis=1)
-    threshold = choose_threshold(y, predicted, config["precision"])
+    y, logits = labels_and_logits(fn_args.eval_files)
+    threshold = choose_threshold(y, special.expit(logits + shift), config["precision"])
     export(model, probability, threshold, transform, fn_args)
 
     scores = {"first_step": first_step, "last_step": int(model.optimizer.iterations), "threshold": threshold}

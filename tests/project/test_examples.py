@@ -11,6 +11,7 @@ import pytest
 import tensorflow as tf
 from tfx import v1 as tfx
 
+from pipelines.taxi import trips
 from tests.support.components import outputs_in, run_pipeline
 from tests.support.records import record, write_tfrecords
 from tfx_balance import ClassBalancer
@@ -56,6 +57,8 @@ def test_daily(tmp_path):
         (True, "600"),
         (False, "600"),
     ]
+    # Each file from the second on repeats the day before with corrected labels.
+    assert re.findall(r"replaced (\S+) payments", printed) == ["0", "8,000", "8,000"]
     # On the first day there is no baseline, and afterwards it does well on examples with another encoding.
     baselines = re.findall(r"^all .* (\S+)$", printed, re.MULTILINE)
     assert baselines[0] == "none"
@@ -72,7 +75,19 @@ def test_daily(tmp_path):
     precision = float(re.search(r"precision of (\S+) and", printed)[1])
     assert precision == pytest.approx(0.5, abs=0.15)
     served, true = map(float, re.search(r"probability is (\S+), and the true rate (\S+)\.", printed).groups())
-    assert served == pytest.approx(true, rel=0.3)
+    assert served == pytest.approx(true, rel=0.15)
+
+
+def test_taxi(tmp_path):
+    printed = run("taxi", tmp_path, "--trips", "4500", "--steps", "150").stdout
+    rows = re.findall(r"^(before|after) +([\d,]+) +(\S+) +(\S+) +(\S+) +yes$", printed, re.MULTILINE)
+    assert [row[0] for row in rows] == ["before", "after"]
+    generated = trips.generate(4500)
+    true_rate = np.mean(generated["tips"] > 0.3 * generated["fare"])
+    _, records, rate, predicted, auc = rows[1]
+    assert (records, float(rate)) == ("1,500", pytest.approx(true_rate, abs=1 / 1500))
+    assert float(predicted) == pytest.approx(true_rate, rel=0.3)
+    assert float(auc) > 0.85
 
 
 def test_the_tuner_in_the_manual_finds_that_balance_helps(tmp_path):
