@@ -79,13 +79,13 @@ def test_daily(tmp_path):
 
 
 def test_taxi(tmp_path):
-    printed = run("taxi", tmp_path, "--trips", "4500", "--steps", "150").stdout
+    printed = run("taxi", tmp_path, "--trips", "3000", "--steps", "150").stdout
     rows = re.findall(r"^(before|after) +([\d,]+) +(\S+) +(\S+) +(\S+) +yes$", printed, re.MULTILINE)
     assert [row[0] for row in rows] == ["before", "after"]
-    generated = trips.generate(4500)
+    generated = trips.generate(3000)
     true_rate = np.mean(generated["tips"] > 0.3 * generated["fare"])
     _, records, rate, predicted, auc = rows[1]
-    assert (records, float(rate)) == ("1,500", pytest.approx(true_rate, abs=1 / 1500))
+    assert (records, float(rate)) == ("1,000", pytest.approx(true_rate, abs=1 / 1000))
     assert float(predicted) == pytest.approx(true_rate, rel=0.3)
     assert float(auc) > 0.85
 

@@ -43,7 +43,8 @@ class Output(NamedTuple):
     @property
     def properties(self) -> dict[str, Any]:
         """From the spec, since asking a ClassBalancer itself starts these checks."""
-        return dict(self.node.spec.exec_properties) if hasattr(self.node, "spec") else {}
+        spec = getattr(self.node, "spec", None)
+        return dict(spec.exec_properties) if spec else {}
 
 
 @dataclasses.dataclass(frozen=True)
