@@ -36,7 +36,7 @@ def sample(
     """The numbers of the rows that `balance` keeps, and those rows with their natural weights."""
     table = pa.table({"row": np.arange(len(train.y)), "income": train.y, **columns})
     with tempfile.TemporaryDirectory(dir=root) as output:
-        options = {"id_key": "row", "per_class": None, "progress": False}
+        options: dict[str, Any] = {"id_key": "row", "per_class": None, "progress": False}
         files = balance({"train": table}, output, "income", **options, **arguments).files("train")
         ((features, y, weight),) = eval_batches(files, len(table), feature_spec=["row"], weights="natural")
         rows = features["row"].ravel()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tfx import components, types
 from tfx.dsl.components.base.base_node import BaseNode
-from tfx.dsl.components.common.resolver import Resolver
+from tfx.dsl.components.common.resolver import RESOLVER_CONFIG, RESOLVER_STRATEGY_CLASS, Resolver
 from tfx.dsl.placeholder.placeholder import Placeholder
 from tfx.proto import range_config_pb2
 from tfx.types import channel, standard_artifacts
@@ -133,7 +133,8 @@ def _producers(given: types.BaseChannel) -> list[BaseNode]:
 
 def _spans_of(resolver: Resolver) -> tuple[float, float] | None:
     """The first and last span that it may choose, or None if that is up to the user's code or a runtime value."""
-    strategy, config = resolver.exec_properties.values() or (None, {})
+    strategy = resolver.exec_properties.get(RESOLVER_STRATEGY_CLASS)
+    config = resolver.exec_properties.get(RESOLVER_CONFIG, {})
     chosen = config.get("range_config", range_config_pb2.RangeConfig())
     is_stock = strategy is None or strategy.__module__.startswith("tfx.")
     if not is_stock or not isinstance(chosen, range_config_pb2.RangeConfig):
