@@ -107,5 +107,5 @@ def test_the_trainer_module_exports_true_probabilities_with_any_schema(schema, s
     served = tf.saved_model.load(str(tmp_path / "model"))
     found = served.serve({name: tf.cast(values, tf.float32) for name, values in features.items()})[:, 1]
     truth = 1 / (1 + 9 * np.exp(2 - 2 * (features["x"].numpy().ravel() - 50)))
-    # Without the offsets, the error would be about 0.17.
+    # Without the offsets, the error would be about 0.18.
     assert np.abs(found - truth).mean() < 0.03

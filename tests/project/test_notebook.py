@@ -23,7 +23,7 @@ def test_the_notebook_runs_and_shows_what_its_text_says(tmp_path):
     natural, equal = figures("natural recall:"), figures("equal recall:")
     assert equal[2] > natural[2] + 0.3
     assert equal[0] < natural[0]
-    assert re.search(r"^broken +80 +7,200 +20$", printed, re.M)
+    assert re.search(r"^broken +80 +1\.0% +7,200 +20 ", printed, re.M)
     assert any("<iframe" in output.get("data", {}).get("text/html", "") for output in outputs)
     assert "['heat', 'noise'] [20 20 20]" in printed
     assert figures("true shares:") == [0.9, 0.09, 0.01]
