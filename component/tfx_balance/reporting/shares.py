@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from tfx_balance.arrays import Array, Counts, Floats, Indices
 from tfx_balance.artifact.manifest import Manifest
@@ -35,20 +36,8 @@ def scored_records(plan: Plan, split: int) -> Counts:
 
 def recall_margin(records: Counts) -> Floats:
     """Half the Clopper-Pearson interval around a recall of 50%, where it is widest. It is NaN for no records."""
-    counts, which = np.unique(records, return_inverse=True)
-    return np.array([0.5 - _lowest_recall(count / 2) if count > 0 else np.nan for count in counts])[which]
-
-
-def _lowest_recall(half: float) -> float:
-    """A quantile of Beta(half, half + 1), to five places, by summing its density over the log odds.
-
-    Every report needs this, and importing `scipy.special` would take as long as the rest of a small run.
-    """
-    edges = np.linspace(-16, 16, 4001) * np.sqrt(2 / half)
-    log_odds = (edges[:-1] + edges[1:]) / 2
-    log_density = half * log_odds - (2 * half + 1) * np.logaddexp(0, log_odds)
-    below = np.exp(log_density - log_density.max()).cumsum()
-    return float(1 / (1 + np.exp(-np.interp((1 - CONFIDENCE) / 2, below / below[-1], edges[1:]))))
+    half = np.where(records > 0, records / 2, np.nan)
+    return 0.5 - special.betaincinv(half, half + 1, (1 - CONFIDENCE) / 2)
 
 
 class Mix(NamedTuple):
@@ -143,8 +132,6 @@ def changed_shares(a: Mix, b: Mix, factor: float) -> Indices:
         return np.empty(0, np.int64)
     low, high = np.minimum(a.shares, b.shares), np.maximum(a.shares, b.shares)
     large = np.flatnonzero((high > factor * low) | (high - low > _WIDE_GAP))
-    if not len(large):
-        return large
     found = large[_p_values(a.take(large), b.take(large)) < _FALSE_ALARMS / len(low)]
     return found[np.lexsort([-high[found], low[found] / high[found]])]
 
@@ -162,9 +149,6 @@ def _p_values(a: Mix, b: Mix) -> Floats:
 
 def _at_most(successes: Floats, failures: Floats, chance: Floats) -> Floats:
     """The binomial's lower tail, also for counts that are not whole."""
-    # Few runs get here, and it takes a while to load.
-    from scipy import special
-
     return np.where(failures > 0, special.betainc(failures, successes + 1, 1 - chance), 1)
 
 

@@ -22,7 +22,7 @@ from tfx_balance.writing.count import bundles, keys
 from tfx_balance.writing.count.bundles import BundleReader, Source
 from tfx_balance.writing.count.columns import Columns, Deriver
 from tfx_balance.writing.count.labelling import Labeller
-from tfx_balance.writing.count.record_index import RecordIndex
+from tfx_balance.writing.count.record_index import OVERHEAD, RecordIndex
 from tfx_balance.writing.previous import Previous, left_out_of_content
 from tfx_balance.writing.runners import combine, shuffle
 from tfx_balance.writing.runners.job import Progress, Runner, Work
@@ -212,7 +212,7 @@ def _check(counted: Counted, settings: Settings) -> None:
 
 
 class _Indexer:
-    """Holds one chunk of records, half a task's worth of the index, and the categories that it has found."""
+    """Holds one chunk of records, half a partition of the index, and the categories that it has found."""
 
     def __init__(self, settings: Settings, previous: Previous) -> None:
         self._settings, self._previous, self._labeller = settings, previous, Labeller(settings)
@@ -235,7 +235,7 @@ class _Indexer:
             if waiting and index.time is not None and index.time.dtype != waiting[0].time.dtype:
                 save()
             waiting.append(index)
-            if sum(each.nbytes for each in waiting) >= shuffle.TASK_BYTES // 2:
+            if sum(each.nbytes for each in waiting) >= shuffle.TASK_BYTES // OVERHEAD // 2:
                 save()
             yield Progress(len(index))
         if waiting:

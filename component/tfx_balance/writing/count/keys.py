@@ -61,7 +61,10 @@ def id_hashes(values: pa.Array, id_key: str) -> Keys:
 def group_hashes(values: pa.Array) -> Keys:
     """64 bits for each group. A collision only joins two groups."""
     encoded = values.dictionary_encode()
-    names = map(_group_name, encoded.dictionary.to_numpy(zero_copy_only=False))
+    if values.type == pa.int64():
+        names = encoded.dictionary.cast(pa.string()).cast(pa.binary()).to_numpy(zero_copy_only=False)
+    else:
+        names = map(_group_name, encoded.dictionary.to_numpy(zero_copy_only=False))
     return np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64)[encoded.indices.to_numpy()]
 
 

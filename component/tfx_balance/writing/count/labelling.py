@@ -39,8 +39,10 @@ class _Column:
 
     def of_records(self, records: Indices) -> list[list[Label]]:
         bounds = (np.searchsorted(self.owner, records + end).tolist() for end in (0, 1))
-        found = [self.distinct[i] for i in self.index.tolist()] if len(records) else []
-        return [found[low:high] for low, high in zip(*bounds, strict=True)]
+        return [
+            [self.distinct[i] for i in self.index[low:high].tolist()]
+            for low, high in zip(*bounds, strict=True)
+        ]
 
 
 class Labeller:

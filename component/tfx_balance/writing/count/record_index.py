@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 
 from tfx_balance.arrays import Array, Counts, Indices, Keys
+from tfx_balance.planning.splits import NOT_PLACED
+
+# Sorting and joining takes this many times the memory that moving records does, so the cut's tasks are smaller.
+OVERHEAD = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class RecordIndex:
-    """Columns whose last axis runs over some records, in the order of the input. None where no argument needs one.
+    """Columns whose last axis runs over some records, in the order of the input. Others are None, or one value for all.
 
     A 128-bit hash has the shape (2, records).
 
@@ -33,7 +37,7 @@ class RecordIndex:
 
     content: Keys
     identity: Keys
-    version: Keys
+    version: Any
     older: Keys
     category: Array
     size: Counts
@@ -46,23 +50,25 @@ class RecordIndex:
     format_2_group: Any = None
     row: Any = None
     copy: Any = None
-    held_by_id: Any = None
-    was_known: Any = None
-    subset: Any = None
+    held_by_id: Any = False
+    was_known: Any = False
+    subset: Any = NOT_PLACED
 
     def __len__(self) -> int:
         return len(self.size)
 
     @property
     def _columns(self) -> dict[str, Any]:
-        return {name: column for name, column in vars(self).items() if column is not None}
+        return {name: column for name, column in vars(self).items() if isinstance(column, np.ndarray)}
 
     @property
     def nbytes(self) -> int:
         return sum(column.nbytes for column in self._columns.values())
 
     def take(self, rows: Indices) -> "RecordIndex":
-        return RecordIndex(**{name: column[..., rows] for name, column in self._columns.items()})
+        return dataclasses.replace(
+            self, **{name: column[..., rows] for name, column in self._columns.items()}
+        )
 
     @classmethod
     def join(cls, pieces: Sequence["RecordIndex"]) -> "RecordIndex":

@@ -23,12 +23,13 @@ def number_copies(job: Job, index: Partitions, settings: Settings) -> Partitions
     """
     copies = count_ahead(job, "Copies", index, settings)
 
-    def keep(task: int, records: RecordIndex) -> RecordIndex:
+    def keep(task: int) -> RecordIndex:
+        records = index.load(task)
         row, copy = np.arange(len(records), dtype=np.int32), copies(task)
-        records = dataclasses.replace(records, row=row, copy=copy, span=None)
+        records = dataclasses.replace(records, row=row, copy=copy, span=None, version=None)
         return records.take(np.flatnonzero(copy == 0)) if settings.id_key else records
 
-    return index.changed(job, "NumberCopies", keep)
+    return dataclasses.replace(index, load=job.map("NumberCopies", index.count, keep).__getitem__)
 
 
 def count_ahead(job: Job, name: str, index: Partitions, settings: Settings) -> Callable[[int], Counts]:

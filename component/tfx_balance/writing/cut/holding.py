@@ -58,19 +58,18 @@ class Holds:
     by_content: list[_Found]
     subsets: Subsets
 
-    def mark(self, partition: int, records: RecordIndex) -> RecordIndex:
-        """Fills in `subset`, `held_by_id` and `was_known`. An id keeps its split, whatever became of its content."""
+    def marks(self, partition: int, records: RecordIndex) -> dict[str, Array]:
+        """Columns for the index. An id keeps its split, whatever became of its content."""
         rows = len(records)
         unknown = np.full(rows, UNKNOWN)
         of_id = self.by_id[0].subsets[partition] if self.by_id else unknown
         of_content = np.array([found.subsets[partition] for found in self.by_content] or [unknown])
         subset = self.subsets.safest(of_content.ravel(), np.tile(np.arange(rows), len(of_content)))
-        return dataclasses.replace(
-            records,
-            subset=np.where(of_id >= 0, of_id, subset).astype(np.int16),
-            held_by_id=of_id >= 0,
-            was_known=(of_id != UNKNOWN) | (of_content != UNKNOWN).any(axis=0),
-        )
+        return {
+            "subset": np.where(of_id >= 0, of_id, subset).astype(np.int16),
+            "held_by_id": of_id >= 0,
+            "was_known": (of_id != UNKNOWN) | (of_content != UNKNOWN).any(axis=0),
+        }
 
     @property
     def gone_units(self) -> int:

@@ -14,7 +14,7 @@ import numpy as np
 from tfx_balance import structs
 from tfx_balance.arrays import Array, Counts, Indices, Keys
 from tfx_balance.structs import Entries
-from tfx_balance.writing.count.record_index import RecordIndex
+from tfx_balance.writing.count.record_index import OVERHEAD, RecordIndex
 from tfx_balance.writing.previous import LedgerFile
 from tfx_balance.writing.runners import shuffle
 from tfx_balance.writing.runners.job import Job, Results, expect
@@ -35,10 +35,12 @@ class Partitions:
     records: int
     load: Callable[[int], RecordIndex]
 
-    def changed(self, job: Job, name: str, change: Callable[[int, RecordIndex], RecordIndex]) -> "Partitions":
-        """Adds a step that passes each partition through `change`."""
-        results = job.map(name, self.count, lambda task: change(task, self.load(task)))
-        return dataclasses.replace(self, load=results.__getitem__)
+    def with_columns(
+        self, job: Job, name: str, make: Callable[[int, RecordIndex], dict[str, Array]]
+    ) -> "Partitions":
+        """Adds a step that makes some columns of each partition, which then stand in for its own."""
+        made = job.map(name, self.count, lambda task: make(task, self.load(task)))
+        return dataclasses.replace(self, load=lambda task: dataclasses.replace(self.load(task), **made[task]))
 
 
 class Questions(NamedTuple):
@@ -83,7 +85,7 @@ class Lookup:
         self._job, self._name, self._dtype, self._earlier = job, name, dtype, earlier
         self.questions = job.map(f"List{name}", index.count, lambda task: _distinct(task, ask(task), by))
         entries = index.records + sum(file.units for file in earlier)
-        self.tasks = shuffle.task_count(entries * dtype.itemsize)
+        self.tasks = shuffle.task_count(entries * dtype.itemsize * OVERHEAD)
 
     def gather(
         self,
@@ -127,6 +129,10 @@ class Lookup:
 
 
 def _distinct(partition: int, asked: Entries, by: Sequence[str]) -> Questions:
+    if structs.opens_run(np.sort(asked["high"])).all():
+        # No two records have one key, as in most data, and finding that out is far quicker than ordering them.
+        asked["partition"], asked["number"], asked["records"] = partition, np.arange(len(asked)), 1
+        return Questions(asked, np.arange(len(asked), dtype=np.int32), np.zeros(len(asked), np.int8))
     columns = [asked[name] for name in ("high", "low", *by)]
     order = structs.order_by(*columns, np.arange(len(asked)))
     asked = asked.take(order)

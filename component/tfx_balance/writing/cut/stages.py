@@ -20,7 +20,7 @@ from tfx_balance.planning.times import TimeRanges
 from tfx_balance.structs import Entries
 from tfx_balance.writing.count.first_pass import Counted
 from tfx_balance.writing.count.keys import Clock
-from tfx_balance.writing.count.record_index import RecordIndex
+from tfx_balance.writing.count.record_index import OVERHEAD, RecordIndex
 from tfx_balance.writing.cut import copies, holding, ledgers, places, units
 from tfx_balance.writing.cut.ledgers import KeySummary
 from tfx_balance.writing.cut.lookup import Partitions
@@ -67,7 +67,7 @@ def cut(
     clock = Clock.of(settings.time_key, counted.tally.times) if settings.time_key else None
     rule = _rule(counted, categories, subsets, settings, clock)
     index, edges = _partitions(counted, categories, clock, scratch)
-    is_small = index.count == 1 and previous.ledger_bytes <= shuffle.TASK_BYTES
+    is_small = index.count <= OVERHEAD and previous.ledger_bytes <= shuffle.TASK_BYTES
     runner = runner.for_small_jobs() if is_small else runner
     job = runner.new_job(scratch)
 
@@ -76,7 +76,7 @@ def cut(
 
     # 2. `previous` holds the records that it knows, by their ids or by their content.
     held = holding.look_up(job, index, previous, subsets, root)
-    index = index.changed(job, "Hold", held.mark)
+    index = index.with_columns(job, "Hold", held.marks) if previous.files else index
     holding.check_changes(job, index, held, previous, counted.tally.features, settings)
 
     # 3. The units that are still free are cut. Given splits stay, and only their groups are checked.
@@ -91,7 +91,7 @@ def cut(
         decision = units.cut_units(job, index, id_of if left_out is None else previous.key_by(left_out), rule)
     else:
         decision = Decision(lambda _, records: records.split, lambda: None)
-    index = index.changed(
+    index = index.with_columns(
         job, "Assign", lambda task, records: rule.assign(records, decision.subset(task, records))
     )
 
@@ -138,7 +138,9 @@ def _partitions(
 ) -> tuple[Partitions, Indices]:
     """The whole index, with its categories numbered and its times as ticks, and the first record of each partition."""
     files = [file for bundle in counted.bundles for file in bundle.index_files]
-    by_partition = [files[some] for some in pack([file.size for file in files], shuffle.TASK_BYTES)]
+    by_partition = [
+        files[some] for some in pack([file.size for file in files], shuffle.TASK_BYTES // OVERHEAD)
+    ]
 
     def load_file(name: str) -> RecordIndex:
         index: RecordIndex = pickle.loads(scratch.read(name))

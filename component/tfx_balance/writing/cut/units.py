@@ -53,13 +53,13 @@ class Rule(NamedTuple):
             return 0
         return self.given_ranges.only_inside(records.time) if self.given_ranges else np.asarray(records.time)
 
-    def assign(self, records: RecordIndex, subset: Indices) -> RecordIndex:
-        """Fills in `subset` and `split`. With `split_times`, a split holds only records of its own range."""
+    def assign(self, records: RecordIndex, subset: Indices) -> dict[str, Array]:
+        """Columns for the index. With `split_times`, a split holds only records of its own range."""
         split = np.array(self.subsets.split)[subset]
         if self.given_ranges:
             own = self.given_ranges.subset_at(records.time)
             split = np.where(own == NOT_PLACED, OUT_OF_RANGE, np.where(own == subset, split, TIED_ELSEWHERE))
-        return dataclasses.replace(records, subset=subset.astype(np.int16), split=split.astype(np.int16))
+        return {"subset": subset.astype(np.int16), "split": split.astype(np.int16)}
 
 
 class Decision(NamedTuple):

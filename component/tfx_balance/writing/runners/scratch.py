@@ -44,10 +44,10 @@ class Scratch:
 
 @dataclasses.dataclass(frozen=True)
 class MemoryScratch(Scratch):
-    """For a run in threads that must write no file."""
+    """For a run in threads that must write no file. What is loaded is what was saved, so no task may change it."""
 
     folder: str = ""
-    _data: dict[str, bytes] = dataclasses.field(default_factory=dict, repr=False)
+    _data: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
 
     def write(self, name: str, data: Any) -> None:
         self._data[name] = bytes(data)
@@ -61,3 +61,9 @@ class MemoryScratch(Scratch):
 
     def read_ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
         return [self._data[name][offset : offset + size] for name, offset, size in ranges]
+
+    def save(self, name: str, value: Any) -> None:
+        self._data[name] = value
+
+    def load(self, name: str) -> Any:
+        return self._data[name]
