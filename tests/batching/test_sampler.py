@@ -106,6 +106,7 @@ def test_a_state_fits_the_same_stream_with_more_phases_or_other_workers():
         sampler(Y[1:]),
         sampler(phases={9: Equal(12)}),
         BalancedSampler(Y, Equal(12)),
+        sampler(np.roll(Y, 1)),
     ):
         with pytest.raises(
             BalanceError, match="after 10 batches of other data, another seed or another recipe"

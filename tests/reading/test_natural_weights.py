@@ -139,3 +139,23 @@ def test_a_label_s_share_of_multi_label_batches_counts_records_and_its_natural_s
     assert summary.counts == {"a": 810, "b": 20}
     assert summary.shares(Equal(4)) == pytest.approx({"a": 0.75, "b": 0.5})
     assert np.exp(summary.logit_offsets(Equal(4))) * [3, 1] == pytest.approx([810 / 10, 20 / 800], rel=1e-5)
+
+
+def test_the_sample_weight_feature_is_refused_with_the_way_to_get_weights(tmp_path):
+    pattern = without_beam(tmp_path, sorted_records({0: 9, 1: 3}), sample_weight_key="sw").pattern()
+    for feature_spec in (["id", "sw"], {"sw": None}):
+        with pytest.raises(BalanceError, match=r"'sw' is the sample_weight_key.*weights='natural'"):
+            eval_batches(pattern, 4, feature_spec=feature_spec)
+
+
+@pytest.mark.parametrize("attributes", [[], ["g"]])
+def test_there_is_no_offset_for_records_that_are_trained_on_and_weigh_nothing(tmp_path, attributes):
+    """With attributes only one stratum of class 1 weighs nothing, and otherwise all of it."""
+    weights = {(0, "a"): 1.0, (0, "b"): 1.0, (1, "a"): float(bool(attributes)), (1, "b"): 0.0}
+    records = [record(id=i, label=y, g=g, w=w) for (y, g), w in weights.items() for i in range(3)]
+    summary = ClassSummary.load(
+        without_beam(tmp_path, records, weight_key="w", attributes=attributes).pattern()
+    )
+    with pytest.raises(BalanceError, match="all their weights are 0"):
+        summary.logit_offsets(attributes={"g": ["b"]})
+    assert summary.logit_offsets(Equal(6), attributes={"g": ["b"]}).ravel()[0] == pytest.approx(0, abs=1e-6)

@@ -6,13 +6,18 @@ import itertools
 import json
 import multiprocessing
 import pickle
+import shutil
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 
 from tests.support.fixtures import FORMAT_1, FORMAT_2
-from tfx_balance import BalanceError, Equal, Phases, Ratios, balanced_batches, eval_batches
+from tests.support.records import sorted_records
+from tests.support.runs import without_beam
+from tfx_balance import BalanceError, ClassSummary, Equal, Phases, Ratios, balanced_batches, eval_batches
+from tfx_balance.standalone.split_files import split_files
 
 TRAIN = f"{FORMAT_2}/classes/Split-train/*"
 
@@ -46,6 +51,42 @@ def test_a_state_goes_on_with_the_next_batch_also_with_other_workers_or_a_later_
             other.load_state_dict(state)
     with pytest.raises(BalanceError, match="a state would be ignored"):
         endless(start_step=lambda: 0).load_state_dict(state)
+
+
+def test_a_state_of_a_bare_recipe_says_how_to_begin_a_run_that_can_gain_phases():
+    with pytest.raises(BalanceError, match=r"as Phases\(\{0: recipe\}\)"):
+        endless(Phases({0: Equal(8), 20: Equal(8)})).load_state_dict(endless(Equal(8)).state_dict())
+
+
+@pytest.mark.parametrize("read", [lambda p: balanced_batches(p, Equal(4)), lambda p: eval_batches(p, 4)])
+def test_a_state_fits_a_copy_of_its_records_and_no_others_with_the_same_counts(tmp_path, read):
+    saved = without_beam(tmp_path / "saved", sorted_records({0: 9, 1: 9}))
+    stopped = read(saved.pattern())
+    ids(stopped, 2)
+    state = stopped.state_dict()
+    resumed = read(f"{shutil.copytree(saved.root, tmp_path / 'copy')}/Split-train/*")
+    resumed.load_state_dict(state)
+    assert ids(resumed, 2) == ids(read(saved.pattern()), 4)[2:]
+    for name, first_id, seed in (("other ids", 20, 0), ("other order", 0, 3)):
+        other = without_beam(tmp_path / name, sorted_records({0: 9, 1: 9}, first_id), seed=seed)
+        with pytest.raises(BalanceError, match="other data"):
+            read(other.pattern()).load_state_dict(state)
+
+
+def test_lists_of_patterns_may_be_nested(tmp_path):
+    a, b = (without_beam(tmp_path / str(i), sorted_records({0: 3, 1: 3}, i)).pattern() for i in (0, 10))
+    assert ClassSummary.load([a, b]).counts == {0: 6, 1: 6}
+    assert ids(eval_batches((a, b[0]), 4)) == ids(eval_batches(a + b, 4))
+    for wrong, message in (([a, 3], "of type int"), ([None], "of type NoneType"), ([[], []], "is empty")):
+        with pytest.raises(BalanceError, match=message):
+            ClassSummary.load(wrong)
+
+
+def test_a_folder_of_parquet_files_is_refused(tmp_path):
+    split_files(pa.table({"id": range(60), "label": [0, 1] * 30}), str(tmp_path / "out"), "label", False)
+    for read in (ClassSummary.load, lambda p: eval_batches(p, 4), lambda p: balanced_batches(p, Equal(4))):
+        with pytest.raises(BalanceError, match=r"written by `tfx-balance split`.*train\.parquet"):
+            read(f"{tmp_path}/out/Split-train/*")
 
 
 @pytest.mark.parametrize("done", [0, 7, 46])

@@ -1,5 +1,7 @@
 """Records with very many names, very long lists or wide integers, through the NumPy readers."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -49,3 +51,28 @@ def test_the_integers_of_feature_lists_keep_all_their_bits(tmp_path):
     pattern = without_beam(tmp_path, [each.SerializeToString() for each in messages]).pattern()
     ((features, _),) = eval_batches(pattern, 2)
     assert features["times"].tolist() == [[[2**62 + 1, -(2**40)]]] * 2
+
+
+@pytest.mark.parametrize("in_sequence", [False, True])
+def test_a_long_list_is_not_copied_each_time_that_it_is_drawn(tmp_path, in_sequence):
+    def made(label, values):
+        if not in_sequence:
+            return record(label=label, values=values)
+        example = SequenceExample.FromString(record(label=label))
+        steps = example.feature_lists.feature_list["values"].feature
+        for step in (values[:1], values[1:2], values[2:]):
+            steps.add().int64_list.value.extend(step)
+        return example.SerializeToString()
+
+    records = [made(0, [7, 8, 9]), made(1, list(range(100_000)))]
+    pattern = without_beam(tmp_path, records, per_class=None).pattern()
+    batches = balanced_batches(pattern, Equal(256), pad_to={"values": 2})
+    tracemalloc.start()
+    try:
+        features, y = next(batches)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert features["values"].reshape(256, 2).tolist() == [[0, 1] if each else [7, 8] for each in y]
+    # 128 whole copies would be 100 MB.
+    assert peak < 25e6

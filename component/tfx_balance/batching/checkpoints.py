@@ -26,7 +26,8 @@ def restore(order: Described, state: Any) -> int:
     if state["digest"] != save(order, batch_index)["digest"]:
         raise BalanceError(
             f"This state was saved after {batch_index:,} batches of other data, another seed or another recipe, "
-            "so going on from it would skip and repeat records. Use the same arguments; only Phases may gain "
-            "phases that have not begun. To start anew, leave this state out."
+            "so going on from it would skip and repeat records. Use the same data and arguments, or leave this "
+            "state out to start anew. A run can gain later phases only if it began as Phases, so begin one whose "
+            "recipe may change as Phases({0: recipe})."
         )
     return batch_index

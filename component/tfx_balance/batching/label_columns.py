@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import zlib
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
@@ -268,6 +269,8 @@ def _by_rarest(values: list[Label], row: Indices, position: Indices, rows: int) 
 def _counted(strata: Strata, stratum: Indices, label_totals: Counts) -> Labelled:
     counts = np.bincount(stratum + 1, minlength=len(strata) + 1)[1:]
     # Rows in memory are fetched one by one, so each is a block.
+    kept, block_rows = counts[None], np.ones_like(counts)[None]
+    digest = str(zlib.crc32(stratum.astype("<i4").data))
     return Labelled(
-        Population(strata, counts, counts[None], np.ones_like(counts)[None], label_totals), stratum
+        Population(strata, counts, kept, block_rows, label_totals, records_digest=digest), stratum
     )

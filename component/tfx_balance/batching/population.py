@@ -33,9 +33,10 @@ class Population:
             or, with `weight_key`, the sum of their weights.
         kept: Of shape (spans, strata), the rows of each stored pool.
         block_rows: Of the same shape, the rows in each of its blocks.
-        label_totals: By class, the same for the records that have its label.
+        label_totals: By class, the real records that have its label, counted as in `natural`.
         span_natural, kept_weight: Of shape (spans, strata), each span's part of `natural`, and the sum of the
             weights in its pool, where a record without one weighs 1. By default, both are `kept`.
+        records_digest: Tells these records from others that have the same counts.
     """
 
     strata: Strata
@@ -45,6 +46,7 @@ class Population:
     label_totals: Counts | Floats
     span_natural: Floats | None = None
     kept_weight: Floats | None = None
+    records_digest: str = ""
 
     @functools.cached_property
     def sizes(self) -> Counts:
@@ -58,9 +60,10 @@ class Population:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of all the numbers that the order of rows depends on."""
+        """Of the records, and of all the numbers that their order depends on."""
         counts = (self.kept, self.block_rows, self.natural)
-        return hashlib.sha256(b"".join(each.astype("<f8").tobytes() for each in counts)).hexdigest()
+        numbers = b"".join(each.astype("<f8").tobytes() for each in counts)
+        return hashlib.sha256(numbers + self.records_digest.encode()).hexdigest()
 
 
 class RowWeights:

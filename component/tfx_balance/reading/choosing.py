@@ -72,8 +72,8 @@ def _given(splits: PooledSplits, name: str, entry: Any) -> Feature | None:
     return dataclasses.replace(feature, least=least, most=most, in_sequence=stored.in_sequence)
 
 
-def _stored_names(name: str, feature: Feature | None) -> list[str]:
-    """The features of a record from which this one is made."""
+def stored_names(name: str, feature: Feature | None) -> list[str]:
+    """The features of a record from which this one is made: its values, and then any that say where they lie."""
     if feature is None:
         return [name]
     partition_keys = (by for _, by in feature.partitions if isinstance(by, str))
@@ -84,15 +84,16 @@ def _check_names(splits: PooledSplits, chosen: Mapping[str, Feature | None]) -> 
     """A misspelt name would be read as missing in every record, and the model would train on its default."""
     known = {splits.population.strata.label_key}
     for manifest in (span.manifest for span in splits.spans):
-        known.update(manifest.unlisted or (), *itertools.starmap(_stored_names, manifest.features.items()))
+        known.update(manifest.unlisted or (), *itertools.starmap(stored_names, manifest.features.items()))
     # Formats 1 and 2 do not list what a schema left out, so their first record has to show it.
     older = [span for span in splits.spans if span.manifest.unlisted is None and span.split.pools]
     for name, feature in chosen.items():
-        for key in _stored_names(name, feature):
+        for key in stored_names(name, feature):
             if key not in known and older:
                 known.update(_names_in_first_record(older[0]))
             if key in known:
                 continue
+            splits.refuse_sample_weight(key)
             nearest = labels.listed(difflib.get_close_matches(str(key), sorted(known), n=3, cutoff=0))
             fault = f"feature_spec reads {key!r}, which is not among the features. The nearest names are {nearest}."
             if not older or (feature and feature.form == "dense" and feature.default is None):

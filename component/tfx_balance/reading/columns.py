@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tfx_balance.arrays import Array, Counts
+from tfx_balance.arrays import Array, Counts, ranges, starts
 from tfx_balance.artifact.features import Feature
 from tfx_balance.errors import BalanceError
 from tfx_balance.reading.targets import Targets
@@ -39,11 +39,13 @@ class ColumnSet:
 
     Attributes:
         held_as: The type of a table's values. The integers of lists take no more bytes than they need.
+        cut_to: For some of the lists, how many of their first values are wanted.
     """
 
     type: ValueType
     features: dict[Key, Feature]
     held_as: Any
+    cut_to: Mapping[Key, int] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def lengths(self) -> Counts:
@@ -61,8 +63,22 @@ class ColumnSet:
 
     @functools.cached_property
     def _most_values(self) -> int | None:
-        most = [feature.most for feature in self.features.values()]
+        most = [
+            min((n for n in (feature.most, self.cut_to.get(name)) if n is not None), default=None)
+            for name, feature in self.features.items()
+        ]
         return None if None in most else sum(filter(None, most))
+
+    def cut(self, found: SparseLists) -> SparseLists:
+        """Lists are cut before they are held, since a batch would copy a long one each time that it is drawn."""
+        if not self.cut_to:
+            return found
+        values, counts = found.lists.values, found.lists.counts
+        widths = np.array([min(self.cut_to.get(name, len(values)), len(values)) for name in self.features])
+        kept = np.minimum(counts, widths[found.column])
+        if (kept == counts).all():
+            return found
+        return SparseLists(found.record, found.column, Lists(values.take(ranges(starts(counts), kept)), kept))
 
     def matrix(self, found: Lists) -> Array:
         """From one list for each record and dense feature, one row for each record, with defaults filled in."""
@@ -92,11 +108,16 @@ class ColumnSet:
 
 
 class ChosenColumns:
-    """Dense features, lists, the label if y comes from it, and the whole record if that is wanted.
+    """Dense features, lists, the label if y comes from it, and the weight and the whole record if they are wanted.
+
+    Args:
+        bits: By feature, how many the widest of its integers needs.
+        weight: The name and type of the feature with each record's own weight.
 
     Attributes:
         dense: The sets of features with one length in every record. The label and the record have their own.
-        lists: The other sets. The label comes last.
+        chosen_lists: The sets of the other features.
+        lists: Those, and then a set for the weight and one for a list of labels.
     """
 
     def __init__(
@@ -105,10 +126,11 @@ class ChosenColumns:
         targets: Targets | None,
         whole_record: bool,
         bits: Mapping[str, int],
+        cut_to: Mapping[str, int],
+        weight: tuple[str, ValueType] | None,
     ) -> None:
-        """`bits` says, by feature, how many the widest of its integers needs."""
-        self.targets, self._whole_record = targets, whole_record
-        types: dict[str, ValueType] = {}
+        self.targets, self.has_weight, self._whole_record = targets, weight is not None, whole_record
+        types: dict[str, ValueType] = dict([weight] if weight else [])
         dense: dict[ValueType, dict[str, Feature]] = collections.defaultdict(dict)
         lists: dict[tuple[ValueType, str, int], dict[str, Feature]] = collections.defaultdict(dict)
         uses = collections.Counter[str]()
@@ -126,8 +148,16 @@ class ChosenColumns:
                 uses[stored] += 1
 
         self.dense = [_column_set(each, 64) for each in dense.values()]
-        self.lists = [_column_set(each, max(bits.get(name, 64) for name in each)) for each in lists.values()]
+        self.chosen_lists = [
+            _column_set(each, max(map(bits.__getitem__, each)), cut_to) for each in lists.values()
+        ]
+        self.lists = list(self.chosen_lists)
         dense_names = [list(each) for each in dense.values()]
+        list_names = [[f.value_key or name for name, f in each.items()] for each in lists.values()]
+        if weight:
+            # It is a list, since the records of a span without `weight_key` have no value.
+            self.lists.append(_column_set({weight[0]: Feature("list", weight[1], most=1)}, 64))
+            list_names.append([weight[0]])
         if targets:
             types[targets.key] = targets.stored_type
             dense_names.append([targets.key])
@@ -135,7 +165,6 @@ class ChosenColumns:
             (self.lists if targets.shape else self.dense).append(label)
         if whole_record:
             self.dense.append(ColumnSet("string", {RECORD: Feature("dense", "string")}, object))
-        list_names = [[f.value_key or name for name, f in each.items()] for each in lists.values()]
         self._decoder = Decoder(types, dense_names, list_names)
         self._dense_bytes = sum(int(each.lengths.sum()) * _VALUE_BYTES[each.type] for each in self.dense)
         self._has_integers = "int64" in types.values()
@@ -170,6 +199,7 @@ class ChosenColumns:
     def decode(self, records: Slices) -> tuple[list[Array], list[SparseLists]]:
         """A matrix for each of the `dense` sets, with one row for each record, and the lists of the others."""
         dense, lists = self._decoder.decode(records)
+        lists = [each.cut(found) for each, found in zip(self.lists, lists, strict=False)]
         if self.targets:
             label = self.targets.hold(dense.pop())
             if self.targets.shape:
@@ -181,8 +211,11 @@ class ChosenColumns:
         return [each.matrix(found) for each, found in zip(self.dense, dense, strict=True)], lists
 
 
-def _column_set(features: Mapping[str, Feature], bits: int) -> ColumnSet:
+def _column_set(
+    features: Mapping[str, Feature], bits: int, cut_to: Mapping[str, int] | None = None
+) -> ColumnSet:
     value_type = next(iter(features.values())).type
     narrow = value_type == "int64" and bits <= 32
     held_as = np.min_scalar_type(2**bits - 1) if narrow else NUMPY_TYPES[value_type]
-    return ColumnSet(value_type, dict(features.items()), held_as)
+    widths: dict[Key, int] = {name: width for name, width in (cut_to or {}).items() if name in features}
+    return ColumnSet(value_type, dict(features.items()), held_as, widths)

@@ -11,23 +11,8 @@ from tfx_balance.batching.stream import Stream, wants_weights
 from tfx_balance.errors import BalanceError
 from tfx_balance.reading.columns import ChosenColumns
 from tfx_balance.reading.pooled_splits import PooledSplits
-from tfx_balance.reading.reader import BatchGroup, Reader
+from tfx_balance.reading.reader import Reader
 from tfx_balance.reading.targets import Targets
-
-# The column that holds each record's `weight_key`, whether or not that is among the chosen features.
-_OWN_WEIGHT = "\0weight"
-
-
-class _WeightingReader(Reader):
-    """Multiplies the weights that its order gives by each record's own."""
-
-    def group(self, batch_index: int) -> BatchGroup:
-        group = super().group(batch_index)
-        *lists, own = group.lists
-        assert group.weights is not None and own.names == [_OWN_WEIGHT]
-        # The records of a span without `weight_key` have no value, and weigh 1.
-        group.weights[own.counts[:, 0] > 0] *= own.values
-        return dataclasses.replace(group, lists=lists)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +22,7 @@ class ReadOptions:
     Attributes:
         features: Dense features and lists of the record's context.
         whole_record: The serialised records are wanted too, for features of other kinds.
+        cut_to: For some of the lists, how many of their first values are wanted.
     """
 
     features: Mapping[str, Feature]
@@ -45,6 +31,7 @@ class ReadOptions:
     worker: int
     workers: int
     weights: str | None
+    cut_to: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def stream(self, splits: PooledSplits, recipe: Recipe, seed: int) -> Reader:
         stream = Stream(
@@ -77,20 +64,18 @@ class ReadOptions:
 
     def digest(self, splits: PooledSplits, *arguments: object) -> str:
         """It differs wherever the batches may."""
-        spans, y = [span.digest for span in splits.spans], pool_files.crc32c(splits.population.y.tobytes())
-        return manifest.digest([spans, y, splits.population.natural, repr(self), repr(arguments)])
+        y = pool_files.crc32c(splits.population.y.tobytes())
+        return manifest.digest([splits.population.digest, y, repr(self), repr(arguments)])
 
     def _reader(self, splits: PooledSplits, order: Stream | PassOrder, end: int | None) -> Reader:
-        strata, targets, features = splits.population.strata, None, dict(self.features)
+        strata, targets, weight = splits.population.strata, None, None
         if strata.task != "classes" and not order.sets_y:
             targets = Targets(strata, splits.spans[0].manifest.target)
         if wants_weights(self.weights) and (key := splits.weight_key):
-            # No chosen feature has this form, so it is decoded into a set of lists of its own, the last.
-            features[_OWN_WEIGHT] = Feature("sparse", splits.feature(key).type, most=1, value_key=key)
+            weight = key, splits.feature(key).type
         bits = {
             name: max(span.manifest.bits.get(feature.value_key or name, 64) for span in splits.spans)
-            for name, feature in features.items()
+            for name, feature in self.features.items()
         }
-        columns = ChosenColumns(features, targets, self.whole_record, bits)
-        kind = _WeightingReader if _OWN_WEIGHT in features else Reader
-        return kind(splits, order, columns, self.memory_budget, end)
+        columns = ChosenColumns(self.features, targets, self.whole_record, bits, self.cut_to, weight)
+        return Reader(splits, order, columns, self.memory_budget, end)

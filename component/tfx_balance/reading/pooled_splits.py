@@ -21,7 +21,7 @@ from tfx_balance.errors import ArtifactError, BalanceError
 from tfx_balance.reading import merging, specs
 from tfx_balance.strata import Strata
 
-FilePattern = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+FilePattern = str | os.PathLike[str] | Sequence["FilePattern"]
 
 # An artifact's root, and the name of one of its splits.
 Address = tuple[str, str]
@@ -67,12 +67,10 @@ class PooledSplits:
 
     @classmethod
     def open(cls, file_pattern: FilePattern) -> "PooledSplits":
-        if not isinstance(file_pattern, os.PathLike | Iterable | None):
-            raise BalanceError(f"file_pattern is of type {type(file_pattern).__name__}. {_WHAT_TO_PASS}")
-        patterns = [file_pattern] if isinstance(file_pattern, str | os.PathLike) else list(file_pattern or [])
+        patterns = [] if file_pattern is None else _flattened(file_pattern)
         if not patterns:
             raise BalanceError("file_pattern is empty. Pass fn_args.train_files or fn_args.eval_files.")
-        return cls.at(address for pattern in patterns for address in _addresses(os.fspath(pattern)))
+        return cls.at(address for pattern in patterns for address in _addresses(pattern))
 
     @classmethod
     def at(cls, addresses: Iterable[Address]) -> "PooledSplits":
@@ -162,8 +160,18 @@ class PooledSplits:
                 )
         return key
 
+    def refuse_sample_weight(self, name: str) -> None:
+        """For a name that the pools lack. Users who have seen it in `Split-*/` have not misspelt it."""
+        if any(span.manifest.sample_weight_key == name for span in self.spans if name):
+            raise BalanceError(
+                f"{name!r} is the sample_weight_key, which only the records in Split-*/ have. The readers work out "
+                "the weights for their own batches: leave it out of the features, and pass weights='natural' to "
+                "get (features, y, weight)."
+            )
+
     def feature(self, name: str) -> Feature:
         if name not in self.stored_features:
+            self.refuse_sample_weight(name)
             raise BalanceError(
                 f"There is no feature {name!r}. The features are {labels.listed(list(self.stored_features), 30)}."
             )
@@ -194,6 +202,7 @@ def _population(spans: list[ArtifactSplit], strata: Strata, strata_of: list[Indi
         _by_span(totals, classes_of, len(strata.labels)).sum(axis=0),
         natural,
         by_stratum([split.kept_weight or split.kept for split in splits]),
+        " ".join(span.digest for span in spans),
     )
 
 
@@ -204,6 +213,15 @@ def _by_span(each: list[Any], columns: list[Indices], width: int) -> Array:
     for row, numbers, own in zip(table, rows, columns, strict=True):
         row[own] = numbers
     return table
+
+
+def _flattened(file_pattern: FilePattern) -> list[str]:
+    """Lists may be nested, as in `[monday.files("train"), tuesday.files("train")]`."""
+    if isinstance(file_pattern, str | os.PathLike):
+        return [os.fspath(file_pattern)]
+    if isinstance(file_pattern, bytes) or not isinstance(file_pattern, Iterable):
+        raise BalanceError(f"A file_pattern is of type {type(file_pattern).__name__}. {_WHAT_TO_PASS}")
+    return [pattern for each in file_pattern for pattern in _flattened(each)]
 
 
 def _addresses(pattern: str) -> list[Address]:
@@ -223,6 +241,11 @@ def _open(address: Address) -> ArtifactSplit:
     if name not in stored.splits:
         raise ArtifactError(f"{root} has no split '{name}'. Use one of {labels.listed(list(stored.splits))}.")
     shards, pools = stored.splits[name].shards, stored.splits[name].pools
+    if not pools and any(stored.splits[name].kept):
+        raise ArtifactError(
+            f"{root} was written by `tfx-balance split`, so it has Parquet files and nothing for these readers. "
+            f"Read {name}.parquet as a table, with BalancedSampler for batches, or write an artifact with balance."
+        )
     sizes = {layout.shard_path(root, name, i, len(shards)): file.size for i, file in enumerate(shards)}
     sizes |= {layout.pool_path(root, name, i): file.size for i, file in enumerate(pools)}
     folders = (layout.split_folder(root, name), layout.pools_folder(root, name))

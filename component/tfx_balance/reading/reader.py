@@ -119,7 +119,12 @@ class Reader:
             y = targets.multi_hot(Lists(labels.values, labels.counts.ravel())).reshape(*y.shape, -1)
         elif targets:
             y = dense.pop(targets.key).reshape(y.shape)
-        return BatchGroup(dense, y, None if batches.weights is None else batches.weights[steps].copy(), lists)
+        weights = None if batches.weights is None else batches.weights[steps].copy()
+        if weights is not None and self.columns.has_weight:
+            # A record without a weight of its own weighs 1.
+            own = lists.pop()
+            weights[own.counts[:, 0] > 0] *= own.values
+        return BatchGroup(dense, y, weights, lists)
 
     def prepare(self, batch_index: int) -> tuple[Segment, DecodedTable]:
         """Loads the segment that has this batch, and starts on the one after it."""

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -180,6 +180,7 @@ class ClassSummary:
             )
         shares = self._shares(batches, step)
         in_batches, in_nature = self._by_label(shares), self._real_shares(prior)
+        _refuse_weightless(self.classes, in_batches, in_nature)
         overall = np.zeros(self.num_outputs, np.float32)
         overall[self._strata.y] = _log_ratio(in_nature, in_batches)
         if self._strata.task == "multi_label":
@@ -252,6 +253,7 @@ class ClassSummary:
                 f"The offsets depend on each record's {label_names.listed(strata.attributes)}. Pass "
                 "attributes=features, a dict that has those values."
             )
+        _refuse_weightless(strata.names, shares, natural)
         known = list(dict.fromkeys(strata.values[stratum] for stratum in np.flatnonzero(shares)))
         if (len(known) + 1) * len(overall) > MAX_OUTPUTS:
             raise BalanceError(
@@ -310,6 +312,15 @@ class ClassSummary:
             return self._given_pairs
         stored = self._splits.label_pairs()
         return LabelPairs(*(stored[name].astype(np.int64) for name in ("stratum", "class", "count")))
+
+
+def _refuse_weightless(names: Sequence[Any], drawn: Floats, natural: Floats) -> None:
+    if weightless := [names[i] for i in np.flatnonzero((drawn > 0) & (natural == 0))]:
+        raise BalanceError(
+            f"The records of {label_names.listed(weightless)} are trained on, but all their weights are 0, and no "
+            "finite offset gives a probability of 0. Pass a recipe that does not draw them, and train on its "
+            "batches, or give some of them a weight above 0."
+        )
 
 
 def _log_ratio(natural: Floats, drawn: Floats) -> Floats:

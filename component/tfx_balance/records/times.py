@@ -64,7 +64,8 @@ def _parse(text: str, time_key: str) -> int:
         pass
     raise BalanceError(
         f"{arg('time_key', time_key)} holds {labels.quoted(text[:60])}, which {fault}. Write times as numbers, or "
-        f"in ISO 8601, as in 2024-03-31 or 2024-03-31T14:05:00Z, or make them with {arg('derive_fn')}."
+        f"as calendar dates of ISO 8601, such as 2024-03-31 or 2024-03-31T14:05:00Z, or make them with "
+        f"{arg('derive_fn')}."
     )
 
 

@@ -51,10 +51,9 @@ def balanced_batches(
     """
     splits = PooledSplits.open(file_pattern)
     features = _stored_forms(splits, feature_spec, fill_missing)
-    options = _options(features, memory_budget, worker, workers, weights)
-    source = _BatchSource(
-        functools.partial(options.stream, splits, batches, seed), Padding(features, pad_to, lengths)
-    )
+    padding = Padding(features, pad_to, lengths)
+    options = _options(features, padding, memory_budget, worker, workers, weights)
+    source = _BatchSource(functools.partial(options.stream, splits, batches, seed), padding)
     return _endless(source, batches, Start(start_step, source.order))
 
 
@@ -75,9 +74,10 @@ def eval_batches(
     """Returns the batches of `eval_input_fn`, with the arguments of `balanced_batches`. Each loop is one pass."""
     splits = PooledSplits.open(file_pattern)
     features = _stored_forms(splits, feature_spec, fill_missing)
-    options = _options(features, memory_budget, worker, workers, weights)
+    padding = Padding(features, pad_to, lengths)
+    options = _options(features, padding, memory_budget, worker, workers, weights)
     open_reader = functools.partial(options.one_pass, splits, batch_size, drop_remainder)
-    return _one_pass(_BatchSource(open_reader, Padding(features, pad_to, lengths)), workers, drop_remainder)
+    return _one_pass(_BatchSource(open_reader, padding), workers, drop_remainder)
 
 
 def _stored_forms(splits: PooledSplits, feature_spec: Choice, fill_missing: bool) -> Features:
@@ -88,17 +88,19 @@ def _stored_forms(splits: PooledSplits, feature_spec: Choice, fill_missing: bool
         if feature.in_sequence or choosing.is_plain(feature):
             features[name] = feature
         else:
-            features[feature.value_key or name] = Feature("list", feature.type)
-            keys = (*feature.index_keys, *(by for _, by in feature.partitions if isinstance(by, str)))
-            features |= dict.fromkeys(keys, Feature("list", "int64"))
+            values, *places = choosing.stored_names(name, feature)
+            features[values] = Feature("list", feature.type)
+            features |= dict.fromkeys(places, Feature("list", "int64"))
     return features
 
 
 def _options(
-    features: Features, memory_budget: float, worker: int, workers: int, weights: Weights
+    features: Features, padding: Padding, memory_budget: float, worker: int, workers: int, weights: Weights
 ) -> ReadOptions:
     plain = {name: feature for name, feature in features.items() if not feature.in_sequence}
-    return ReadOptions(plain, len(plain) < len(features), memory_budget, worker, workers, weights)
+    return ReadOptions(
+        plain, len(plain) < len(features), memory_budget, worker, workers, weights, padding.pad_to
+    )
 
 
 class _BatchSource:

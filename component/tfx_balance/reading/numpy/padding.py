@@ -33,10 +33,10 @@ class Padding:
         padded = [name for name, feature in features.items() if feature.form != "dense"]
         if not isinstance(pad_to, Mapping | None):
             raise BalanceError(f"pad_to must be a dict of feature name to width, not {pad_to!r}.")
-        self._pad_to = {
+        self.pad_to = {
             name: whole_number(f"pad_to[{name!r}]", width, 1) for name, width in (pad_to or {}).items()
         }
-        if unknown := [name for name in self._pad_to if name not in padded]:
+        if unknown := [name for name in self.pad_to if name not in padded]:
             raise BalanceError(
                 f"pad_to names {labels.listed(unknown)}, but the features of varying length are {padded}."
             )
@@ -65,7 +65,7 @@ class Padding:
     def _lists(self, batched: BatchedLists) -> dict[str, list[Array]]:
         """All that have one width are padded together, whichever step and feature they are of."""
         names, size = list(map(str, batched.names)), batched.counts.shape[2]
-        fixed = np.array([self._pad_to.get(name) or self._features[name].length or 0 for name in names])
+        fixed = np.array([self.pad_to.get(name) or self._features[name].length or 0 for name in names])
         most = np.array([self._features[name].most or 0 for name in names])
         widths = np.where(fixed, fixed, _few_widths(batched.counts.max(axis=2), most)).ravel()
         counts = batched.counts.reshape(-1, size)
@@ -83,13 +83,16 @@ class Padding:
         return by_name
 
     def _feature_lists(self, records: Array, size: int) -> dict[str, list[Array]]:
-        decoded = decoding.decode_values(pa.array(records, pa.large_binary()), "The artifact")
+        """A record that is drawn many times is decoded once, since it may be far longer than what `pad_to` keeps."""
+        number = {record: i for i, record in enumerate(dict.fromkeys(records))}
+        drawn = np.array([number[record] for record in records]).reshape(-1, size)
+        decoded = decoding.decode_values(pa.array(list(number), pa.large_binary()), "The artifact")
         by_name = collections.defaultdict(list)
         for name, value_type in self._sequences.items():
             all_steps, lists = decoding.steps_of(decoded, name, value_type)
-            first_step, first_value = starts(all_steps).reshape(-1, size), starts(lists.counts)
-            for steps, first in zip(all_steps.reshape(-1, size), first_step, strict=True):
-                width = self._pad_to.get(name) or int(_few_widths(steps.max(), 0))
+            first_step, first_value = starts(all_steps)[drawn], starts(lists.counts)
+            for steps, first in zip(all_steps[drawn], first_step, strict=True):
+                width = self.pad_to.get(name) or int(_few_widths(steps.max(), 0))
                 lengths = np.minimum(steps, width)
                 kept = ranges(first, lengths)
                 step_lengths = _padded(Lists(lists.counts[kept], lengths), width, name)

@@ -37,7 +37,7 @@ class Tensors:
     ) -> None:
         self._spec, self._parse, self._batch_size, self._weighted = spec, parse, batch_size, weighted
         self._dense: dict[Key, Feature] = {name: f for name, f in columns.items() if f.form == "dense"}
-        self._lists = [each for each in reader.columns.lists if each.features.keys() <= columns.keys()]
+        self._lists = reader.columns.chosen_lists
         if parse:
             self._dense[RECORD] = Feature("dense", "string")
         targets = reader.columns.targets
