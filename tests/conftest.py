@@ -35,7 +35,7 @@ def pytest_ignore_collect(collection_path, config):
 def small_pieces():
     """Lets a small `memory_budget` cut the tests' small artifacts into many pieces."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tfx_balance.reading.budget.LEAST_TABLE_MEGABYTES", 0)
+        patch.setattr("tfx_balance.reading.budget.LEAST_SEGMENT_MEGABYTES", 0)
         yield
 
 

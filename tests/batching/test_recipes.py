@@ -239,7 +239,7 @@ def test_repeat_factors_go_by_all_records_with_the_label():
     strata = Strata("tags", "multi_label", ["A", "B"], [0, 1], [0, 1, NO_CLASS])
     pools = contents([60, 10, 30], strata=strata, label_totals=[64, 10])
     weights = np.array([60 * 0.9**0.5 / 0.8, 10 * 3, 30])
-    assert Stream(pools, RepeatFactors(8, 0.9)).shares == pytest.approx(weights / weights.sum())
+    assert recipes.resolve(RepeatFactors(8, 0.9), pools)[1].shares == pytest.approx(weights / weights.sum())
     assert (Stream(pools, Ratios(8, {None: 1})).batches(0, 3).strata == 2).all()
 
 

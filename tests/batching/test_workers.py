@@ -229,8 +229,7 @@ def test_pooled_spans_are_read_by_whole_blocks():
 def pass_rows(pools, pieces, **options):
     share = Pass(pools, **options)
     found = [share.chunk(number, pieces) for number in range(pieces)]
-    assert all((np.diff(piece.rows) > 0).all() for piece in found)
-    rows = np.concatenate([piece.rows[piece.order] for piece in found])
+    rows = np.concatenate([piece.rows for piece in found])
     assert len(rows) == len(share)
     assert (
         np.concatenate([piece.y for piece in found]) == np.searchsorted(pools.sizes.cumsum(), rows, "right")
@@ -273,5 +272,5 @@ def test_the_order_is_the_same_on_every_machine_and_numpy_release():
                 stream = Stream(pools, recipe, seed=7, worker=workers - 1, workers=workers)
                 digest.update(np.vstack([stream.rows(0, 100), stream.rows(10**9, 9)]).astype("<i8").tobytes())
             piece = Pass(pools, worker=workers - 1, workers=workers).chunk(1, 3)
-            digest.update(piece.rows[piece.order].astype("<i8").tobytes())
+            digest.update(piece.rows.astype("<i8").tobytes())
     assert digest.hexdigest()[:16] == "b0886a488714048f"

@@ -8,14 +8,16 @@ import pytest
 from tests.support.records import record
 from tests.support.runs import without_beam
 from tfx_balance import BalanceError, Equal, balanced_batches, eval_batches
-from tfx_balance.reading import tables
+from tfx_balance.reading import decoded_records
 from tfx_balance.records.example_message import SequenceExample
 
 
 @pytest.mark.parametrize("memory_budget", [1e6, 1e9])
 def test_features_that_few_records_have_take_room_only_there(tmp_path, monkeypatch, memory_budget):
-    mapped, real = [], tables._mapped
-    monkeypatch.setattr(tables, "_mapped", lambda *args: mapped.append((made := real(*args)).nbytes) or made)
+    mapped, real = [], decoded_records._mapped
+    monkeypatch.setattr(
+        decoded_records, "_mapped", lambda *args: mapped.append((made := real(*args)).nbytes) or made
+    )
     rng = np.random.default_rng(0)
     written = [{f"n{n}": [i] * (1 + n % 3) for n in rng.integers(1000, size=3).tolist()} for i in range(4000)]
     records = [record(id=i, label=i % 2, **features) for i, features in enumerate(written)]

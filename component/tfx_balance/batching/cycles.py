@@ -15,9 +15,12 @@ from tfx_balance.arrays import Counts, Indices, Keys, Mask, ceil_div, owners, pa
 # Up to this many workers, a step repeats no row of a pool that is larger than what the step takes from it.
 # For more, that holds while a step takes at most a third. The stream cannot depend on the real number, and
 # each worker more would slow the reshuffling of larger pools.
-SPARED_WORKERS = 8
+REPEAT_FREE_WORKERS = 8
 
-_WALKED_AT_ONCE = 1 << 16
+# Later than any position.
+NEVER = np.iinfo(np.int64).max
+
+_SMALL_ROWS_AT_ONCE = 1 << 16
 _NEIGHBOURS = 4
 
 
@@ -28,8 +31,10 @@ def gap_for_batch(sizes: Counts, least: Counts | int, most: Counts | int) -> Cou
 
 
 def gap_for_step(sizes: Counts, least: Counts | int, most: Counts | int) -> Counts:
-    """The gap that does so for the batches of up to `SPARED_WORKERS` workers, if they take less than the pool."""
-    workers = np.where(least, np.minimum((sizes - 1) // np.maximum(least, 1), SPARED_WORKERS), SPARED_WORKERS)
+    """The gap that does so for a step of up to `REPEAT_FREE_WORKERS` batches, if it takes less than the pool."""
+    workers = np.where(
+        least, np.minimum((sizes - 1) // np.maximum(least, 1), REPEAT_FREE_WORKERS), REPEAT_FREE_WORKERS
+    )
     return np.maximum(np.minimum(workers * most, sizes - 1), gap_for_batch(sizes, least, most))
 
 
@@ -38,7 +43,7 @@ def covered(pools: Indices, positions: Indices, count: int) -> tuple[Indices, In
 
     Then, for each position, where it lies when those stretches are laid end to end.
     """
-    first = np.full(count, np.iinfo(np.int64).max)
+    first = np.full(count, NEVER)
     last = np.full(count, -1, np.int64)
     np.minimum.at(first, pools.ravel(), positions.ravel())
     np.maximum.at(last, pools.ravel(), positions.ravel())
@@ -72,7 +77,7 @@ class Cycles:
 
         small = self._small[pool]
         rows = np.empty(counts.sum(), np.int64)
-        for chosen, order in ((small, self._walked), (~small, self._large)):
+        for chosen, order in ((small, self._gradual), (~small, self._large)):
             if chosen.all():
                 return order(pool, rounds, low, high)
             if chosen.any():
@@ -83,42 +88,50 @@ class Cycles:
 
     def _large(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
         """Concatenates positions `low` to `high` of each of these rounds."""
-        return self._walked(pool, rounds, low, high)
+        return self._gradual(pool, rounds, low, high)
 
-    def _walked(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
-        # A walk handles whole rounds, however few rows are wanted of each.
-        parts = pack(self._sizes[pool], _WALKED_AT_ONCE)
-        return np.concatenate([self._walk(pool[p], rounds[p], low[p], high[p]) for p in parts])
+    def _gradual(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
+        # Whole rounds are worked out, however few rows are wanted of each.
+        parts = pack(self._sizes[pool], _SMALL_ROWS_AT_ONCE)
+        return np.concatenate([self._gradual_part(pool[p], rounds[p], low[p], high[p]) for p in parts])
 
-    def _walk(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
-        """Rounds of a small pool: a walk from one independent shuffle to the next, in legs of a few rounds.
+    def _gradual_part(self, pool: Indices, rounds: Indices, low: Indices, high: Indices) -> Indices:
+        """Rounds of a small pool, which change gradually from one independent shuffle to the next.
 
-        No row may come more than `slack` positions earlier than in the round before. Moving `slack` rows to
-        the end respects that, and doing so in the order of the next shuffle arrives at it. With a slack of
-        2, the leg from abcde to dbeac is abcde, acedb, cdbea.
+        A row that comes k positions earlier than in the round before is drawn again after `size - k` draws, so k
+        may be at most `size - gap`. Moving that many rows to the end brings none forward by more. The rows are
+        moved in the order of the next shuffle, so once all have moved, the round is that shuffle. With 5 rows and
+        a gap of 3, two rows move in each round, and shuffles are three rounds apart:
+
+            round 0   a b c d e    shuffle 0
+            round 1   a c e|d b    the first two of shuffle 1 have moved
+            round 2   c|d b e a    the first four have
+            round 3   d b e a c    shuffle 1
+
+        Read on from line to line, any three rows running are different.
         """
-        # For each round: its leg, and how many rows have been moved to the end since that leg began.
+        # For each round: the last shuffle, and how many rows have moved to the end since.
         size = self._sizes[pool]
-        slack = size - self._gaps[pool]
-        length = ceil_div(size, np.maximum(slack, 1))
-        leg, stride = np.divmod(np.where(slack > 0, rounds, 0), length)
-        moved = np.minimum(stride * ceil_div(size, length), size)
+        may_move = size - self._gaps[pool]
+        rounds_apart = ceil_div(size, np.maximum(may_move, 1))
+        shuffle, rounds_since = np.divmod(np.where(may_move > 0, rounds, 0), rounds_apart)
+        moved = np.minimum(rounds_since * ceil_div(size, rounds_apart), size)
 
         # The shuffles, laid end to end, and each row's position in the shuffle after its own. A pool's rounds are
-        # consecutive, so it needs the shuffles of its legs and one more.
+        # consecutive, so it needs the shuffles that they start from, and one more.
         opens = np.flatnonzero(np.diff(pool, prepend=-1))
         rounds_each = np.diff(opens, append=len(pool))
-        shuffles_each = leg[opens + rounds_each - 1] - leg[opens] + 2
+        shuffles_each = shuffle[opens + rounds_each - 1] - shuffle[opens] + 2
         owner = np.repeat(pool[opens], shuffles_each)
         sizes = self._sizes[owner]
         base = np.repeat(starts(sizes), sizes)
-        keys = randomness.derive(self._keys[owner], ranges(leg[opens], shuffles_each))
+        keys = randomness.derive(self._keys[owner], ranges(shuffle[opens], shuffles_each))
         position = randomness.shuffle_runs(sizes, keys)
         shuffled = np.empty_like(position)
         shuffled[position] = np.arange(len(position)) - base
         next_position = (position - base).take(shuffled + base + np.repeat(sizes, sizes), mode="clip")
 
-        here = starts(sizes)[leg + np.repeat(starts(shuffles_each) - leg[opens], rounds_each)]
+        here = starts(sizes)[shuffle + np.repeat(starts(shuffles_each) - shuffle[opens], rounds_each)]
         whole = ranges(here, size)
         staying = whole[next_position[whole] >= np.repeat(moved, size)]
         both = np.concatenate([staying, ranges(here + size, moved)])

@@ -14,7 +14,7 @@ import numpy as np
 
 from tfx_balance import randomness
 from tfx_balance.arrays import Counts, Indices, Keys, Mask, ceil_div, owners, ranges, starts
-from tfx_balance.batching.cycles import SPARED_WORKERS, Cycles, covered, gap_for_step
+from tfx_balance.batching.cycles import REPEAT_FREE_WORKERS, Cycles, covered, gap_for_step
 from tfx_balance.batching.schedules import Schedule
 
 # The windows of all pools have about this many blocks together, which a streaming reader holds at once. A pool's
@@ -79,7 +79,7 @@ class Interleaving:
         sizes, spans = kept.sum(axis=0), np.count_nonzero(kept, axis=0)
         # Some pools are drawn only by a later phase, which this schedule leaves out.
         most, pools = np.maximum(schedule.most, 1), np.count_nonzero(schedule.peak_shares)
-        in_step = schedule.most_in(SPARED_WORKERS)
+        in_step = schedule.most_in(REPEAT_FREE_WORKERS)
         small_pool = _SMALL_POOL if pools < _MANY_POOLS else _SMALL_POOL_OF_MANY
         small = sizes < np.maximum(_GAPS_IN_A_POOL * in_step, small_pool)
         gaps = np.minimum(gap_for_step(sizes, schedule.least, most), in_step)

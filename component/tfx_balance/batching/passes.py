@@ -1,6 +1,6 @@
 """One pass over all rows, for evaluation."""
 
-import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,10 @@ from tfx_balance.limits import MAX_BATCH_SIZE
 CHUNK_BYTES = 16 << 20
 
 
-@dataclasses.dataclass(frozen=True)
-class PassChunk:
-    """Ascending `rows` to read, and the `order` to give them in: `records[order]`.
-
-    `strata` and `y` are in that order already.
-    """
+class PassChunk(NamedTuple):
+    """Rows in the order in which they are given, with the stratum and the y of each."""
 
     rows: Indices
-    order: Indices
     strata: Indices
     y: Indices
 
@@ -68,7 +63,7 @@ class Pass:
             when = (nth + self._offset[owner]) / counts[owner]
         order = np.argsort(when, kind="stable")
         pool = owner[order]
-        return PassChunk((self._first_row + first)[owner] + nth, order, self._strata[pool], self._y[pool])
+        return PassChunk((self._first_row + first)[pool] + nth[order], self._strata[pool], self._y[pool])
 
     def _edge(self, number: int, chunks: int) -> Indices:
         """The row of each pool at which a chunk begins."""
@@ -128,8 +123,7 @@ class PassOrder:
             self._ahead, self._first = self._ahead[:, passed:], self._first + passed
             if self._ahead.shape[1] >= self.batch_size or self._taken == self._chunks:
                 break
-            chunk = self._pass.chunk(self._taken, self._chunks)
-            self._ahead = np.hstack([self._ahead, [chunk.rows[chunk.order], chunk.strata, chunk.y]])
+            self._ahead = np.hstack([self._ahead, np.stack(self._pass.chunk(self._taken, self._chunks))])
             self._taken += 1
         size = min(self.batch_size, self._ahead.shape[1])
         steps = min(steps, self._ahead.shape[1] // size, self.steps - batch_index)

@@ -11,10 +11,9 @@ import dataclasses
 import numpy as np
 
 from tfx_balance.arrays import Counts, Indices, Keys, Mask, owners, ranges, starts
+from tfx_balance.batching.cycles import NEVER
 from tfx_balance.batching.interleaving import InterleavedCycles, Interleaving
 from tfx_balance.batching.schedules import Schedule
-
-_NEVER = np.iinfo(np.int64).max
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +21,7 @@ class _Change:
     """Cycles that some pools go over to.
 
     Attributes:
-        begins: By pool, the first position that follows `cycles`, or `_NEVER`.
+        begins: By pool, the first position that follows `cycles`, or `NEVER`.
         renumbered, offsets: Where a pool's offset is not -1, `renumbered[offset + row]` stands in for its row.
     """
 
@@ -39,7 +38,7 @@ class _Change:
 
 
 @dataclasses.dataclass(frozen=True)
-class PhaseCycles:
+class CycleHistory:
     """The cycles from the start of the stream to the end of one phase, which has this `interleaving`."""
 
     interleaving: Interleaving
@@ -76,16 +75,16 @@ class CyclesByPhase:
         self._schedule, self._key, self._pool_keys = schedule, key, pool_keys
         self.phase_starts = schedule.phase_starts()
         interleaving = Interleaving.choose(kept, block_rows, schedule.until(0))
-        self._known = {0: PhaseCycles(interleaving, InterleavedCycles(kept, interleaving, pool_keys))}
+        self._known = {0: CycleHistory(interleaving, InterleavedCycles(kept, interleaving, pool_keys))}
 
-    def at(self, batch_index: int) -> PhaseCycles:
+    def at(self, batch_index: int) -> CycleHistory:
         """The cycles of the phase that has this batch."""
         wanted = bisect.bisect_right(self.phase_starts, batch_index) - 1
         for number in range(len(self._known), wanted + 1):
             self._known[number] = self._following(self._known[number - 1], self.phase_starts[number])
         return self._known[wanted]
 
-    def _following(self, before: PhaseCycles, start: int) -> PhaseCycles:
+    def _following(self, before: CycleHistory, start: int) -> CycleHistory:
         drawn, old = self._schedule.totals(self._key, start), before.interleaving
         # A large pool keeps its blocks. Its rounds then join with a gap of a third, whatever their windows are.
         fixed_block_rows = old.block_rows * (~old.small & (drawn > 0))
@@ -97,14 +96,14 @@ class CyclesByPhase:
         begins = np.where(small, drawn, drawn + -drawn % self._sizes)
         change = _Change(
             cycles,
-            np.where(changed, begins, _NEVER),
+            np.where(changed, begins, NEVER),
             self._renumbered(before, cycles, small, drawn) if small.any() else np.empty(0, np.int64),
             np.where(small, starts(self._sizes * small), -1),
         )
-        return PhaseCycles(new, before.first, (*before.changes, change))
+        return CycleHistory(new, before.first, (*before.changes, change))
 
     def _renumbered(
-        self, before: PhaseCycles, cycles: InterleavedCycles, small: Mask, drawn: Counts
+        self, before: CycleHistory, cycles: InterleavedCycles, small: Mask, drawn: Counts
     ) -> Indices:
         """Renumbers these pools' rows so that the current round of `cycles` is the round that has begun.
 

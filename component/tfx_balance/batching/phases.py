@@ -15,7 +15,7 @@ from tfx_balance.limits import MAX_START_STEP
 
 @dataclasses.dataclass(frozen=True)
 class Phase:
-    """From step `start` on, a schedule over these ascending classes. It counts its own steps from 0."""
+    """From batch index `start` on, a schedule over these ascending classes. It counts its own batches from 0."""
 
     start: int
     classes: Indices
@@ -57,12 +57,12 @@ class Phased(Schedule):
         phases = [Phase(each.start, each.classes, each.schedule.until(step - each.start)) for each in begun]
         return Phased(len(self.shares), phases)
 
-    def _number(self, steps: Indices | int) -> Indices:
-        return np.searchsorted(self._starts, steps, side="right") - 1
+    def _number(self, indices: Indices | int) -> Indices:
+        return np.searchsorted(self._starts, indices, side="right") - 1
 
-    def _each(self, steps: Indices) -> Iterator[tuple[Phase, Mask]]:
-        """The phases that these steps fall in, each with the mask of its steps."""
-        number = self._number(steps)
+    def _each(self, indices: Indices) -> Iterator[tuple[Phase, Mask]]:
+        """The phases that these batch indices fall in, each with the mask of its own."""
+        number = self._number(indices)
         for each in range(number.min(), number.max() + 1):
             if (chosen := number == each).any():
                 yield self._phases[each], chosen
@@ -71,8 +71,8 @@ class Phased(Schedule):
         if (known := self._before.get((int(key[0]), number))) is None:
             known = np.zeros(len(self.shares), np.int64)
             for each, (phase, following) in enumerate(itertools.pairwise(self._phases[: number + 1])):
-                steps = following.start - phase.start
-                known[phase.classes] += phase.schedule.totals(randomness.derive(key, each), steps)
+                batches = following.start - phase.start
+                known[phase.classes] += phase.schedule.totals(randomness.derive(key, each), batches)
             self._before = {(int(key[0]), number): known}
         return known
 

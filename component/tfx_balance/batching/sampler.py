@@ -1,6 +1,5 @@
 """Balanced batches of row numbers, for data in memory."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -73,9 +72,11 @@ class BalancedSampler:
         self._next = self._end = self._stream.first_batch(start_step)
         # Whether the next pass stops at that end. Otherwise it has the full length, wherever it begins.
         self._keeps_end = False
-        # Where `set_epoch` last sent the sampler, and, once it is resumed, the earliest batch that it may go to.
-        self._epoch_start = 0
-        self._earliest: float | None = self._next or None
+        # `set_epoch` decides where a sampler goes on, unless it was resumed. This is where it last sent it.
+        self._is_resumed, self._epoch_start = self._next > 0, 0
+        # `set_epoch` takes back what a loader has fetched ahead, but not before this batch index. It is None after
+        # `load_state_dict`, since a loader that saves states keeps track of what it has fetched.
+        self._rewinds_to: int | None = self._next
 
     def __len__(self) -> int:
         if self._steps_per_epoch is None:
@@ -93,7 +94,8 @@ class BalancedSampler:
 
     @step.setter
     def step(self, step: float) -> None:
-        self._next = self._end = self._earliest = self._stream.first_batch(step)
+        self._next = self._end = self._rewinds_to = self._stream.first_batch(step)
+        self._is_resumed = True
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next pass this epoch, which begins at step `epoch * len(sampler)`.
@@ -104,12 +106,13 @@ class BalancedSampler:
         workers = self._stream.workers
         length = len(self) * workers
         start = whole_number("epoch", epoch, 0, MAX_START_STEP // length) * length
-        if self._earliest is None:
+        if not self._is_resumed:
             self._next = self._epoch_start = start
         elif not start <= self._next < start + length:
             return
-        elif (fetched_ahead := self._next - max(start, self._earliest)) > 0:
-            self._next -= int(fetched_ahead) // workers * workers
+        elif self._rewinds_to is not None:
+            fetched_ahead = max(self._next - max(start, self._rewinds_to), 0)
+            self._next -= fetched_ahead // workers * workers
         self._end, self._keeps_end = start + length, True
 
     def state_dict(self) -> dict[str, Any]:
@@ -123,7 +126,8 @@ class BalancedSampler:
             BalanceError: The state comes from other labels, another seed or another recipe.
         """
         self._next = checkpoints.restore(self._stream, state)
-        self._end, self._keeps_end, self._earliest = state.get("epoch_end", 0), True, math.inf
+        self._end, self._keeps_end = state.get("epoch_end", 0), True
+        self._is_resumed, self._rewinds_to = True, None
 
     @property
     def sampler(self) -> "BalancedSampler":
@@ -169,7 +173,7 @@ class _Epoch(Iterator[list[int]]):
                 sampler._end = sampler._next + len(sampler) * workers
             self._first = self._next = sampler._next
             sampler._keeps_end = False
-        if sampler._earliest is None and self._first < sampler._epoch_start:
+        if not sampler._is_resumed and self._first < sampler._epoch_start:
             raise BalanceError(
                 "set_epoch was called after the loader's workers had taken batches of an earlier epoch, which "
                 "would be trained on again. Give BalancedSampler the steps done as start_step. In Lightning's "

@@ -1,12 +1,14 @@
 """Schedules say which class fills each place of each batch. Recipes are built from them.
 
-To a schedule, a class is a number from 0 that stands for one of the strata that its recipe draws from, and a step
-is one batch of the stream, whichever worker gets it. A schedule also says how often that class was drawn before,
-which is the draw's position in the class's cycle. With `Runs(2, 3, 1)`:
+To a schedule, a class is a number from 0 that stands for one of the strata that its recipe draws from. A schedule also
+says how often that class was drawn before, which is the draw's position in the class's cycle. With `Runs(2, 3, 1)`:
 
-    step        0        1
+    batch index 0        1
     classes     0 1 0    1 0 1
     positions   0 0 1    1 2 2
+
+A schedule knows nothing of workers, so the `step` and `steps` of its methods are batch indices and numbers of batches.
+Elsewhere, a step is one batch for each worker.
 
 A subclass needs only `draws`. The other methods follow from it, and are overridden to save work.
 """
@@ -20,7 +22,13 @@ import numpy as np
 
 from tfx_balance import randomness
 from tfx_balance.arrays import Counts, Floats, Indices, Keys
-from tfx_balance.batching.cycles import SPARED_WORKERS, Cycles, ShuffledCycle, gap_for_batch, gap_for_step
+from tfx_balance.batching.cycles import (
+    REPEAT_FREE_WORKERS,
+    Cycles,
+    ShuffledCycle,
+    gap_for_batch,
+    gap_for_step,
+)
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_START_STEP
 
@@ -28,11 +36,11 @@ from tfx_balance.limits import MAX_START_STEP
 CLASS_Y = -1
 
 # Up to this many classes, shuffling them all is quicker than computing each turn by itself.
-_MOST_WALKED_CLASSES = 4096
+_MOST_SHUFFLED_CLASSES = 4096
 
 
 class Draws(NamedTuple):
-    """Arrays of shape (steps, batch size). A position counts the class's earlier draws."""
+    """Arrays of shape (batches, batch size). A position counts the class's earlier draws."""
 
     classes: Indices
     positions: Indices
@@ -41,7 +49,7 @@ class Draws(NamedTuple):
 
 
 class Schedule(abc.ABC):
-    """An endless sequence of batches over classes 0, 1, 2 and so on. Its steps count the batches of all workers.
+    """An endless sequence of batches over classes 0, 1, 2 and so on. It has the batches of all workers.
 
     Attributes:
         shares: Each class's share of all draws in the long run.
@@ -57,7 +65,7 @@ class Schedule(abc.ABC):
 
     @abc.abstractmethod
     def draws(self, key: Keys, start: int, steps: int) -> Draws:
-        """The batches from step `start` on."""
+        """`steps` batches, from batch index `start` on."""
 
     def __init_subclass__(cls) -> None:
         # A subclass with batches of its own must not inherit the short cuts to its parent's.
@@ -66,13 +74,13 @@ class Schedule(abc.ABC):
                 setattr(cls, name, getattr(Schedule, name))
 
     def picked(self, key: Keys, steps: Indices) -> Draws:
-        """The batches of these ascending steps. A subclass can save the work for those between them."""
+        """The batches at these ascending indices. A subclass can save the work for those between them."""
         first = int(steps[0])
         draws = self.draws(key, first, int(steps[-1]) + 1 - first)
         return Draws(*(each[steps - first] for each in draws if each is not None))
 
     def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
-        """By step from `start` on, how often each of these classes is in its batch."""
+        """For each batch from index `start` on, how often each of these classes is in it."""
         width = len(classes) + 1
         column = np.full(len(self.shares), len(classes))
         column[classes] = np.arange(len(classes))
@@ -89,10 +97,10 @@ class Schedule(abc.ABC):
         return totals
 
     def steps_to_draw(self, key: Keys, amounts: Counts) -> int:
-        """The fewest steps in which each class is drawn at least its amount of times."""
+        """The fewest batches in which each class is drawn at least its amount of times."""
 
-        def enough(steps: int) -> bool:
-            return bool((self.totals(key, steps) >= amounts).all())
+        def enough(batches: int) -> bool:
+            return bool((self.totals(key, batches) >= amounts).all())
 
         too_few, plenty = 0, max(int(amounts.sum()) // self.batch_size, 1)
         while not enough(plenty):
@@ -106,15 +114,15 @@ class Schedule(abc.ABC):
 
     @property
     def peak_shares(self) -> Floats:
-        """The largest share that each class has at any step."""
+        """The largest share that each class has in any batch."""
         return self.shares
 
     def shares_at(self, steps: Indices | int, classes: Indices) -> Floats:
-        """The share of each of these classes at the step beside it."""
+        """The share of each of these classes at the batch index beside it."""
         return self.shares[classes]
 
     def weights(self, steps: Indices, classes: Indices, natural: Counts) -> Floats:
-        """The weights that restore the natural mix of the classes that are drawn at these steps. Their mean is 1."""
+        """The weights that restore the natural mix of the classes that are drawn in these batches. Their mean is 1."""
         return (natural / natural.sum())[classes] / self.shares_at(steps, classes)
 
     def most_in(self, batches: int) -> Counts | int:
@@ -122,15 +130,15 @@ class Schedule(abc.ABC):
         return batches * self.most
 
     def phase_starts(self) -> list[int]:
-        """The ascending steps at which a phase begins, from 0."""
+        """The ascending batch indices at which a phase begins, from 0."""
         return [0]
 
     def until(self, step: int) -> "Schedule":
-        """This schedule without the phases that begin after this step."""
+        """This schedule without the phases that begin after this batch index."""
         return self
 
     def rotations(self, first: Indices, workers: int) -> Indices:
-        """For the steps that begin at these batches, which of its batches goes to worker 0.
+        """Of the `workers` batches that begin at each of these indices, which goes to worker 0.
 
         If that were always the first, then of two workers and two classes, each worker could get only one.
         """
@@ -166,8 +174,8 @@ class Runs(Schedule):
         classes = nth // self._run_length
         return Draws(classes, nth + (rounds - classes) * self._run_length)
 
-    def _totals(self, steps: Indices, classes: Indices) -> Counts:
-        rounds, rest = np.divmod(steps[:, None] * self.batch_size, self._round_rows)
+    def _totals(self, indices: Indices, classes: Indices) -> Counts:
+        rounds, rest = np.divmod(indices[:, None] * self.batch_size, self._round_rows)
         return rounds * self._run_length + np.clip(rest - classes * self._run_length, 0, self._run_length)
 
     def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
@@ -196,16 +204,17 @@ class Turns(Schedule):
         self.least = self.most = run_length
         # The gap is the number of consecutive turns that go to different classes.
         if never_twice_running:
-            # A worker's batch and its next lie within two steps. Few classes must keep one order for that.
-            walked = min(num_classes, _MOST_WALKED_CLASSES)
-            gap = min(num_classes, max(2 * SPARED_WORKERS * picks, walked // 3))
+            # A worker's next batch is less than 2 * workers batches after its last, so the gap covers that many.
+            # If that takes all classes, every round must have the same order, and the schedule has a period.
+            third = min(num_classes, _MOST_SHUFFLED_CLASSES) // 3
+            gap = min(num_classes, max(2 * REPEAT_FREE_WORKERS * picks, third))
             self.period = num_classes // math.gcd(num_classes, picks) if gap == num_classes else None
         elif run_length == 1:
-            # Single records are a matter of shares, which the sum of the workers' batches must keep.
+            # The workers' batches together must be as even as one large batch, so no class is twice among them.
             gap = int(gap_for_step(np.array(num_classes), picks, picks))
         else:
-            # Runs are there to meet other classes, so the rounds stay free to change.
-            gap = min(SPARED_WORKERS * picks, num_classes // 2)
+            # A class should meet many others in its batches. A gap over half a round would slow the reshuffling.
+            gap = min(REPEAT_FREE_WORKERS * picks, num_classes // 2)
         self._gap = max(gap, picks, 2 if never_twice_running else 1)
 
     def _turns(self, key: Keys, first: int, count: int) -> Indices:
@@ -213,7 +222,7 @@ class Turns(Schedule):
         size, key = np.array([self._num_classes]), randomness.derive(key, -1)
         cycle = (
             Cycles(size, np.array([self._gap]), np.array([True]), key)
-            if self._num_classes <= _MOST_WALKED_CLASSES
+            if self._num_classes <= _MOST_SHUFFLED_CLASSES
             else ShuffledCycle(size, gap_for_batch(size, self._picks, self._gap), key)
         )
         return cycle.stretches(np.array([0]), np.array([first]), np.array([count]))

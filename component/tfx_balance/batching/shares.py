@@ -1,13 +1,13 @@
 """The schedule for any shares: each batch holds the floor or the ceiling, and totals never drift.
 
 Every class gets the whole part of its share in every batch. The fractions are paired up a tree. A node has,
-in each step, one extra draw or none, and divides its running total of them between its two children by
+in each batch, one extra draw or none, and divides its running total of them between its two children by
 rounding. Where two fractions add up to 1 or more, one extra is certain, and the node divides the missing
-ones instead. So a child gains at most one extra in a step. Pairing the fractions nearest to a whole number
+ones instead. So a child gains at most one extra in a batch. Pairing the fractions nearest to a whole number
 first makes errors shrink on the way down, as in a Huffman tree.
 
-With shares of 5, 3.5 and 1.5 places, the two halves form a node that has one extra in every step. After 1, 2, 3
-and 4 steps one child has had round(0.5 * steps) = 1, 1, 2, 2 of them, and the other child the rest.
+With shares of 5, 3.5 and 1.5 places, the two halves form a node that has one extra in every batch. After 1, 2, 3
+and 4 batches one child has had round(0.5 * batches) = 1, 1, 2, 2 of them, and the other child the rest.
 """
 
 import heapq
@@ -72,18 +72,18 @@ class Shares(Schedule):
         self._levels = [level[level >= len(self._wholes)] for level in levels[:-1]]
         self._leaves = np.concatenate([level[level < len(self._wholes)] for level in levels])
 
-    def _divide(self, nodes: Indices, steps: Indices, extras: Counts) -> tuple[Counts, Counts]:
-        """From the running totals of these nodes' extras after so many steps, those of their two children."""
+    def _divide(self, nodes: Indices, batches: Indices, extras: Counts) -> tuple[Counts, Counts]:
+        """From the running totals of these nodes' extras after so many batches, those of their two children."""
         carry = self._carries[nodes]
-        # A node that carries has given both children an extra in each step, but for the missing ones.
-        sign, given = 1 - 2 * carry, steps * carry
+        # A node that carries has given both children an extra in each batch, but for the missing ones.
+        sign, given = 1 - 2 * carry, batches * carry
         divided = given + sign * extras
         small = (divided * self._cuts[nodes] + 0.5).astype(np.int64)
         return given + sign * small, given + sign * (divided - small)
 
-    def _totals(self, steps: Indices, classes: Indices) -> Counts:
-        """By class and step, the draws before the step. It visits only the nodes above these classes."""
-        levels, index = self._levels, np.arange(len(self._cuts))
+    def _totals(self, indices: Indices, classes: Indices) -> Counts:
+        """By class and batch index, the draws before that batch. It visits only the nodes above these classes."""
+        levels, row = self._levels, np.arange(len(self._cuts))
         if len(classes) < len(self._wholes):
             above = np.zeros(len(self._cuts), bool)
             above[classes] = True
@@ -91,35 +91,40 @@ class Shares(Schedule):
                 above[nodes] = above[self._children[nodes]].any(axis=1)
             levels = [chosen for nodes in levels if len(chosen := nodes[above[nodes]])]
             above[self._children[np.concatenate(levels)]] = True
-            index = above.cumsum() - 1
-        extras = np.zeros((index[-1] + 1, len(steps)), np.int64)
+            row = above.cumsum() - 1
+        extras = np.zeros((row[-1] + 1, len(indices)), np.int64)
         for nodes in levels:
-            first, second = index[self._children[nodes]].T
-            extras[first], extras[second] = self._divide(nodes[:, None], steps, extras[index[nodes]])
-        return extras[index[classes]] + self._wholes[classes, None] * steps
+            first, second = row[self._children[nodes]].T
+            extras[first], extras[second] = self._divide(nodes[:, None], indices, extras[row[nodes]])
+        return extras[row[classes]] + self._wholes[classes, None] * indices
 
-    def _drawn(self, steps: Indices) -> tuple[Indices, ...]:
-        """For each class in each step: the step, the class, its earlier draws and its draws in the step.
+    def _drawn(self, indices: Indices) -> tuple[Indices, ...]:
+        """For each class in each batch: the batch index, the class, its earlier draws and its draws there.
 
-        It skips the subtrees without a draw, so a step costs little even with many classes.
+        It skips the subtrees without a draw, so a batch costs little even with many classes.
         """
-        node = np.full(len(steps), len(self._cuts) - 1)
-        before = after = np.zeros_like(steps)
+        node = np.full(len(indices), len(self._cuts) - 1)
+        before = after = np.zeros_like(indices)
         found = []
         while len(node):
             is_leaf = node < len(self._wholes)
             leaves, inner = np.flatnonzero(is_leaf), np.flatnonzero(~is_leaf)
-            found.append((steps[leaves], node[leaves], before[leaves], after[leaves]))
-            node, steps = node[inner], steps[inner]
-            before = np.concatenate(self._divide(node, steps, before[inner]))
-            after = np.concatenate(self._divide(node, steps + 1, after[inner]))
+            found.append((indices[leaves], node[leaves], before[leaves], after[leaves]))
+            node, indices = node[inner], indices[inner]
+            before = np.concatenate(self._divide(node, indices, before[inner]))
+            after = np.concatenate(self._divide(node, indices + 1, after[inner]))
             node = self._children.take(node, axis=0).T.ravel()
             drawn = np.flatnonzero(self._always[node] | (after > before))
-            node, steps, before, after = node[drawn], np.tile(steps, 2)[drawn], before[drawn], after[drawn]
-        steps, classes, before, after = map(np.concatenate, zip(*found, strict=True))
+            node, indices, before, after = (
+                node[drawn],
+                np.tile(indices, 2)[drawn],
+                before[drawn],
+                after[drawn],
+            )
+        indices, classes, before, after = map(np.concatenate, zip(*found, strict=True))
         wholes = self._wholes[classes]
-        drawn = np.stack([steps, classes, before + steps * wholes, after - before + wholes])
-        return tuple(drawn[:, np.argsort(steps, kind="stable")])
+        drawn = np.stack([indices, classes, before + indices * wholes, after - before + wholes])
+        return tuple(drawn[:, np.argsort(indices, kind="stable")])
 
     def draws(self, key: Keys, start: int, steps: int) -> Draws:
         return Shares.picked(self, key, np.arange(start, start + steps))
@@ -132,10 +137,10 @@ class Shares(Schedule):
         before = totals[at]
         counts = totals[at + 1] - before
         entries = np.flatnonzero(counts > 0)
-        step = entries // len(self._leaves)
-        classes = self._leaves[entries - step * len(self._leaves)]
+        index = entries // len(self._leaves)
+        classes = self._leaves[entries - index * len(self._leaves)]
         return interleaved(
-            key, self.batch_size, steps[step], classes, before.take(entries), counts.take(entries)
+            key, self.batch_size, steps[index], classes, before.take(entries), counts.take(entries)
         )
 
     def counts(self, key: Keys, start: int, steps: int, classes: Indices) -> Counts:
@@ -146,14 +151,14 @@ class Shares(Schedule):
 
 
 def interleaved(
-    key: Keys, batch_size: int, step: Indices, classes: Indices, before: Counts, counts: Counts
+    key: Keys, batch_size: int, index: Indices, classes: Indices, before: Counts, counts: Counts
 ) -> Draws:
-    """Lays out batches in which `classes[i]` has `counts[i]` places in batch `step[i]`. The steps ascend.
+    """Lays out batches in which `classes[i]` has `counts[i]` places in batch `index[i]`. The indices ascend.
 
-    Each class is spread evenly over the batch, from an offset that changes with the step.
+    Each class is spread evenly over the batch, from an offset that changes from batch to batch.
     """
     nth = ranges(0, counts)
-    offset = randomness.fractions(randomness.derive(key, -2, step, classes))
+    offset = randomness.fractions(randomness.derive(key, -2, index, classes))
     when = ((nth + np.repeat(offset, counts)) / np.repeat(counts, counts) * 2**31).astype(np.int64)
     # Sorting values is quicker than sorting indices, so each draw carries its index in its low bits.
     order = when.reshape(-1, batch_size) << 32 | np.arange(len(when)).reshape(-1, batch_size)

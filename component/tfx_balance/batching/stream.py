@@ -65,7 +65,6 @@ class Stream:
 
     Attributes:
         drawn: The ascending strata that the recipe draws from.
-        shares: For each of those, the largest share of the batches that it has for any length of time.
         sets_y: Whether y is the recipe's own, as for `Episodes`, whatever the records hold.
     """
 
@@ -84,7 +83,7 @@ class Stream:
         self.worker = whole_number("worker", worker, 0, self.workers - 1)
         self._key, self._recipe, self._digest = stream_key(seed), recipe, population.digest
         self.drawn, schedule = recipes.resolve(recipe, population)
-        self._schedule, self.batch_size, self.shares = schedule, schedule.batch_size, schedule.peak_shares
+        self._schedule, self.batch_size = schedule, schedule.batch_size
         self.sets_y = _sets_y(recipe, population)
         self._sizes, self._y = population.sizes[self.drawn], population.y[self.drawn]
         self._first_row = starts(self._sizes)

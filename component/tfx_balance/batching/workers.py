@@ -9,12 +9,11 @@ blocks, while the records of the step, and the classes in each batch, stay as th
 import numpy as np
 
 from tfx_balance.arrays import Counts, Indices, Keys, owners, ranges, starts
+from tfx_balance.batching.cycles import NEVER
 from tfx_balance.batching.schedules import Draws, Schedule
 
 # Any few consecutive block groups are spread evenly over this order, so each worker gets about equal turns.
 _BIT_REVERSED = np.array([int(f"{group:06b}"[::-1], 2) for group in range(64)])
-
-_NEVER = np.iinfo(np.int64).max
 
 
 def share(
@@ -53,13 +52,13 @@ def share(
     column = np.full(len(sizes), len(grouped))
     column[grouped] = np.arange(len(grouped))
     entry = column[classes] + (len(grouped) + 1) * np.arange(steps)[:, None]
-    own_first = np.full((steps, len(grouped) + 1), _NEVER)
+    own_first = np.full((steps, len(grouped) + 1), NEVER)
     np.minimum.at(own_first.ravel(), entry.ravel(), positions.ravel())
     step_first = own_first[:, :-1] - earlier_in_stream
     in_round = step_first % sizes[grouped]
 
     # A step that ends a round stays as it is, so that no worker's next round begins early.
-    moved = step, pool = np.nonzero((own_first[:, :-1] < _NEVER) & (in_round + total <= sizes[grouped]))
+    moved = step, pool = np.nonzero((own_first[:, :-1] < NEVER) & (in_round + total <= sizes[grouped]))
     if len(step):
         orders, at = _sorted_by_group(block_groups[grouped][pool], in_round[moved], total[moved])
         base, shift = np.full_like(own_first, -1), np.zeros_like(own_first)

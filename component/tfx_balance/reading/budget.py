@@ -14,8 +14,8 @@ _ORDERING_BYTES = 200
 
 _MB = 1 << 20
 
-# A smaller table takes so few rows from each open block that inflating those blocks is most of the work.
-LEAST_TABLE_MEGABYTES = 8
+# A smaller segment takes so few rows from each open block that inflating those blocks is most of the work.
+LEAST_SEGMENT_MEGABYTES = 8
 
 # What the least shares below come to, with the allocators' part.
 _WORKING_BYTES = 40 * _MB
@@ -26,8 +26,8 @@ class Budget:
     """Bytes for each use. They add up to about 0.9 of the budget, and the rest is what allocators hold back.
 
     Attributes:
-        all_rows: A table of all rows is kept if it is no larger. Otherwise the rows are streamed.
-        table: When streaming, the table of one segment. One is in use while the next is loaded.
+        all_rows: All records are kept decoded if they take no more. Otherwise they are streamed.
+        segment: When streaming, the decoded records of one segment. One is in use while the next is loaded.
         block_cache: When streaming from an object store, blocks that the next segment will need again.
         prefetch: When streaming from an object store, the new blocks of the segment that is being planned.
         fetch, fetchers: The blocks that one thread fetches together, and the number of threads that fetch ahead.
@@ -37,7 +37,7 @@ class Budget:
     """
 
     all_rows: int
-    table: int
+    segment: int
     block_cache: int
     prefetch: int
     fetch: int
@@ -59,7 +59,7 @@ class Budget:
 
         return cls(
             all_rows=int(max(min(memory_budget * 0.6, memory_budget - _WORKING_BYTES), memory_budget * 0.25)),
-            table=share(0.24 if is_local else 0.12, LEAST_TABLE_MEGABYTES, math.inf),
+            segment=share(0.24 if is_local else 0.12, LEAST_SEGMENT_MEGABYTES, math.inf),
             block_cache=0 if is_local else int(memory_budget * 0.25),
             prefetch=0 if is_local else int(memory_budget * 0.08),
             fetch=share(0.04, 2, 8) if is_local else share(0.02, 0.25, 8),

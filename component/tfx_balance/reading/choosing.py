@@ -45,7 +45,7 @@ def choose(
 
 
 def is_plain(feature: Feature) -> bool:
-    """Whether it is one list of values in the record's context, which a table can hold."""
+    """Whether it is one list of values in the record's context, which the reader decodes itself."""
     return feature.form != "sparse" and not feature.partitions and not feature.in_sequence
 
 

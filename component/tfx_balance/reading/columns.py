@@ -38,7 +38,7 @@ class ColumnSet:
     """Features of one type and form. They are decoded, held and gathered together, so that a feature more costs little.
 
     Attributes:
-        held_as: The type of a table's values. The integers of lists take no more bytes than they need.
+        held_as: The type of the decoded values. The integers of lists take no more bytes than they need.
         cut_to: For some of the lists, how many of their first values are wanted.
     """
 
@@ -171,7 +171,7 @@ class ChosenColumns:
         self._copies_of_strings = whole_record + any(f.type == "string" for f in features.values())
 
     def held_bytes(self, record_bytes: Counts) -> Counts:
-        """The most memory that a record of this length takes in a table."""
+        """The most memory that a record of this length takes once decoded."""
         total = record_bytes * self._copies_of_strings + self._dense_bytes
         for each in self.lists:
             value_bytes = _VALUE_BYTES["string"] if each.type == "string" else np.dtype(each.held_as).itemsize
@@ -186,7 +186,7 @@ class ChosenColumns:
         return record_bytes * self._copies_of_strings + self._value_bytes(record_bytes) + lengths + y
 
     def decoding_bytes(self, record_bytes: Counts) -> Counts:
-        """The most that decoding it takes on the way, beside the record itself and the table."""
+        """The most that decoding it takes on the way, beside the record itself and the result."""
         dense = sum(len(each.features) for each in self.dense)
         entries = dense + sum(each.most_lists(record_bytes) for each in self.lists)
         copies = 2 if self._has_integers else 1

@@ -1,15 +1,15 @@
 """The one reader under all input functions: from the index of a batch to the decoded batches there.
 
-It works a segment at a time: a run of consecutive batches, whose records are decoded into a table. If all records
-fit the memory budget, the segments share one table, which keeps them. Otherwise the reader streams, and each
-segment has its own.
+It works a segment at a time: a run of consecutive batches, whose records are decoded together. If all records
+fit the memory budget, they are kept once decoded, and the segments share them. Otherwise the reader streams, and each
+segment has its own `DecodedRecords`.
 
 A streamed segment goes through four stages, each in a thread of its own, so that they run side by side:
 
 1. Plan: ask the order for the batches, and find the blocks that hold their records.
 2. Fetch and inflate those blocks, a few megabytes at a time.
-3. Decode the wanted records into the segment's table.
-4. Gather batches from the table, in the caller's thread.
+3. Decode the wanted records.
+4. Gather batches from them, in the caller's thread.
 
 So while one segment is in use, the next is loaded, and the one after that is planned.
 """
@@ -29,10 +29,10 @@ from tfx_balance.artifact import blocks, files
 from tfx_balance.batching.stream import Order
 from tfx_balance.reading.budget import Budget
 from tfx_balance.reading.columns import ChosenColumns, Key
+from tfx_balance.reading.decoded_records import BatchedLists, DecodedRecords
 from tfx_balance.reading.pooled_splits import PooledSplits
 from tfx_balance.reading.pools import BlockCache, Fetch, PoolReader
 from tfx_balance.reading.segments import Segment, SegmentPlanner
-from tfx_balance.reading.tables import BatchedLists, DecodedTable
 from tfx_balance.records.lists import Lists
 from tfx_balance.records.slices import Slices
 
@@ -63,7 +63,7 @@ class BatchGroup:
     lists: list[BatchedLists]
 
 
-# By block, those that came from an object store while the segment before was decoded.
+# The blocks of a segment, by their numbers, that were fetched from an object store ahead of its turn.
 _Prefetched = dict[int, blocks.Frame]
 
 
@@ -96,12 +96,12 @@ class Reader:
         self._planner = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-plan")
         self._inflater = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-inflate")
         self._loader = concurrent.futures.ThreadPoolExecutor(1, "tfx-balance-load")
-        self._current: tuple[Segment, DecodedTable] | None = None
-        self._loading: concurrent.futures.Future[tuple[Segment, DecodedTable]] | None = None
+        self._current: tuple[Segment, DecodedRecords] | None = None
+        self._loading: concurrent.futures.Future[tuple[Segment, DecodedRecords]] | None = None
         self._planning: concurrent.futures.Future[tuple[Segment, _Prefetched]] | None = None
 
         keeps_all = not self._segments.streams
-        self._all_rows = DecodedTable(columns, pools.sizes, pools.record_bytes) if keeps_all else None
+        self._all_rows = DecodedRecords(columns, pools.sizes, pools.record_bytes) if keeps_all else None
         self._is_loaded = np.zeros(pools.blocks.count if keeps_all else 0, bool)
         self._cache = BlockCache(pools, budget.block_cache) if budget.block_cache and not keeps_all else None
         if self._all_rows and pools.record_bytes @ pools.sizes <= _LOADED_AT_ONCE_BYTES:
@@ -109,11 +109,11 @@ class Reader:
 
     def group(self, batch_index: int) -> BatchGroup:
         """This batch, and as many of the next ones as are worth gathering with it."""
-        segment, table = self.prepare(batch_index)
+        segment, decoded = self.prepare(batch_index)
         first, batches = segment.batch_indices.index(batch_index), segment.batches
         fitting = segment.bytes_before.searchsorted(segment.bytes_before[first] + self._budget.group, "right")
         steps = slice(first, max(fitting - 1, first + 1))
-        (dense, lists), y = table.gather(batches.rows[steps]), batches.y[steps].copy()
+        (dense, lists), y = decoded.gather(batches.rows[steps]), batches.y[steps].copy()
         if (targets := self.columns.targets) and targets.shape:
             labels = lists.pop()
             y = targets.multi_hot(Lists(labels.values, labels.counts.ravel())).reshape(*y.shape, -1)
@@ -126,27 +126,27 @@ class Reader:
             weights[own.counts[:, 0] > 0] *= own.values
         return BatchGroup(dense, y, weights, lists)
 
-    def prepare(self, batch_index: int) -> tuple[Segment, DecodedTable]:
+    def prepare(self, batch_index: int) -> tuple[Segment, DecodedRecords]:
         """Loads the segment that has this batch, and starts on the one after it."""
         with self._lock:
             if self._current and batch_index in self._current[0].batch_indices:
                 return self._current
-            # Tables that are not wanted are let go before another is loaded.
+            # Records that are no longer wanted are let go before others are loaded.
             self._current, pending, self._loading = None, self._loading, None
             if pending and not pending.exception() and batch_index in pending.result()[0].batch_indices:
-                segment, table = pending.result()
+                segment, decoded = pending.result()
             else:
                 # If loading failed, this tries again, and raises the error if it lasts.
                 del pending
-                segment, table = self._load(batch_index, 1)
-            self._current = segment, table
+                segment, decoded = self._load(batch_index, 1)
+            self._current = segment, decoded
             if segment.batch_indices.stop != self.end:
                 self._loading = self._loader.submit(
                     self._load, segment.batch_indices.stop, segment.next_steps
                 )
-            return segment, table
+            return segment, decoded
 
-    def _load(self, batch_index: int, steps: int) -> tuple[Segment, DecodedTable]:
+    def _load(self, batch_index: int, steps: int) -> tuple[Segment, DecodedRecords]:
         # `exception` waits for the planner, which must be done even if its segment is of no use.
         pending, self._planning = self._planning, None
         if pending and not pending.exception() and pending.result()[0].batch_indices.start == batch_index:
@@ -160,9 +160,9 @@ class Reader:
             self._planning = self._planner.submit(self._plan_after, segment)
         if self._cache:
             self._cache.make_room(segment.fetches)
-        table = DecodedTable(self.columns, segment.counts, self._pools.record_bytes)
-        self._fill(table, np.arange(segment.counts.sum()), segment.fetches, prefetched)
-        return segment, table
+        decoded = DecodedRecords(self.columns, segment.counts, self._pools.record_bytes)
+        self._fill(decoded, np.arange(segment.counts.sum()), segment.fetches, prefetched)
+        return segment, decoded
 
     def _plan_after(self, loading: Segment) -> tuple[Segment, _Prefetched]:
         segment = self._segments.plan(loading.batch_indices.stop, loading.next_steps)
@@ -170,7 +170,7 @@ class Reader:
             return segment, {}
         return segment, self._cache.prefetch(segment.fetches, loading.fetches, self._budget.prefetch)
 
-    def _load_missing(self, all_rows: DecodedTable, rows: Indices) -> None:
+    def _load_missing(self, all_rows: DecodedRecords, rows: Indices) -> None:
         """Loads the whole blocks of these rows."""
         if not self._is_loaded.all():
             needed = np.zeros_like(self._is_loaded)
@@ -181,7 +181,7 @@ class Reader:
             self._is_loaded[missing] = True
 
     def _fill(
-        self, table: DecodedTable, rows: Indices, fetches: list[Fetch], prefetched: _Prefetched
+        self, decoded: DecodedRecords, rows: Indices, fetches: list[Fetch], prefetched: _Prefetched
     ) -> None:
         """One thread decodes. Two would pass Python's lock to and fro, whereas inflating does not need it."""
         inflated = self._inflated(fetches, prefetched)
@@ -189,7 +189,7 @@ class Reader:
         try:
             while (records := ahead.popleft().result()) is not None:
                 ahead.append(self._inflater.submit(next, inflated, None))
-                table.fill(rows[: len(records)], records)
+                decoded.fill(rows[: len(records)], records)
                 rows = rows[len(records) :]
         finally:
             # After an error, no fetch may still be under way when the segment is loaded again.

@@ -19,11 +19,11 @@ class Segment:
     """Consecutive batches, and what must be loaded for them.
 
     Attributes:
-        batches: Their `rows` are those of the table that holds the segment's records.
+        batches: Their `rows` count over the `DecodedRecords` that the segment is gathered from.
         bytes_before: For each batch and for the end, the memory that the batches before it take once gathered.
         next_steps: How many batches to ask for in the next segment.
-        counts: By stratum, the rows of the table.
-        fetches: When streaming, the blocks of those rows, in the table's order.
+        counts: By stratum, how many of those there are.
+        fetches: When streaming, the blocks of those records, in their order.
     """
 
     batch_indices: range
@@ -38,27 +38,27 @@ class SegmentPlanner:
     """The order of a pass has state, so only one thread at a time may plan.
 
     Attributes:
-        streams: Each segment has a table of its own. Otherwise all share one, whose rows are those of the pools.
+        streams: Each segment has its own decoded records. Otherwise all share those of the whole pools.
     """
 
     def __init__(
         self, order: Order, pools: PoolReader, columns: ChosenColumns, budget: Budget, is_one_pass: bool
     ) -> None:
         self._order, self._pools, self._budget = order, pools, budget
-        # By stratum, what one record takes in a table and in a batch.
+        # By stratum, what one record takes once decoded, and in a batch.
         self._held_bytes = columns.held_bytes(pools.record_bytes)
         self._batch_bytes = columns.batch_bytes(pools.record_bytes)
         # In a pass each record comes once, so keeping it would gain nothing.
         self.streams = is_one_pass or bool(self._held_bytes @ pools.sizes > budget.all_rows)
 
     def plan(self, batch_index: int, steps: int) -> Segment:
-        """Of these batches, as many as fit a table, and at least one."""
+        """Of these batches, as many as fit the budget, and at least one."""
         batches = self._order.batches(batch_index, steps)
         ordered, counts, fetches = len(batches.rows), self._pools.sizes, list[Fetch]()
         if self.streams:
-            batches, counts, fetches = self._with_own_table(batches)
+            batches, counts, fetches = self._with_own_records(batches)
         fitting, stride = len(batches.rows), self._order.workers
-        # After a cut, a little more than what fitted, so that the next table is full and little is ordered in vain.
+        # After a cut, a little more than what fitted, so that the next segment is full and little is ordered in vain.
         steps = fitting + fitting // 16 + 1 if fitting < ordered else max(steps, ordered * _GROWTH)
         return Segment(
             range(batch_index, batch_index + fitting * stride, stride),
@@ -69,15 +69,15 @@ class SegmentPlanner:
             fetches,
         )
 
-    def _with_own_table(self, batches: Batches) -> tuple[Batches, Counts, list[Fetch]]:
-        """The table has each record once, however often it comes, and in the order of the pools."""
+    def _with_own_records(self, batches: Batches) -> tuple[Batches, Counts, list[Fetch]]:
+        """The segment has each record once, however often it comes, and in the order of the pools."""
         steps, size = batches.rows.shape
         pool_rows, first_use, rows = np.unique(batches.rows.ravel(), return_index=True, return_inverse=True)
         strata, first_step = batches.strata.ravel()[first_use], first_use // size
         bytes_so_far = np.bincount(first_step, self._held_bytes[strata], steps).cumsum()
-        # Batches on their way out take room too, which the two tables give up where batches are large.
-        on_the_way = min(2 * self._batch_bytes[batches.strata[0]].sum(), self._budget.table / 2)
-        fitting = max(int(bytes_so_far.searchsorted(self._budget.table - on_the_way, "right")), 1)
+        # Batches on their way out take room too, which the two segments give up where batches are large.
+        on_the_way = min(2 * self._batch_bytes[batches.strata[0]].sum(), self._budget.segment / 2)
+        fitting = max(int(bytes_so_far.searchsorted(self._budget.segment - on_the_way, "right")), 1)
         if fitting < steps:
             used = first_step < fitting
             pool_rows, strata = pool_rows[used], strata[used]

@@ -15,11 +15,11 @@ from tfx_balance.strata import Strata
 
 
 class Targets:
-    """Turns the label feature into what a table holds, and that into y.
+    """Turns the label feature into what the reader holds, and that into y.
 
     Attributes:
         stored_type: The type of the label feature.
-        held: What a table holds: a bin's number, or the list of the y of a record's labels.
+        held: What the reader holds: a bin's number, or the list of the y of a record's labels.
         shape: Of one record's y, which is float32.
     """
 

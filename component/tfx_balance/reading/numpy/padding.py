@@ -12,8 +12,8 @@ from tfx_balance.arrays import Array, Counts, groups, ranges, starts
 from tfx_balance.artifact.features import Feature
 from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.reading.columns import RECORD
+from tfx_balance.reading.decoded_records import BatchedLists
 from tfx_balance.reading.reader import BatchGroup
-from tfx_balance.reading.tables import BatchedLists
 from tfx_balance.records import decoding
 from tfx_balance.records.lists import Lists
 

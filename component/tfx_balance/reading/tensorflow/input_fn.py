@@ -124,7 +124,7 @@ def _options(
     workers: int,
     weights: Weights,
 ) -> tuple[dict[str, Any], datasets.Parse | None, ReadOptions]:
-    """The feature spec, a parser of the features that the reader's tables cannot hold, and the options."""
+    """The feature spec, a parser of the features that the reader cannot hold, and the options."""
     chosen = choosing.choose(splits, feature_spec)
     if isinstance(feature_spec, Mapping):
         spec = {name: feature_spec[name] for name in chosen}

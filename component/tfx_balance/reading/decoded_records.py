@@ -23,7 +23,7 @@ class BatchedLists(NamedTuple):
     counts: Counts
 
 
-class DecodedTable:
+class DecodedRecords:
     """Has a row for each of `counts[i]` records of about `record_bytes[i]`, and takes memory as they are filled.
 
     One thread may fill it, while others gather from rows that are filled already.
@@ -32,7 +32,7 @@ class DecodedTable:
     def __init__(self, columns: ChosenColumns, counts: Counts, record_bytes: Counts) -> None:
         self._columns = columns
         self._dense = [_mapped((counts.sum(), each.lengths.sum()), each.held_as) for each in columns.dense]
-        self._lists = [_ListTable(each, counts, record_bytes) for each in columns.lists]
+        self._lists = [_DecodedLists(each, counts, record_bytes) for each in columns.lists]
 
     def fill(self, rows: Indices, records: Slices) -> None:
         """The rows ascend."""
@@ -41,8 +41,8 @@ class DecodedTable:
         where = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] == len(rows) - 1 else rows
         for matrix, decoded in zip(self._dense, dense, strict=True):
             matrix[where] = decoded
-        for table, found in zip(self._lists, lists, strict=True):
-            table.fill(where, len(rows), found)
+        for held, found in zip(self._lists, lists, strict=True):
+            held.fill(where, len(rows), found)
 
     def gather(self, rows: Indices) -> tuple[dict[Key, Array], list[BatchedLists]]:
         """New arrays for rows of the shape (steps, batch size). Dense columns have the batches end to end."""
@@ -51,10 +51,10 @@ class DecodedTable:
             taken, ends = matrix.take(rows.ravel(), axis=0), each.lengths.cumsum().tolist()
             for (key, feature), first, end in zip(each.features.items(), [0, *ends], ends, strict=False):
                 dense[key] = np.ascontiguousarray(taken[:, first:end]).reshape(rows.size, *feature.shape)
-        return dense, [table.gather(rows) for table in self._lists]
+        return dense, [held.gather(rows) for held in self._lists]
 
 
-class _ListTable:
+class _DecodedLists:
     """Holds a set of list features as a sparse matrix does: a feature that a record lacks takes no room."""
 
     def __init__(self, columns: ColumnSet, counts: Counts, record_bytes: Counts) -> None:
@@ -104,7 +104,7 @@ class _GrowingArray:
 
 
 def _mapped(shape: tuple[int, ...], dtype: Any) -> Array:
-    """An empty array whose memory goes back to the system with it. `malloc` would keep a freed table's for reuse."""
+    """An empty array whose memory goes back to the system with it. `malloc` would keep it for reuse."""
     size = int(math.prod(shape)) * np.dtype(dtype).itemsize
     if not size or np.dtype(dtype).hasobject:
         return np.empty(shape, dtype)
