@@ -40,6 +40,8 @@ def test_a_time_is_the_same_alone_and_among_other_spellings():
         "2024-13-01",
         "2024-01-03 08:00 CST",
         "2024-01-03 08:00 UTC+3",
+        "2024-01-01/2024-01-07",
+        "2024-01-01 2024-01-07",
         "soon",
         b"\xff",
         "9" * 500,

@@ -16,6 +16,10 @@ _HAS_ZONE = r"[T ].*[Z+-]"
 # BigQuery writes " UTC" and Snowflake " -0800", where ISO 8601 has "Z" and "-0800".
 _ZONE_AFTER_SPACE = ((r"(:\d\d(?:\.\d+)?) UTC$", r"\1Z"), (r"(:\d\d(?:\.\d+)?) ([+-][\d:]+)$", r"\1\2"))
 
+# "UTC+3" is east of Greenwich to most people, and west of it to POSIX. Of two dates, as in the weeks that pandas
+# prints, dateutil would read the second as a time of day and a zone.
+_AMBIGUOUS = re.compile(r"(UTC|GMT)[+-]|(\d{4}[-/]\d\d?[-/]\d.*){2}")
+
 _EPOCH = datetime.datetime(1970, 1, 1)
 _MOST_CHARACTERS = 100
 
@@ -53,8 +57,7 @@ def _parse(text: str, time_key: str) -> int:
         time = parser.parse(text[:_MOST_CHARACTERS], default=_EPOCH, tzinfos=_zone)
         year, month = f"{time.year:04}", parser.parserinfo.MONTHS[time.month - 1][0].lower()
         is_plain = text.lstrip().startswith(year) or (year in text and month in text.lower())
-        # "UTC+3" is east of Greenwich to most people, and west of it to POSIX.
-        if is_plain and not re.search(r"(UTC|GMT)[+-]", text) and len(text) <= _MOST_CHARACTERS:
+        if is_plain and len(text) <= _MOST_CHARACTERS and not _AMBIGUOUS.search(text):
             since = time.replace(tzinfo=None) - _EPOCH - (time.utcoffset() or datetime.timedelta())
             return since // datetime.timedelta(microseconds=1)
         fault = "could mean more than one time"
