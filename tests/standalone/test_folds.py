@@ -91,6 +91,8 @@ KINDS_OF_X = {
     "ragged": lambda x: [row[: 1 + (row[0] > 0)] for row in x],
     "objects": lambda x: np.array([[f"{row[0]}", row[1], None] for row in x], object),
     "frame": pd.DataFrame,
+    "records": lambda x: pd.DataFrame(x).to_records(index=False),
+    "levels": lambda x: pd.DataFrame(x, columns=pd.MultiIndex.from_product([["a"], range(3)])),
 }
 
 
@@ -125,6 +127,28 @@ def test_a_group_is_in_one_fold(groups):
     assert np.bincount(fold[Y == 1]).tolist() == [4] * 5
 
 
+@pytest.mark.parametrize("convert", [np.array, np.float32, list, pd.Categorical])
+def test_a_negative_label_is_a_class_unless_it_is_ignored(convert):
+    y = np.repeat([-1, 0, 1], [140, 40, 20])
+    train, _ = next(Folds(4, per_class="min").split(X, convert(y)))
+    assert counts(y[train]) == {-1: 15, 0: 15, 1: 15}
+    folds = Folds(4, ignore_labels=iter([-1]))
+    for _ in range(2):
+        assert counts(y[next(folds.split(X, convert(y)))[0]]) == {0: 30, 1: 15}
+
+
+def test_a_class_that_one_training_side_lacks_is_told_of(caplog):
+    y = np.append(Y[:-2], [2, np.nan])
+    assert sum(2 in y[train] for train, _ in Folds(4).split(X, y)) == 3
+    assert "class 2 are all in one fold" in caplog.text
+
+
+def test_the_columns_of_y_and_groups_may_be_excluded_from_x():
+    frame = payments(300)
+    given = frame, frame["label"], frame["user"]
+    assert listed(Folds(exclude_columns=["user", "label"]).split(*given)) == listed(Folds().split(*given))
+
+
 def test_sets_of_labels_may_be_lists_or_a_matrix(tmp_path):
     frame = payments(300)
     matrix = MultiLabelBinarizer().fit_transform(frame["tags"])
@@ -155,6 +179,11 @@ def test_sets_of_labels_may_be_lists_or_a_matrix(tmp_path):
         ((X, [1, "a"] * 100), "y does not hold one plain type"),
         ((X, Y, GROUPS % 3), "too few groups for 5 folds"),
         ((Y[:, None] + 5, Y), "too few different rows .* separate_duplicates=True"),
+        ((X, Y, pd.MultiIndex.from_arrays([GROUPS, Y])), "Give one value for each row"),
+        ((X, Y, [*zip(GROUPS, Y, strict=True)]), "groups has several values in a row"),
+        ((X, np.arange(200) == 0), "class 1 are all in one fold"),
+        ((X, Y, np.arange(200) // 20), "class 1 are all in one fold"),
+        ((X, np.arange(-100, 100)), "not a class label"),
         (("data.csv", Y), "X is of type str"),
         ((X[:0], Y[:0]), "no rows"),
     ],

@@ -1,14 +1,18 @@
 """`Folds`: the engine's cut as a scikit-learn splitter. It does not need scikit-learn."""
 
 import dataclasses
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from tfx_balance import labels
 from tfx_balance.arrays import Indices, owners, ranges, starts
 from tfx_balance.errors import BalanceError, arg, whole_number
+from tfx_balance.inputs.tables import arrow_types
 from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_SPLITS
 from tfx_balance.planning.plan import make_plan
@@ -16,12 +20,15 @@ from tfx_balance.planning.settings import Settings
 from tfx_balance.planning.splits import Subsets
 from tfx_balance.standalone import xy_table
 from tfx_balance.standalone.call import Call
+from tfx_balance.strata import Strata
 from tfx_balance.writing import assign
 from tfx_balance.writing.cut import stages
 from tfx_balance.writing.runners import LocalRunner
 from tfx_balance.writing.runners.scratch import MemoryScratch
 
 _FOR_TABLES = ("exclude_columns", "text_columns")
+
+_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -55,6 +62,8 @@ class Folds:
 
     def __post_init__(self) -> None:
         self.k = whole_number("k", self.k, 2, MAX_SPLITS)
+        # Each call of `split` reads the arguments again, which an iterator allows only once.
+        vars(self).update({name: [*each] for name, each in vars(self).items() if isinstance(each, Iterator)})
         checked = {name: value for name, value in self._options().items() if name not in _FOR_TABLES}
         # Only y can tell whether there are sets of labels, which alone let `per_class` name None.
         names_none = isinstance(self.per_class, Mapping) and None in self.per_class
@@ -83,10 +92,16 @@ class Folds:
             groups: A value for each row. Rows that share one are in one fold.
         """
         data, options = xy_table.build(X, y, groups), self._options()
-        options["multi_label"] = self.multi_label or data.has_label_sets
+        options["multi_label"] = self.multi_label or arrow_types.is_list(data.label.type)
         if data.label_columns and self.classes is None:
             ignored = set(map(str, self.ignore_labels))
             options["classes"] = [label for label in data.label_columns if str(label) not in ignored]
+        elif self.classes is None and self.bins is None:
+            options["classes"] = _signed_classes(data.label, self.ignore_labels)
+        if self.exclude_columns and not isinstance(self.exclude_columns, str):
+            # A column of X that is also y or groups is no feature anyway, and the cut needs it.
+            keys = (data.label_key, data.group_key)
+            options["exclude_columns"] = [name for name in self.exclude_columns if name not in keys]
         if data.group_key:
             options |= {"group_key": data.group_key, "separate_duplicates": False}
         return _folds(Call.of(data.table, data.label_key, **options), self.k)
@@ -106,6 +121,34 @@ class Folds:
             if repr(value := getattr(self, field.name)) != repr(field.default)
         )
         return f"{type(self).__name__}({self.k}{''.join(given)})"
+
+
+def _signed_classes(y: pa.Array, ignored: Iterable[Label]) -> list[Label] | None:
+    """The classes, if one is negative, as in -1 and 1. `balance` must be told these, since it makes them indices."""
+    if not (pa.types.is_integer(kind := arrow_types.plain_type(y.type)) or pa.types.is_floating(kind)):
+        return None
+    values = np.unique(arrow_types.plain(y).drop_null().to_numpy())
+    if (values != values.round()).any() or not np.isfinite(values).all():
+        return None
+    classes = set(map(int, values)) - set(labels.distinct(arg("ignore_labels"), ignored))
+    is_signed = any(int(each) < 0 for each in classes) and not labels.look_like_ids(len(classes), len(y))
+    return labels.in_order(classes) if is_signed else None
+
+
+def _check_classes_are_spread(strata: Strata, stratum: Indices, fold: Indices) -> None:
+    """The fold that holds all rows of a class is scored by a model that never saw the class."""
+    labelled = stratum < len(strata.class_of)
+    pairs = np.unique([np.asarray(strata.class_of)[stratum[labelled]], fold[labelled]], axis=1)
+    classes, first, folds = np.unique(pairs[0], return_index=True, return_counts=True)
+    if (confined := folds == 1).any():
+        message = (
+            f"The rows of class {labels.listed([strata.labels[c] for c in classes[confined]])} are all in one "
+            "fold, whose training side therefore lacks the class. It needs rows that differ, in at least two "
+            f"groups if there are groups. Add some, or join it to another class."
+        )
+        if len(classes) - np.bincount(pairs[1, first[confined]]).max() < 2:
+            raise BalanceError(message)
+        _LOG.warning("%s", message)
 
 
 def _folds(call: Call, k: int) -> Iterator[tuple[Indices, Indices]]:
@@ -132,6 +175,8 @@ def _folds(call: Call, k: int) -> Iterator[tuple[Indices, Indices]]:
         raise BalanceError(
             f"There are too few {units} for {k} folds: only {filled} got any. Use a smaller k{way_out}."
         )
+    if categories.strata.task != "multi_label":
+        _check_classes_are_spread(categories.strata, stratum, fold)
     by_rank = np.empty(len(places), np.int64)
     by_rank[starts(totals)[stratum] + places["rank"]] = np.arange(len(places))
 

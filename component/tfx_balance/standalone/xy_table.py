@@ -28,7 +28,7 @@ class XyTable(NamedTuple):
     table: Any
     label_key: str
     group_key: str | None
-    has_label_sets: bool
+    label: pa.Array
     label_columns: list[Label] | None
 
 
@@ -38,8 +38,16 @@ def build(x: Any, y: Any, groups: Any) -> XyTable:
         raise BalanceError("Folds stratifies by y, and got none. Pass the labels, as in split(X, y).")
     label, label_columns = _label(y)
     in_groups = None if groups is None else _column("groups", groups)
-    if frames.is_table(x) and not _is_series(x):
-        table = x if frames.is_from(x, "pandas", "DataFrame") else frames.to_arrow(x, "X")
+    if in_groups is not None and arrow_types.is_list(in_groups.type):
+        raise BalanceError(
+            "groups has several values in a row. Give one, as pandas' groupby(...).ngroup() does."
+        )
+    if frames.is_from(x, "pandas", "DataFrame"):
+        # The copy shares the frame's data. Its columns get plain names, also where they had several levels.
+        table = x.copy(deep=False)
+        table.columns = [str(column) for column in x.columns]
+    elif frames.is_table(x) and not _is_series(x):
+        table = frames.to_arrow(x, "X")
     else:
         table = pa.table({"row": _row_keys(x, y, len(label)).view(np.int64)})
     for name, column in (("y", label), ("groups", in_groups)):
@@ -53,7 +61,7 @@ def build(x: Any, y: Any, groups: Any) -> XyTable:
     if in_groups is not None:
         name = _name(groups, "group")
         table, group_key = _with_column(table, f"{name}_" if name == label_key else name, in_groups)
-    return XyTable(table, label_key, group_key, arrow_types.is_list(label.type), label_columns)
+    return XyTable(table, label_key, group_key, label, label_columns)
 
 
 def _is_series(values: Any) -> bool:
@@ -70,7 +78,7 @@ def _name(values: Any, otherwise: str) -> str:
 def _with_column(table: Any, name: str, values: pa.Array) -> tuple[Any, str]:
     """The table may have the column already. If it has other values under that name, the new one gets another."""
     is_arrow = isinstance(table, pa.Table)
-    names = table.column_names if is_arrow else [str(column) for column in table.columns]
+    names = table.column_names if is_arrow else list(table.columns)
     while name in names:
         own = table[name] if is_arrow else table.iloc[:, names.index(name)]
         with contextlib.suppress(BalanceError):
@@ -80,8 +88,7 @@ def _with_column(table: Any, name: str, values: pa.Array) -> tuple[Any, str]:
         name += "_"
     if is_arrow:
         return table.append_column(name, values), name
-    # The copy shares the frame's data. A level of the index that has this name gives way to the column.
-    table = table.copy(deep=False)
+    # A level of the index that has this name gives way to the column.
     table[name] = sys.modules["pandas"].arrays.ArrowExtensionArray(values)
     return table, name
 
@@ -92,6 +99,8 @@ def _column(name: str, values: Any) -> pa.Array:
             return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
         if frames.is_from(values, "polars", "Series"):
             return frames.to_arrow(values.to_frame(), name).column(0).combine_chunks()
+        if frames.is_from(values, "pandas", "MultiIndex"):
+            values = values.to_frame()
         if frames.is_from(values, "pandas", "Series", "Index", "Categorical"):
             return _column(name, frames._from_series(sys.modules["pandas"].Series(values)))
         if not isinstance(values, list | tuple):
@@ -145,10 +154,12 @@ def _row_keys(x: Any, y: Any, rows: int) -> Keys:
     Callers pass zeros or y itself where they have no X, as XGBoost does. Then only its position tells a row apart.
     """
     keys = np.arange(rows, dtype=np.uint64) if x is None else _hashes(x)
-    is_y = (
-        not sparse.issparse(x) and getattr(x, "shape", 0) == getattr(y, "shape", 1) and np.array_equal(x, y)
-    )
-    return np.arange(len(keys), dtype=np.uint64) if x is y or is_y or (keys == keys[:1]).all() else keys
+    is_y = x is y
+    # Records and pandas' NA cannot be compared.
+    with contextlib.suppress(TypeError, ValueError):
+        if not sparse.issparse(x) and getattr(x, "shape", 0) == getattr(y, "shape", 1):
+            is_y |= np.array_equal(x, y)
+    return np.arange(len(keys), dtype=np.uint64) if is_y or (keys == keys[:1]).all() else keys
 
 
 def _hashes(x: Any) -> Keys:
