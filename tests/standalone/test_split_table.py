@@ -152,6 +152,26 @@ def test_pandas_reads_the_splits_of_its_own_file_without_a_false_index_or_type(t
     assert (train.index.tolist(), counts(train["label"])) == ([*range(10)], {"no": 5, "yes": 5})
 
 
+@pytest.mark.parametrize("names", [[0, 1, 2, 3], pd.MultiIndex.from_product([["a", "b"], [0, 1]])])
+def test_a_column_is_named_as_pandas_names_it(names):
+    plain = payments()[["label", "user", "row", "day"]]
+    expected = split_table(plain, "label", group_key="user").rows["eval"]
+    frame = plain.set_axis(names, axis=1)
+    parts = split_table(frame, names[0], group_key=names[1], exclude_columns=[names[3]])
+    assert not set(parts["train"][names[1]]) & set(parts["eval"][names[1]])
+    assert len(parts["eval"]) == pytest.approx(len(expected), abs=10)
+    pd.testing.assert_frame_equal(parts["eval"], frame.iloc[parts.rows["eval"], :3])
+
+
+@pytest.mark.parametrize("kind", ["Int64", "category"])
+def test_a_renamed_label_keeps_its_kind_in_every_split(kind):
+    big = 2**60 + 1
+    frame = pd.DataFrame({"x": range(40), "label": pd.array([0, 2, big, None] * 10, "Int64")})
+    parts = split_table(frame.astype({"label": kind}), "label", rename_labels={2: 0}, classes=[0, big])
+    assert parts["train"]["label"].dtype == parts["eval"]["label"].dtype == kind
+    assert set(parts["eval"]["label"].dropna().astype("Int64")) == {0, big}
+
+
 def test_renamed_sets_of_labels_stay_lists():
     parts = split_table(payments(), "tags", multi_label=True, rename_labels={"e": "z"})
     own = payments()["tags"][parts.rows["eval"]]

@@ -12,15 +12,13 @@ from tfx_balance.errors import BalanceError, arg, spelt
 from tfx_balance.planning import settings as planning
 from tfx_balance.planning.settings import Options
 from tfx_balance.standalone import output_folder
-from tfx_balance.standalone.call import Call, folder_path
+from tfx_balance.standalone.call import Call, Path, folder_path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.result import Balanced, absolute
 from tfx_balance.writing.runners import LocalRunner, Runner
 
 if TYPE_CHECKING:
     from tensorflow_metadata.proto.v0 import schema_pb2
-
-Path = str | os.PathLike[str]
 
 # Stays in this process. Newer DirectRunners would first download Prism.
 _DEFAULT_RUNNER = "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"

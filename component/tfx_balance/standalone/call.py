@@ -1,9 +1,10 @@
 """The arguments of a call to `balance`, checked, with its data found but not yet read."""
 
+import contextlib
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from tfx_balance import engine, labels
@@ -13,13 +14,20 @@ from tfx_balance.inputs import data as input_data
 from tfx_balance.inputs.data import InputData, Progress
 from tfx_balance.inputs.folders.class_layout import FolderOptions
 from tfx_balance.inputs.sources import Sources
+from tfx_balance.inputs.tables import frames
 from tfx_balance.inputs.tables.options import JOINED_LABEL_KEY, TableOptions, column_list
 from tfx_balance.planning import arguments
 from tfx_balance.planning.settings import Settings
 from tfx_balance.standalone.result import Balanced, absolute, examples_in
 
+Path = str | os.PathLike[str]
+
 _DEFAULT_RATIOS = {"train": 8, "eval": 2}
 _CUTS = ("split_ratios", "split_times", "fold")
+_NAMING_COLUMNS = (
+    *("group_key", "id_key", "time_key", "weight_key", "attributes"),
+    *("exclude_columns", "text_columns", "list_columns"),
+)
 _TABLE_OPTIONS = [field.name for field in dataclasses.fields(TableOptions) if field.name != "label_columns"]
 
 _LOG = logging.getLogger(__name__)
@@ -38,6 +46,9 @@ class Call:
     def of(cls, data: Any, label_key: str | Sequence[str], **options: Any) -> "Call":
         """`options` are those of `Settings`, those for tables and class folders, and `previous`."""
         options = {"feature_statistics": False} | options
+        names = _column_names(data)
+        label_key = _as_text(label_key, names)
+        options |= {name: _as_text(options[name], names) for name in _NAMING_COLUMNS if name in options}
         previous = _previous(options.pop("previous", None))
         tables = TableOptions(**{name: options.pop(name) for name in _TABLE_OPTIONS if name in options})
         if isinstance(label_key, list | tuple):
@@ -74,6 +85,21 @@ class Call:
                 raise BalanceError(
                     f"{output} lies inside the data, {folder}. Set {arg('output')} to a folder outside it."
                 )
+
+
+def _column_names(data: Any) -> dict[Hashable, str]:
+    """The engine knows a column by the text of its name, which in a pandas frame may be a number or a tuple."""
+    if isinstance(data, Mapping | list | tuple):
+        several = data.values() if isinstance(data, Mapping) else data
+        return {name: text for each in several for name, text in _column_names(each).items()}
+    return {name: str(name) for name in data.columns} if frames.is_from(data, "pandas", "DataFrame") else {}
+
+
+def _as_text(given: Any, names: dict[Hashable, str]) -> Any:
+    """What names no column is left for the engine to check."""
+    with contextlib.suppress(TypeError, KeyError):
+        return None if given is None else names[given]
+    return [_as_text(each, names) for each in given] if names and isinstance(given, list | tuple) else given
 
 
 def _label_columns(given: Sequence[str], options: dict[str, Any]) -> tuple[str, ...]:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -11,20 +10,21 @@ import pyarrow as pa
 from typing_extensions import Never, Unpack
 
 from tfx_balance import labels
-from tfx_balance.arrays import Indices
+from tfx_balance.arrays import Indices, owners
 from tfx_balance.errors import BalanceError, arg, spelt
 from tfx_balance.inputs.sources import Sources
 from tfx_balance.inputs.tables import frames
 from tfx_balance.planning import settings as planning
 from tfx_balance.planning.settings import Options
 from tfx_balance.reporting import outputs, page, table
-from tfx_balance.standalone.call import Call
+from tfx_balance.standalone.call import Call, Path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.result import Balanced
 from tfx_balance.standalone.split_rows import SplitRows
 from tfx_balance.writing.runners.scratch import MemoryScratch
 
-Path = str | os.PathLike[str]
+# By name, the values of a new column, and the position among them of each row of a split.
+_Added = dict[str, tuple[pa.Array, Indices]]
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -159,9 +159,9 @@ def _splits(cut: SplitRows) -> tuple[dict[str, Any], dict[str, Indices]]:
     made = pa.Table.from_batches(cut.made_columns() if cut.made_schema else [], cut.made_schema)
     whole, tables = join(every) if settings.new_splits else None, {}
     for name, each in selected.items():
-        added = {column: made[column].take(in_all[name]) for column in made.column_names}
+        added = {column: (made[column], in_all[name]) for column in made.column_names}
         if each.weights is not None:
-            added[settings.sample_weight_key] = pa.array(each.weights.repeat(each.copies))
+            added[settings.sample_weight_key] = pa.array(each.weights), owners(each.copies)
         own = join([frame.table for frame in given[name].frames]) if whole is None else whole
         tables[name] = take(own, rows[name], cut.call.tables.exclude_columns, added)
     return tables, rows
@@ -171,12 +171,17 @@ def _join_pandas(tables: list[Any]) -> Any:
     return tables[0] if len(tables) == 1 else sys.modules["pandas"].concat(tables)
 
 
-def _take_pandas(frame: Any, rows: Indices, excluded: Sequence[str], added: dict[str, pa.Array]) -> Any:
-    # Arguments name a column by its text, although pandas also allows numbers as names.
+def _take_pandas(frame: Any, rows: Indices, excluded: Sequence[str], added: _Added) -> Any:
     names = {str(column): column for column in frame.columns}
     taken = frame.drop(columns=[names[name] for name in excluded if name in names]).take(rows)
-    for name, values in added.items():
-        taken[names.get(name, name)] = values.to_pandas().array
+    pandas = sys.modules["pandas"]
+    for name, (values, positions) in added.items():
+        # The whole column decides its type, so that all splits have the same. Gaps would turn integers into floats.
+        has_gaps = values.null_count and values.type == pa.int64()
+        column = pandas.Int64Dtype().__from_arrow__(values) if has_gaps else values.to_pandas().array
+        if name in names and isinstance(frame[names[name]].dtype, pandas.CategoricalDtype):
+            column = pandas.Categorical(column)
+        taken[names.get(name, name)] = column.take(positions)
     return taken
 
 
@@ -184,8 +189,9 @@ def _join_polars(tables: list[Any]) -> Any:
     return sys.modules["polars"].concat(tables, how="diagonal_relaxed")
 
 
-def _take_polars(frame: Any, rows: Indices, excluded: Sequence[str], added: dict[str, pa.Array]) -> Any:
-    columns = [sys.modules["polars"].from_arrow(values).alias(name) for name, values in added.items()]
+def _take_polars(frame: Any, rows: Indices, excluded: Sequence[str], added: _Added) -> Any:
+    polars = sys.modules["polars"]
+    columns = [polars.from_arrow(values.take(at)).alias(name) for name, (values, at) in added.items()]
     return frame.drop(excluded, strict=False)[rows].with_columns(columns)
 
 
