@@ -147,7 +147,7 @@ _KINDS = {
     "unlabelled": _Kind(
         "Unlabelled records",
         _Info.FEATURE_TYPE_LOW_FRACTION_PRESENT,
-        "Balanced splits and both input functions leave them out. Label them upstream if that is not intended.",
+        "Balanced splits and the readers leave them out. Label them upstream if that is not intended.",
     ),
 }
 
