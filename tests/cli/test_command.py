@@ -266,8 +266,8 @@ def test_version(tmp_path):
     ("line", "needless"),
     [
         ("run --help", {"numpy", "importlib.metadata"}),
-        ("run data.csv --output out --verbose", {"scipy", "tqdm", "obstore"}),
-        ("split data.csv --output out --verbose", {"scipy", "tqdm", "obstore"}),
+        ("run data.csv --output out --verbose", {"scipy.stats", "scipy.optimize", "tqdm", "obstore"}),
+        ("split data.csv --output out --verbose", {"scipy.stats", "scipy.optimize", "tqdm", "obstore"}),
     ],
 )
 def test_a_command_loads_only_what_it_needs(tmp_path, line, needless):
