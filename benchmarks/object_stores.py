@@ -1,4 +1,4 @@
-"""What reading and writing fetch from an S3 server, and how much a delay slows them. See docs/benchmarks.md."""
+"""What reading and writing fetch from an S3 server, and what a delay costs them. See docs/evidence/benchmarks.md."""
 
 import argparse
 import collections

@@ -1,4 +1,4 @@
-"""Prints each ratio beside its target, and exits with 1 if one is missed. See docs/benchmarks.md."""
+"""Prints each ratio beside its target, and exits with 1 if one is missed. See docs/evidence/benchmarks.md."""
 
 import argparse
 import importlib

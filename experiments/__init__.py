@@ -1,1 +1,1 @@
-"""What balancing does for a model, measured on public data. See docs/experiments.md."""
+"""What balancing does for a model, measured on public data. See docs/evidence/experiments.md."""

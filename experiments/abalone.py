@@ -1,4 +1,4 @@
-"""Measures the error on rare ages, in a regression on the Abalone data. See docs/experiments.md."""
+"""Measures the error on rare ages, in a regression on the Abalone data. See docs/evidence/experiments.md."""
 
 import functools
 import itertools

@@ -1,4 +1,4 @@
-"""Measures the worst group of income and sex on the Adult census data. See docs/experiments.md."""
+"""Measures the worst group of income and sex on the Adult census data. See docs/evidence/experiments.md."""
 
 import functools
 import operator

@@ -1,4 +1,4 @@
-"""Measures the rare labels of GoEmotions, where a comment may have several. See docs/experiments.md."""
+"""Measures the rare labels of GoEmotions, where a comment may have several. See docs/evidence/experiments.md."""
 
 import csv
 import functools

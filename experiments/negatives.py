@@ -1,4 +1,4 @@
-"""Measures which negatives are worth keeping, on Adult thinned to rare positives. See docs/experiments.md."""
+"""Measures which negatives are worth keeping, on Adult thinned to rare positives. See docs/evidence/experiments.md."""
 
 import functools
 import tempfile

@@ -1,4 +1,4 @@
-"""Kills and resumes training with the lines of docs/pytorch-and-jax.md. `make test-torch` runs this."""
+"""Kills and resumes training with the lines of docs/guides/pytorch-and-jax.md. `make test-torch` runs this."""
 
 import functools
 import itertools

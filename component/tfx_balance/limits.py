@@ -1,4 +1,4 @@
-"""The stated limits. docs/component.md has them in one table."""
+"""The stated limits. docs/reference/component.md has them in one table."""
 
 MAX_CLASSES = 1_000_000
 MAX_FEATURES = 20_000

@@ -1,4 +1,4 @@
-"""Compares ways to sample a long-tailed Fashion-MNIST. See docs/long-tail.md."""
+"""Compares ways to sample a long-tailed Fashion-MNIST. See docs/evidence/long-tail.md."""
 
 import dataclasses
 import functools

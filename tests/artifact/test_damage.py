@@ -142,7 +142,7 @@ def test_a_manifest_that_cannot_be_read_is_refused(copy, text, message):
 
 
 def rewrite_manifest(root, change):
-    """Changes the manifest and mends its checksum, as docs/format.md defines it."""
+    """Changes the manifest and mends its checksum, as docs/reference/format.md defines it."""
     path = root / "balance" / "manifest.json"
     document = json.loads(path.read_text())
     change(document["content"])

@@ -27,7 +27,7 @@ def test_every_argument_of_balance_that_can_be_typed_has_a_flag():
 
 
 def test_the_manual_has_every_flag():
-    named = set(re.findall(r"--[a-z-]+", (ROOT / "docs/command.md").read_text()))
+    named = set(re.findall(r"--[a-z-]+", (ROOT / "docs/reference/command.md").read_text()))
     assert {spelling for flag in FLAGS.values() for spelling in flag.spellings.split()} <= named
 
 

@@ -43,7 +43,7 @@ def test_the_pages_that_the_source_names_exist():
 
 
 def test_the_table_of_limits_is_current():
-    table = (ROOT / "docs/component.md").read_text().partition("## Limits")[2]
+    table = (ROOT / "docs/reference/component.md").read_text().partition("## Limits")[2]
     assert f"| Classes, strata, or different sets of labels | {limits.MAX_CLASSES:,} |" in table
     assert f"| {limits.MAX_GROUPS:,}, and {limits.MAX_GROUP_CLASS_PAIRS:,} pairs" in table
     assert f"| Different feature names | {limits.MAX_FEATURES:,} |" in table

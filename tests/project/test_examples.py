@@ -91,7 +91,7 @@ def test_taxi(tmp_path):
 
 
 def test_the_tuner_in_the_manual_finds_that_balance_helps(tmp_path):
-    page = (ROOT / "docs/pipelines.md").read_text()
+    page = (ROOT / "docs/guides/pipelines.md").read_text()
     code = re.search(r"```python\n(import keras_tuner.*?)```", page, re.DOTALL)[1]
     module = tmp_path / "tuned.py"
     module.write_text((ROOT / "tests/modules/user_code.py").read_text() + code)

@@ -10,7 +10,7 @@ import numpy as np
 from tests.support.docs import BLOCK
 from tfx_balance import BalanceError, Equal, balanced_batches, balanced_input_fn, eval_batches, eval_input_fn
 
-READING = Path(__file__).parents[2] / "docs" / "reading.md"
+READING = Path(__file__).parents[2] / "docs/reference/reading.md"
 STEPS, PRIME = 7, 1_000_003
 
 
@@ -134,7 +134,7 @@ def gradient_accumulation(read, pattern, folder):
 
 
 def loss_scaling(read, pattern, folder):
-    """The optimizer is refused, and the way out that docs/reading.md gives is exact although steps overflow."""
+    """The optimizer is refused, and the way out that the manual gives is exact although steps overflow."""
     code = next(
         block["code"] for block in BLOCK.finditer(READING.read_text()) if "EpochCounter" in block["code"]
     )

@@ -1,4 +1,4 @@
-"""Trains with the lines of docs/pytorch-and-jax.md, in processes that can be killed. torch_resuming.py starts them.
+"""Trains with the lines of the PyTorch guide, in processes that can be killed. torch_resuming.py starts them.
 
 The processes are forked from one that has imported the frameworks, since importing takes longer than training.
 """
@@ -17,7 +17,7 @@ import torch
 
 from tfx_balance import BalancedSampler, Equal
 
-MANUAL = Path(__file__).parents[2] / "docs" / "pytorch-and-jax.md"
+MANUAL = Path(__file__).parents[2] / "docs/guides/pytorch-and-jax.md"
 LABELS = torch.repeat_interleave(torch.tensor([630, 70]))
 DATASET = torch.utils.data.TensorDataset(
     torch.randn(700, 2, generator=torch.Generator().manual_seed(0)) + LABELS[:, None],

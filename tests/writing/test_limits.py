@@ -1,4 +1,4 @@
-"""The limits in docs/component.md, at their real values. test_balancer.py has those on arguments."""
+"""The limits in docs/reference/component.md, at their real values. test_balancer.py has those on arguments."""
 
 import numpy as np
 import pytest

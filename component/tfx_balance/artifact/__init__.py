@@ -1,1 +1,1 @@
-"""The format of `balanced_examples`, for the writer and the reader. See docs/format.md."""
+"""The format of `balanced_examples`, for the writer and the reader. See docs/reference/format.md."""

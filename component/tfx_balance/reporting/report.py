@@ -1,4 +1,4 @@
-"""The content of report.json, whose fields docs/report.md describes, and today's form of an older one."""
+"""The content of report.json, whose fields docs/reference/report.md describes, and today's form of an older one."""
 
 import collections
 import itertools
