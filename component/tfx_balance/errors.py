@@ -47,6 +47,9 @@ class BalanceError(ValueError):
     def __str__(self) -> str:
         return spelt(self.message)
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
+
 
 class ArtifactError(BalanceError):
     """A path is not a whole `balanced_examples` artifact that this release can read."""

@@ -153,8 +153,8 @@ def test_the_cluster_writes_the_local_runners_files_and_two_hosts_read_one_strea
     site.assert_same(result)
     for worker in range(WORKERS):
         steps = {step for step, _ in site.tasks_begun(worker)}
-        assert steps >= {"Count", "RouteRecords", "RelayToWritePools", "WritePools", "WriteSplits"}
-        assert steps & {"LoadNotes", "NumberCopies", "CountGroups", "OrderPools", "RankRecords", "SavePlaces"}
+        assert steps >= {"Count", "SendToWritePools", "RelayToWritePools", "WritePools", "WriteSplits"}
+        assert steps & {"JoinCopies", "NumberCopies", "CountGroups", "JoinRanks", "SavePlaces"}
     assert "Statistics" in {step for worker in range(WORKERS) for step, _ in site.tasks_begun(worker)}
     held_out = [
         {value(each, "patient") for each in day.records("eval")} for day in (site.first_day, site.local)

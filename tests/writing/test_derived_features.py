@@ -3,7 +3,9 @@
 import itertools
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import csv
 
 from tests.support.records import record, value
 from tests.support.runs import split_of, without_beam
@@ -117,6 +119,19 @@ def test_a_label_can_be_made_of_columns_that_are_left_out(tmp_path):
     assert sorted(features) == ["cash", "fare", "n"]
     assert (y == (features["n"].ravel() % 7 > 2)).all()
     assert (features["cash"] == (features["n"] % 2 == 0)).all()
+
+
+@pytest.mark.parametrize("as_csv", [False, True])
+def test_an_integer_column_that_is_left_out_stays_exact(tmp_path, as_csv):
+    table = pa.table({"n": range(60), "label": [0, 1] * 30, "user": 2**60 + np.arange(60) // 3})
+    csv.write_csv(table, tmp_path / "users.csv")
+    data, derive = tmp_path / "users.csv" if as_csv else table, lambda rows: {"group": rows["user"] % 100}
+    assert (
+        balance(
+            data, tmp_path / "out", "label", derive_fn=derive, exclude_columns=["user"], group_key="group"
+        ).report["units"]
+        == 20
+    )
 
 
 def changes_on_the_second_pass():

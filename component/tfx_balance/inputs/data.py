@@ -70,7 +70,8 @@ class InputData:
         for part in self.splits[split]:
             if not isinstance(part, TablePart):
                 raise BalanceError(
-                    f"{part.name} is no table. Give CSV, JSON Lines or Parquet files, or a table in memory."
+                    f"The data is no table, but records or files, such as {part.name}. "
+                    "Give CSV, JSON Lines or Parquet files, or a table in memory."
                 )
             yield part
 

@@ -114,7 +114,8 @@ def _empty_splits(names: list[str], settings: Settings, found: str) -> BalanceEr
         return BalanceError(f"{fault}: the input has too few {lacking} {way_out}")
     return BalanceError(
         f"{fault}: the input has too few different records in each stratum {way_out} Records that differ only in "
-        f"their label, id or weight count as equal. If equal records are separate observations, pass "
+        f"their label, id or weight, or beyond the precision of float32, count as equal. "
+        f"If equal records are separate observations, pass "
         f"{arg('separate_duplicates', True)}."
     )
 

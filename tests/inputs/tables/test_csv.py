@@ -198,7 +198,7 @@ def test_derive_fn_gets_excluded_columns(read):
     options = {"derive_fn": print, "exclude_columns": ["tip", "note"], "show": lambda found: found}
     found = read("x,tip,note\n1,2,$1\n2,,3\n", **options)
     assert rows_of(found) == [{"x": [1]}, {"x": [2]}] and own_rows(found) == [{"x": 1}, {"x": 2}]
-    assert repr((exact_of(found, "tip"), exact_of(found, "note"))) == repr(([2.0, None], [b"$1", b"3"]))
+    assert repr((exact_of(found, "tip"), exact_of(found, "note"))) == repr(([2, None], [b"$1", b"3"]))
 
 
 def test_derive_fn_gets_floats_unrounded(read):

@@ -153,7 +153,7 @@ def test_derive_fn_gets_excluded_columns(read):
     tables = pd.DataFrame({"x": [1], "tip": [2], "note": ["a"], "boxes": [[[1]]]}), pa.table({"x": [2]})
     found = read(*tables, derive_fn=print, exclude_columns=["tip", "note", "boxes"], show=lambda found: found)
     assert rows_of(found) == [{"x": [1]}, {"x": [2]}] and own_rows(found) == [{"x": 1}, {"x": 2}]
-    assert repr((exact_of(found, "tip"), exact_of(found, "note"))) == repr(([2.0, None], [b"a", None]))
+    assert repr((exact_of(found, "tip"), exact_of(found, "note"))) == repr(([2, None], [b"a", None]))
 
 
 def test_derive_fn_gets_floats_unrounded(read):

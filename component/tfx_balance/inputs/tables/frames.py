@@ -46,10 +46,10 @@ def to_arrow(data: Any, name: str) -> pa.Table:
     """Takes whatever `is_table`, but a pandas frame. A stream is read to its end."""
     if isinstance(data, pa.Table | pa.RecordBatch):
         return data if isinstance(data, pa.Table) else pa.Table.from_batches([data])
-    if is_from(data, "polars", "DataFrame", "LazyFrame"):
-        # Unlike its stream, this has no string views, which Arrow 10 lacks.
-        return data.lazy().collect().to_arrow(compat_level=sys.modules["polars"].CompatLevel.oldest())
     try:
+        if is_from(data, "polars", "DataFrame", "LazyFrame"):
+            # Unlike its stream, this has no string views, which Arrow 10 lacks.
+            return data.lazy().collect().to_arrow(compat_level=sys.modules["polars"].CompatLevel.oldest())
         return (data if isinstance(data, pa.RecordBatchReader) else _reader(data)).read_all()
     except pa.ArrowException as error:
         raise BalanceError(

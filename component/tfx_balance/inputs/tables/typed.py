@@ -85,7 +85,7 @@ def _flat(batch: pa.RecordBatch) -> dict[str, pa.Array]:
 class TypedPart:
     """`types` has the type of each feature's values, and `columns` the columns that hold those features.
 
-    `for_deriving` has the excluded columns that `derive_fn` may read, each with float64 or TEXT.
+    `for_deriving` has the excluded columns that `derive_fn` may read, each with INTEGER, float64 or TEXT.
     """
 
     rows: Rows
@@ -118,7 +118,8 @@ class TypedPart:
             exact = {name: self._exact(name, column) for name, column in columns.items()}
             for name, kind in self.for_deriving.items():
                 values = plain(flat[name]) if name in flat else pa.nulls(batch.num_rows)
-                exact[name] = arrow_types.as_text(values) if kind == TEXT else arrow_types.as_doubles(values)
+                read = arrow_types.as_text if kind == TEXT else arrow_types.as_doubles
+                exact[name] = values.cast(INTEGER, safe=False) if kind == INTEGER else read(values)
             yield from chunks.chunks_of(
                 self.rules.with_joined_label(features, self.name),
                 {name: column for name, column in exact.items() if column is not None},
@@ -208,8 +209,9 @@ class TypedTables:
         self._for_deriving: dict[str, pa.DataType] = {}
         for name in rules.options.exclude_columns if rules.derives else ():
             if origins := self._origins.pop(name, None):
-                is_text = any(arrow_types.feature_type(origin.type) == TEXT for origin in origins)
-                self._for_deriving[name] = TEXT if is_text else pa.float64()
+                kinds = {arrow_types.feature_type(origin.type) for origin in origins}
+                is_whole = kinds == {INTEGER} and all(origin.type != pa.uint64() for origin in origins)
+                self._for_deriving[name] = TEXT if TEXT in kinds else INTEGER if is_whole else pa.float64()
         self._types = {name: self._choose(name, origins) for name, origins in self._origins.items()}
 
     def part(self, rows: Rows) -> TypedPart:

@@ -56,6 +56,11 @@ class Columns:
         """Each record's exact value, or null where it has none or several."""
         return self.exact[name] if name in self.exact else _one_each(*self.values(name))
 
+    def only_in_the_source(self) -> pa.RecordBatch:
+        """A table's excluded columns, as features. They are in no record, but `derive_fn` may read them."""
+        names = [name for name in self.exact if not len(self.values(name)[1])]
+        return pa.RecordBatch.from_arrays([_as_feature(self.exact[name]) for name in names], names)
+
     def derived_checksum(self) -> int:
         """It changes whenever a derived value does."""
         if self.derived is None:
@@ -155,8 +160,9 @@ class Rows(Mapping[str, Array]):
                 f"{_DERIVE_FN} reads {name!r}, which holds lists, and it gets one value for each record. "
                 "Make the new feature upstream."
             )
-        is_exact = name in self._columns.exact and (seen.type == "float32" or not seen.present)
-        values = self._columns.exact[name] if is_exact else _one_each(*self._columns.values(name))
+        lengths, values = self._columns.values(name)
+        is_exact = name in self._columns.exact and (seen.type == "float32" or not len(values))
+        values = self._columns.exact[name] if is_exact else _one_each(lengths, values)
         values = values[: self.records] if len(values) > values.null_count else pa.nulls(self.records)
         if seen.type == "string":
             encoded = values.cast(pa.large_binary()).dictionary_encode()

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from tfx_balance import labels, randomness
 from tfx_balance.arrays import Keys, Mask
@@ -165,11 +164,10 @@ def _features_in(sources: list[Source]) -> Tally:
         columns = Columns.of(chunk)
         tally.see(columns, np.ones(columns.num_rows, bool))
         tally.records[source.split] += columns.num_rows
-        # A table's excluded columns are in no record, but `derive_fn` may read them.
-        for name in columns.exact.keys() - tally.features:
-            tally.features[name] = Seen(
-                "string" if columns.exact[name].type == pa.large_binary() else "float32", 0, 0, 0
-            )
+        for name, seen in decoding.see_features(
+            columns.only_in_the_source(), np.ones(columns.num_rows, bool)
+        ):
+            decoding.add_seen(tally.features, name, seen)
     return tally
 
 

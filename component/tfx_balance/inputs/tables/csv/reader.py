@@ -48,7 +48,7 @@ class CsvPart:
         for name, kind in self.types.items():
             values = stored.get(name, stored[""])
             if name in rules.options.exclude_columns:
-                exact[name] = values.cast(TEXT) if kind == TEXT else _as_doubles(values)
+                exact[name] = _as_doubles(values) if kind == FLOAT else values.cast(kind)
                 continue
             features[name] = values
             if kind == FLOAT:
