@@ -56,7 +56,7 @@ class Steps:
         return self.add(tfx.components.Tuner(examples, tuner_fn="user.tuner_fn"), "best_hyperparameters")
 
     def train(self, examples, **inputs):
-        return self.add(tfx.components.Trainer(examples, run_fn="user.run_fn", **inputs), "model")
+        return self.add(tfx.components.Trainer(examples=examples, run_fn="user.run_fn", **inputs), "model")
 
     def resolve(self, output, spans=None, by_id=True):
         """By a query, as a resolver must be wired to see earlier runs."""

@@ -12,6 +12,7 @@ from pyarrow import parquet
 
 from tfx_balance.artifact import files, layout
 from tfx_balance.errors import BalanceError, arg
+from tfx_balance.inputs.tables.arrow_types import table_bytes
 from tfx_balance.reporting import outputs
 from tfx_balance.reporting.report import Report
 from tfx_balance.standalone import output_folder
@@ -79,7 +80,7 @@ def _write_parquet(cut: SplitRows, paths: dict[str, str], progress: Progress | N
 
         for name, piece in cut.pieces():
             waiting[name].append(piece)
-            sizes[name] += piece.nbytes
+            sizes[name] += table_bytes(piece)
             if sum(sizes.values()) >= _WAITING_BYTES:
                 flush(max(sizes, key=sizes.__getitem__))
             if progress:

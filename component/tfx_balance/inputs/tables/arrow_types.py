@@ -110,6 +110,11 @@ def as_exact(values: pa.Array) -> pa.Array:
     return as_text(values)
 
 
+def table_bytes(table: pa.Table) -> int:
+    """Some versions of Arrow cannot give the `nbytes` of a view."""
+    return sum(decoded_bytes(chunk) for column in table.columns for chunk in column.chunks)
+
+
 def decoded_bytes(values: pa.Array) -> int:
     """Roughly the bytes of the `plain` values. Those of a category or a view can be far more than it stores."""
     kind = values.type

@@ -2,7 +2,7 @@
 
 import dataclasses
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -92,9 +92,12 @@ def chunks_of(
         yield TableChunk(pa.RecordBatch.from_arrays(columns, list(features)), exact_columns, source)
 
 
-def record_bytes(batch: pa.RecordBatch) -> int:
+def record_bytes(
+    batch: pa.RecordBatch, bytes_of: Callable[[pa.Array], int] = lambda each: each.nbytes
+) -> int:
     """Roughly the bytes of all its rows as records."""
-    return int(batch.nbytes + batch.num_rows * sum(len(name) + _FEATURE_BYTES for name in batch.schema.names))
+    names = sum(len(name) + _FEATURE_BYTES for name in batch.schema.names)
+    return int(sum(map(bytes_of, batch.columns)) + batch.num_rows * names)
 
 
 def lists(lengths: np.ndarray, values: pa.Array, present: pa.Array | None = None) -> pa.Array:

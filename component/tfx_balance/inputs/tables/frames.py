@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs.tables import chunks
+from tfx_balance.inputs.tables import arrow_types, chunks
 from tfx_balance.inputs.tables.options import ColumnRules
 from tfx_balance.inputs.tables.typed import SpilledRows
 
@@ -37,7 +37,9 @@ def rows(data: Any, name: str, rules: ColumnRules, folder: str | None) -> list[S
     table = _from_pandas(data, name, rules) if is_from(data, "pandas", "DataFrame") else to_arrow(data, name)
     if not table.num_rows:
         raise BalanceError(f"There are no rows in {name}. Give a table that holds records.")
-    step = max(table.num_rows * chunks.chunk_bytes(table.num_columns) // max(table.nbytes, 1), 1)
+    step = max(
+        table.num_rows * chunks.chunk_bytes(table.num_columns) // max(arrow_types.table_bytes(table), 1), 1
+    )
     slices = (table.slice(first, step).combine_chunks() for first in range(0, table.num_rows, step))
     return [SpilledRows.of(batch, name, folder) for each in slices for batch in each.to_batches()]
 

@@ -54,7 +54,7 @@ class SpilledRows(Rows):
 
     @classmethod
     def of(cls, batch: pa.RecordBatch, name: str, folder: str | None) -> "SpilledRows":
-        size = chunks.record_bytes(batch) - batch.nbytes + sum(map(arrow_types.decoded_bytes, batch.columns))
+        size = chunks.record_bytes(batch, arrow_types.decoded_bytes)
         return cls(name, size, batch.schema.serialize().to_pybytes(), Spilled.of(batch, folder))
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:

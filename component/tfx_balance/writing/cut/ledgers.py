@@ -206,7 +206,7 @@ def _summarise(
         asked, unit, units, records = Joined.of(entries)
         # Only ids can hold equal content in two splits. Later copies of it then join the safer one.
         units["subset"] = subsets.safest(
-            np.append(units["subset"], asked["subset"]), np.append(range(len(units)), unit)
+            np.append(units["subset"], asked["subset"]), np.append(np.arange(len(units)), unit)
         )
         units["records"] = np.minimum(records, 2**32 - 1)
         units["expected"] = still_expected(units, settings)
