@@ -55,7 +55,7 @@ def components(data: Path, root: Path, balanced: bool, steps: int = STEPS) -> li
         added.append(balancer)
 
     trainer = tfx.components.Trainer(
-        training_examples,
+        examples=training_examples,
         transform_graph=transform.outputs["transform_graph"],
         run_fn=f"{entry_points}run_fn",
         train_args=tfx.proto.TrainArgs(num_steps=steps),
