@@ -32,6 +32,9 @@ MOST_PACKETS = 512
 # With one record of the largest size on top, a packet still fits Dataflow's 80 MB for an element.
 _PACKET_BYTES = 8 << 20
 
+# What a sender holds for each entry while it sorts them. For tiny records it is more than they take themselves.
+_SORTING_BYTES = 64
+
 _NUMBER = np.dtype("<u4")
 
 
@@ -137,7 +140,8 @@ class Transport:
         for routed in pieces:
             if len(routed.entries):
                 waiting.append(routed)
-                size += routed.entries.nbytes + (0 if routed.records is None else routed.records.nbytes)
+                size += len(routed.entries) * (self.dtype.itemsize + _SORTING_BYTES)
+                size += 0 if routed.records is None else routed.records.nbytes
             if size >= self.buffer_bytes:
                 full, waiting, size = self.joined(waiting), [], 0
                 yield full
