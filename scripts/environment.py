@@ -93,6 +93,8 @@ def set_up_tfx() -> None:
     print(f"Installing TFX {line.version} into .venv; this takes a few minutes, once.", flush=True)
     package = f".[dev,tfx{line.version.replace('.', '')}]"
     install(venv, line.pythons, "--constraints", constraints, "--editable", package)
+    # An editable install compiles none of its own.
+    run(venv / "bin" / "python", "-m", "compileall", "-q", ROOT / "component")
     stamp.write_text(digest)
 
 

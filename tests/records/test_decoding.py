@@ -14,7 +14,7 @@ from tfx_balance.limits import MAX_FEATURES
 from tfx_balance.records import decoding, encoding, fingerprints
 from tfx_balance.records.example_message import SequenceExample
 from tfx_balance.records.slices import Slices
-from tfx_balance.records.values import SEQUENCES, Seen
+from tfx_balance.records.values import SEQUENCES, Seen, add_seen
 
 
 @pytest.fixture
@@ -186,15 +186,15 @@ def test_a_wrong_type_is_named():
 def test_what_is_seen_of_features_that_only_some_records_have():
     records = [record(a=[1, 300], b=[]), record(a=7, c="x"), record(a=[-1] * 3), with_i(field(0x1A, b""))]
     batch = decoding.decode_values(binary(records), "test")
-    assert dict(decoding.see_features(batch, np.array([True, True, False, True]))) == {
+    assert dict(batch.seen(np.array([True, True, False, True]))) == {
         "a": Seen("int64", 2, 1, 2, bits=64),
         "b": Seen(None, 0, 0, 0, bits=0),
         "c": Seen("string", 1, 1, 1),
         "i": Seen("int64", 0, 0, 0, bits=0),
     }
-    lengths, values = decoding.values_of(batch, "c")
+    lengths, values = batch.values("c")
     assert (lengths.tolist(), values.to_pylist()) == ([0, 1, 0, 0], [b"x"])
-    assert not decoding.values_of(batch, "absent")[0].any()
+    assert not batch.values("absent")[0].any()
 
 
 def test_records_without_features_are_still_rows():
@@ -206,7 +206,7 @@ def peak_bytes_of_counting(records):
     tracemalloc.start()
     try:
         batch = decoding.decode_values(records, "test")
-        dict(decoding.see_features(batch, np.ones(len(records), bool)))
+        dict(batch.seen(np.ones(len(records), bool)))
         fingerprints.terms_of(batch, "label", False, ())
         return tracemalloc.get_traced_memory()[1]
     finally:
@@ -232,6 +232,6 @@ def test_too_many_names_are_refused_in_one_chunk_or_over_several():
     ):
         decoding.decode_values(binary([record(**dict.fromkeys(names, 1))]), "test")
     seen = dict.fromkeys(names[2:], one := Seen("int64", 1, 1, 1))
-    decoding.add_seen(seen, names[1], one)
+    add_seen(seen, names[1], one)
     with pytest.raises(BalanceError, match="more than 20,000"):
-        decoding.add_seen(seen, names[0], one)
+        add_seen(seen, names[0], one)

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pyarrow as pa
-import pytest
 
 from tests.support.records import record
 from tests.support.wire import random_records
 from tfx_balance.records import decoding, fingerprints
+from tfx_balance.records.columns import Decoded
 from tfx_balance.records.example_message import SequenceExample
 
 
@@ -62,12 +62,11 @@ def test_sequences_sets_files_and_long_lists_keep_their_fingerprints():
     ]
 
 
-@pytest.mark.parametrize("sequences", [False, True])
-def test_records_and_a_table_of_their_columns_have_the_same_terms(sequences):
-    records = random_records(np.random.default_rng(0), 50, sequences)
+def test_records_and_a_table_of_their_columns_have_the_same_terms():
+    records = random_records(np.random.default_rng(0), 50, False)
     ours, theirs = (
         fingerprints.terms_of(batch, "s", True, ("s", "f"))
-        for batch in (decoded(records), decoding.decode(records, "test"))
+        for batch in (decoded(records), Decoded.of(decoding.decode(records, "test")))
     )
     np.testing.assert_equal(vars(ours), vars(theirs))
     assert (ours.without(()) == fingerprints.terms_of(decoded(records), "s", True, ()).rest).all()

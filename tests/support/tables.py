@@ -2,6 +2,8 @@
 
 import pickle
 
+import pyarrow as pa
+
 from tfx_balance.inputs import data
 from tfx_balance.records.example_message import Example
 from tfx_balance.standalone.call import Call
@@ -32,12 +34,18 @@ def chunks_in(found):
     return [chunk for part in parts for chunk in part.chunks()]
 
 
+def columns_in(chunk):
+    """Each record of a chunk as a dict of lists, taken from its columns."""
+    found = chunk.columns()
+    return pa.table({name: found.column(name) for name, _ in sorted(found.by_name)}).to_pylist()
+
+
 def rows_of(found):
     """Each record as a dict of lists. Also checks that a chunk's columns say what its records do."""
     rows = []
     for chunk in chunks_in(found):
         records = decoded(chunk.records())
-        columns = [dict(sorted(row.items())) for batch in chunk.columns() for row in batch.to_pylist()]
+        columns = columns_in(chunk)
         assert repr(records) == repr(columns)
         rows += records
     return rows

@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfx_balance.arrays import Array, Counts
+from tfx_balance.records.columns import as_lists
 from tfx_balance.records.slices import offsets_of
 
 # The field of tf.train.Feature that holds each type.
@@ -43,8 +44,8 @@ _Part: TypeAlias = _FixedWidth | pa.Array
 def encode(batch: pa.RecordBatch) -> pa.LargeBinaryArray:
     """One record for each row, with its features in order of name.
 
-    A column holds large lists of int64, float32 or large_binary, or has the type null. A null becomes a feature
-    of no kind, as in CsvExampleGen, for which a parser gives its default.
+    The columns are such as `as_lists` takes. A null becomes a feature of no kind, as in CsvExampleGen, for which a
+    parser gives its default.
     """
     return _join(_features_field(batch, keep_nulls=True))
 
@@ -76,6 +77,7 @@ def _feature(name: bytes, column: pa.Array, keep_nulls: bool) -> list[_Part]:
             return _prefix(name, None, 0) if keep_nulls else b""
         return _prefix(name, _FIELDS[column.type.value_type], length)
 
+    column = as_lists(column)
     if pa.types.is_null(column.type):
         return [_FixedWidth(prefix(_MISSING), np.empty((len(column), 0), np.uint8))]
     offsets = offsets_of(column)

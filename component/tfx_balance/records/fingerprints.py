@@ -14,7 +14,7 @@ import xxhash
 
 from tfx_balance import randomness, structs
 from tfx_balance.arrays import Array, Counts, Keys, Mask, owners, ranges, starts
-from tfx_balance.records import decoding
+from tfx_balance.records.columns import Decoded, FeatureGroup, unpack
 from tfx_balance.records.lists import reduce_runs
 from tfx_balance.records.slices import map_texts, offsets_of
 from tfx_balance.records.values import CONTENT_KEY, PATH_KEY
@@ -52,11 +52,11 @@ class Terms:
         return sum((terms for name, terms in self.apart.items() if name not in left_out), self.rest)
 
 
-def terms_of(batch: decoding.Batch, label_key: str, labels_are_a_set: bool, apart: Container[str]) -> Terms:
+def terms_of(batch: Decoded, label_key: str, labels_are_a_set: bool, apart: Container[str]) -> Terms:
     rows = batch.num_rows
     terms = Terms(np.zeros((2, rows), np.uint64), {}, np.zeros(rows, np.uint64), np.zeros(rows, np.int64))
     is_file = _is_file(batch, label_key)
-    for whole in decoding.groups_of(batch):
+    for whole in batch.groups:
         for group in whole.isolating(lambda name: name in (label_key, PATH_KEY) or name in apart):
             name = group.names[0]
             high, low, size = _hash_group(group, rows, labels_are_a_set and name == label_key)
@@ -72,19 +72,18 @@ def terms_of(batch: decoding.Batch, label_key: str, labels_are_a_set: bool, apar
     return terms
 
 
-def _is_file(batch: decoding.Batch, label_key: str) -> Mask:
+def _is_file(batch: Decoded, label_key: str) -> Mask:
     """Whether each record has just the features that `ClassFolderExampleGen` gives a file."""
     own = {CONTENT_KEY, PATH_KEY, label_key}
-    is_file = np.logical_and.reduce([decoding.values_of(batch, name)[0] == 1 for name in own])
+    is_file = np.logical_and.reduce([batch.values(name)[0] == 1 for name in own])
     if is_file.any():
-        groups = decoding.groups_of(batch)
         is_file &= (
-            sum(each.sum_by_record(decoding.unpack(each.lists)[0], batch.num_rows) for each in groups) == 3
+            sum(each.sum_by_record(unpack(each.lists)[0], batch.num_rows) for each in batch.groups) == 3
         )
     return np.logical_and(is_file, len(own) == 3)
 
 
-def _hash_group(group: decoding.FeatureGroup, rows: int, as_sets: bool) -> Iterator[Array]:
+def _hash_group(group: FeatureGroup, rows: int, as_sets: bool) -> Iterator[Array]:
     """By record, the two sums of the hashes of these features' values, and their bytes."""
     hashes = np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in group.names], np.uint64)
     keys = randomness.derive(hashes, int(group.in_sequence))
@@ -97,7 +96,7 @@ def _hash_group(group: decoding.FeatureGroup, rows: int, as_sets: bool) -> Itera
 
 def _hash_lists(lists: pa.Array, keys: Keys, are_steps: bool = False) -> tuple[Keys, Keys, Counts]:
     """For each list, two sums of its values' hashes, and their bytes. `keys` has one for each list, or for all."""
-    lengths, values = decoding.unpack(lists)
+    lengths, values = unpack(lists)
     if are_steps and values.type == pa.int64():
         # The fingerprints in artifacts count only the low 32 bits of a step's integers, as tfx_bsl decodes them.
         values = pa.array(values.to_numpy().astype(np.int32).astype(np.int64))
@@ -121,7 +120,7 @@ def _hash_lists(lists: pa.Array, keys: Keys, are_steps: bool = False) -> tuple[K
 
 def _hash_sets(lists: pa.Array, key: Keys) -> tuple[Keys, Keys, Counts]:
     """The same for one feature, where a list counts as its distinct values, sorted."""
-    lengths, values = decoding.unpack(lists)
+    lengths, values = unpack(lists)
     (bits, sizes), owner = _bits_of(values, key), owners(lengths)
     order = np.lexsort((bits, owner))
     once = order[structs.opens_run(owner[order], bits[order])]

@@ -1,7 +1,7 @@
 """What the writer asks of its input. `tfx_balance.inputs` has a part for each kind of file."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -10,6 +10,7 @@ import xxhash
 
 from tfx_balance.errors import BalanceError
 from tfx_balance.records import decoding
+from tfx_balance.records.columns import Decoded
 from tfx_balance.records.slices import bytes_of, concatenate, offsets_of
 
 
@@ -19,11 +20,8 @@ class Chunk(Protocol):
     def checksum(self) -> int:
         """64 bits that change whenever the records or their order do."""
 
-    def columns(self) -> Iterable[pa.RecordBatch]:
-        """The records as tfx_bsl decodes them, in one batch or several.
-
-        A feature is a column of large lists of int64, float32 or large_binary, or a column of type null.
-        """
+    def columns(self) -> Decoded:
+        """The features of the records."""
 
     def exact(self) -> Mapping[str, pa.Array]:
         """Columns as a table has them, where the records hold less: one value or null for each record.
@@ -69,9 +67,9 @@ class RecordChunk:
         lengths = xxhash.xxh3_64_intdigest(np.diff(offsets_of(self.serialised)).data)
         return xxhash.xxh3_64_intdigest(bytes_of(self.serialised).data, lengths)
 
-    def columns(self) -> Iterator[decoding.Batch]:
+    def columns(self) -> Decoded:
         try:
-            yield decoding.decode_values(self.serialised, self.source)
+            return decoding.decode_values(self.serialised, self.source)
         except BalanceError:
             # If one file is at fault, the error should name it.
             for piece in self.pieces:

@@ -39,6 +39,22 @@ class Seen:
     bits: int = 64
 
 
+def add_seen(features: dict[str, Seen], name: str, new: Seen) -> None:
+    old = features.setdefault(name, new)
+    if old is new:
+        check_feature_count(len(features))
+        return
+    if old.in_sequence != new.in_sequence:
+        raise BalanceError(
+            f"{name!r} is both a feature of the context and a feature list. Rename one of them."
+        )
+    if old.type and new.type and old.type != new.type:
+        raise mixed_types(f"feature {name!r} holds {old.type} in some and {new.type} in others")
+    least = min(old.least, new.least) if old.present and new.present else old.least + new.least
+    most, bits = max(old.most, new.most), max(old.bits, new.bits)
+    features[name] = Seen(old.type or new.type, old.present + new.present, least, most, old.in_sequence, bits)
+
+
 def mixed_types(detail: str) -> BalanceError:
     return BalanceError(f"The records disagree on a type: {detail}. Write each feature with one type.")
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfx_balance.arrays import Array, Counts, Floats, Indices, Mask, owners, ranges
-from tfx_balance.records import decoding
+from tfx_balance.records.columns import Decoded, unpack
 from tfx_balance.records.values import Seen
 from tfx_balance.reporting.samples import Sample
 
@@ -40,7 +40,7 @@ class Comparison(NamedTuple):
     of_pool: dict[int, list[Distance]]
 
 
-def compare(batch: decoding.Batch, sample: Sample, kept: Counts, features: Mapping[str, Seen]) -> Comparison:
+def compare(batch: Decoded, sample: Sample, kept: Counts, features: Mapping[str, Seen]) -> Comparison:
     """`batch` holds the sample, stratum after stratum. A pool is the first `kept` records of the same order."""
     sliced, stratum, rank = sample.sliced, owners(sample.counts), ranges(0, sample.counts)
     in_all, in_slice = rank < sample.in_all[stratum], rank < sample.in_slice[stratum]
@@ -50,7 +50,7 @@ def compare(batch: decoding.Batch, sample: Sample, kept: Counts, features: Mappi
         {int(s): [] for s in sliced if 0 < kept[s] < sample.in_slice[s]},
     )
     for name, seen in features.items():
-        rows, bins, is_number = _binned(*decoding.values_of(batch, name, seen.in_sequence))
+        rows, bins, is_number = _binned(*batch.values(name, seen.in_sequence))
         measure, distance = ("Jensen-Shannon", _jensen_shannon) if is_number else ("L-infinity", _l_infinity)
         whole = _shares(bins, in_all[rows], np.zeros_like(rows), 1)
         slices, pools = (
@@ -68,7 +68,7 @@ def _binned(lengths: Counts, values: pa.Array) -> tuple[Indices, Indices, bool]:
     records, rows = len(lengths), owners(lengths)
     # A feature list is a list of lists.
     if pa.types.is_large_list(values.type) or pa.types.is_null(values.type):
-        lengths, values = decoding.unpack(values)
+        lengths, values = unpack(values)
         rows = np.repeat(rows, lengths)
     is_number = values.type != pa.large_binary()
     bins = _by_decile(values.to_numpy()) if is_number else _by_frequency(values.to_pylist())

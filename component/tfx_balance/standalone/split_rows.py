@@ -179,7 +179,9 @@ def _still_true(metadata: dict[bytes, bytes] | None, replaced: list[str]) -> dic
 
 
 def _made(columns: Columns, field: pa.Field) -> pa.Array:
-    values = columns.stored[field.name] if arrow_types.is_list(field.type) else columns.single(field.name)
+    values = (
+        columns.stored.column(field.name) if arrow_types.is_list(field.type) else columns.single(field.name)
+    )
     try:
         return (
             pa.nulls(len(values), field.type) if values.null_count == len(values) else values.cast(field.type)

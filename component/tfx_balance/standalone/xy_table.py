@@ -14,9 +14,10 @@ from scipy import sparse
 
 from tfx_balance.arrays import Array, Keys
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs.tables import arrow_types, chunks, frames
+from tfx_balance.inputs.tables import arrow_types, frames
 from tfx_balance.inputs.tables.options import JOINED_LABEL_KEY
 from tfx_balance.labels import Label
+from tfx_balance.records.columns import nested
 
 _LISTS = list | tuple | Set | np.ndarray
 _BYTES_AT_A_TIME = 4 << 20
@@ -133,7 +134,7 @@ def _label(y: Any) -> tuple[pa.Array, list[Label] | None]:
     if sparse.issparse(y) or ((values == 0) | (values == 1)).all():
         matrix = _canonical(values if sparse.issparse(y) else values == 1)
         if (matrix.data == 1).all():
-            return chunks.lists(np.diff(matrix.indptr), pa.array(columns).take(matrix.indices)), columns
+            return nested(np.diff(matrix.indptr), pa.array(columns).take(matrix.indices)), columns
     raise BalanceError(
         f"y has {shape[1]:,} columns, so it must hold only 0 and 1, for whether a row has each label. "
         "To stratify by several targets, join them into one label."

@@ -4,7 +4,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.tables import decoded
+from tests.support.tables import columns_in, decoded
 from tfx_balance.inputs.tables.chunks import chunks_of
 
 VALUES = [
@@ -38,7 +38,7 @@ def test_columns_are_what_protobuf_decodes_from_the_records(batch):
         {name: value if value is None or isinstance(value, list) else [value] for name, value in row.items()}
         for row in batch.to_pylist()
     ]
-    assert decoded(chunk.records()) == chunk.columns()[0].to_pylist() == expected
+    assert decoded(chunk.records()) == columns_in(chunk) == expected
 
 
 def test_the_checksum_follows_values_order_and_gaps():

@@ -22,7 +22,7 @@ def test_a_large_file_comes_in_parts_and_chunks(tmp_path):
     pq.write_table(pa.table({"n": numbers}), tmp_path / "data", row_group_size=400_000)
     chunks = chunks_in(found := read_data(tmp_path / "data"))
     assert 1 < len(found.splits["all"]) < len(chunks)
-    assert np.array_equal(np.concatenate([chunk.columns()[0]["n"].flatten() for chunk in chunks]), numbers)
+    assert np.array_equal(np.concatenate([chunk.columns().values("n")[1] for chunk in chunks]), numbers)
 
 
 @pytest.mark.parametrize("shape", ["text", "category", "list", "struct"])
@@ -40,7 +40,7 @@ def test_rows_that_share_a_long_string_are_read_a_few_at_a_time(tmp_path, shape)
     before = pa.total_allocated_bytes()
     (part,) = read_data(tmp_path / "data").splits["all"]
     chunks = part.chunks()
-    assert next(chunks).columns()[0].num_rows < 1000
+    assert next(chunks).columns().num_rows < 1000
     assert pa.total_allocated_bytes() - before < 300 << 20
 
 

@@ -13,6 +13,7 @@ import xxhash
 from tfx_balance.arrays import ceil_div
 from tfx_balance.artifact import files
 from tfx_balance.records import encoding, tfrecords
+from tfx_balance.records.columns import Decoded
 from tfx_balance.records.parts import Part
 from tfx_balance.records.slices import offsets_of
 
@@ -26,13 +27,14 @@ LARGEST_FLOAT = float(np.finfo(np.float32).max)
 # What a feature adds to a record, besides its name and its values.
 _FEATURE_BYTES = 10
 
-# Each column of a chunk has a fixed cost, so the chunks of a wide table are larger.
+# Each column of a chunk has a fixed cost, so tables have larger chunks than records, and wide ones the largest.
+_CHUNK_FACTOR = 1.75
 _BYTES_BY_COLUMN = 16 << 10
 _MOST_BYTES = 64 << 20
 
 
 def chunk_bytes(columns: int) -> int:
-    return max(tfrecords.CHUNK_BYTES, min(columns * _BYTES_BY_COLUMN, _MOST_BYTES))
+    return max(int(_CHUNK_FACTOR * tfrecords.CHUNK_BYTES), min(columns * _BYTES_BY_COLUMN, _MOST_BYTES))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,8 +50,8 @@ class TableChunk:
             _add_to_digest(digest, column)
         return digest.intdigest()
 
-    def columns(self) -> list[pa.RecordBatch]:
-        return [self.batch]
+    def columns(self) -> Decoded:
+        return Decoded.of(self.batch)
 
     def exact(self) -> dict[str, pa.Array]:
         return self.exact_columns
@@ -87,9 +89,8 @@ def chunks_of(
         return
     rows = ceil_div(batch.num_rows, ceil_div(record_bytes(batch), chunk_bytes(len(features))))
     for first in range(0, batch.num_rows, rows):
-        columns = [_as_lists(column) for column in batch.slice(first, rows).columns]
         exact_columns = {name: column.slice(first, rows) for name, column in exact.items()}
-        yield TableChunk(pa.RecordBatch.from_arrays(columns, list(features)), exact_columns, source)
+        yield TableChunk(batch.slice(first, rows), exact_columns, source)
 
 
 def record_bytes(
@@ -100,28 +101,9 @@ def record_bytes(
     return int(sum(map(bytes_of, batch.columns)) + batch.num_rows * names)
 
 
-def lists(lengths: np.ndarray, values: pa.Array, present: pa.Array | None = None) -> pa.Array:
-    """Cuts the values into lists of these lengths. A list that is not `present` is null, and has length 0."""
-    offsets = np.zeros(len(lengths) + 1, np.int64)
-    np.cumsum(lengths, out=offsets[1:])
-    buffers = [None if present is None else present.buffers()[1], pa.py_buffer(offsets)]
-    return pa.Array.from_buffers(pa.large_list(values.type), len(lengths), buffers, children=[values])
-
-
 def without_nan(values: pa.Array) -> pa.Array:
     """A NaN is a missing value, and must not become the text "nan" or some integer."""
     return pc.if_else(pc.is_nan(values), None, values) if pa.types.is_floating(values.type) else values
-
-
-def _as_lists(column: pa.Array) -> pa.Array:
-    if column.null_count == len(column):
-        return pa.nulls(len(column))
-    if pa.types.is_large_list(column.type):
-        return column
-    if not column.null_count:
-        return pa.LargeListArray.from_arrays(np.arange(len(column) + 1), column)
-    present = column.is_valid().to_numpy(zero_copy_only=False)
-    return lists(present, column.drop_null(), pa.array(present))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,16 +116,21 @@ class Spilled:
     def of(cls, batch: pa.RecordBatch, folder: str | None) -> "Spilled":
         if folder is None:
             return cls(batch)
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        files.write(path := f"{folder}/{uuid.uuid4().hex}.arrow", sink.getvalue())
+        # A buffer that grew as it was written would be copied several times over.
+        _write(size := pa.MockOutputStream(), batch)
+        _write(pa.FixedSizeBufferWriter(data := pa.allocate_buffer(size.size())), batch)
+        files.write(path := f"{folder}/{uuid.uuid4().hex}.arrow", data)
         return cls(path)
 
     def load(self) -> pa.RecordBatch:
         if isinstance(self.place, str):
             return pa.ipc.open_stream(files.read(self.place)).read_next_batch()
         return self.place
+
+
+def _write(sink: pa.NativeFile, batch: pa.RecordBatch) -> None:
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write_batch(batch)
 
 
 @runtime_checkable

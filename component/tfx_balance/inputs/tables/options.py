@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg, whole_number
-from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, TEXT, lists, without_nan
+from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, TEXT, without_nan
 from tfx_balance.planning.settings import Settings
+from tfx_balance.records.columns import nested
 
 # The feature that takes the place of several 0/1 columns.
 JOINED_LABEL_KEY = "labels"
@@ -228,7 +229,7 @@ class ColumnRules:
         unused = pc.binary_length(items).to_numpy()[last] == 0
         keep = np.ones(len(items), bool)
         keep[last[unused]] = False
-        return lists(lengths - unused, items.filter(pa.array(keep)))
+        return nested(lengths - unused, items.filter(pa.array(keep)))
 
     def check_separator(self, name: str, most_items: int) -> None:
         """A wrong separator would make each whole cell one label."""
@@ -243,7 +244,7 @@ class ColumnRules:
         if not (names := self.options.label_columns):
             return features
         ones = np.column_stack([_ones(name, features, source) for name in names])
-        label = lists(ones.sum(axis=1), pa.array(names, TEXT).take(np.nonzero(ones)[1]))
+        label = nested(ones.sum(axis=1), pa.array(names, TEXT).take(np.nonzero(ones)[1]))
         return {name: each for name, each in features.items() if name not in names} | {self.label_key: label}
 
 

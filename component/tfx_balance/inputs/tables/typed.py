@@ -20,6 +20,7 @@ from tfx_balance.inputs.tables import arrow_types, chunks
 from tfx_balance.inputs.tables.arrow_types import is_list, is_string, plain
 from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, LARGEST_EXACT_FLOAT, LARGEST_FLOAT, TEXT, Spilled
 from tfx_balance.inputs.tables.options import ColumnRules
+from tfx_balance.records.columns import nested
 
 # What pandas calls an index that has no name.
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
@@ -140,8 +141,8 @@ class TypedPart:
                 f"{self.name}: a list in column {name!r} has a missing item, which a record cannot hold. "
                 "Fill it in, or remove it from the list."
             )
-        present = pa.array(column.is_valid().to_numpy(zero_copy_only=False))
-        return chunks.lists(pc.list_value_length(column).fill_null(0).to_numpy(), items, present)
+        present = column.is_valid().to_numpy(zero_copy_only=False)
+        return nested(pc.list_value_length(column).fill_null(0).to_numpy(), items, present)
 
     def _exact(self, name: str, column: pa.Array) -> pa.Array | None:
         if name not in self.rules.keys:

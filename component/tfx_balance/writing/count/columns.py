@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -13,7 +14,8 @@ from tfx_balance import labels, randomness
 from tfx_balance.arrays import Array, Counts
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning import arguments
-from tfx_balance.records import decoding, fingerprints
+from tfx_balance.records import fingerprints
+from tfx_balance.records.columns import Decoded
 from tfx_balance.records.parts import Chunk
 from tfx_balance.records.values import Seen
 
@@ -25,47 +27,49 @@ class Columns:
     """The features of one chunk.
 
     Attributes:
-        stored: The features that the records have, as `decoding` gives them.
-        derived: Those to append to them, in the same form.
+        stored: The features that the records have.
+        derived: Those to append to them.
         exact: Values as their source has them, where a record holds less: one or null for each record.
     """
 
-    stored: Any
+    stored: Decoded
     derived: pa.RecordBatch | None
     exact: Mapping[str, pa.Array]
 
     @classmethod
     def of(cls, chunk: Chunk, deriver: "Deriver | None" = None, check: bool = False) -> "Columns":
-        (stored,) = chunk.columns()
-        columns = cls(stored, None, chunk.exact())
+        columns = cls(chunk.columns(), None, chunk.exact())
         if not deriver or not (made := deriver.derive(columns, check)):
             return columns
-        derived = pa.RecordBatch.from_arrays([_as_feature(values) for values in made.values()], list(made))
-        return cls(stored, derived, {**columns.exact, **made})
+        return cls(columns.stored, _as_features(made), {**columns.exact, **made})
 
     @property
     def num_rows(self) -> int:
-        return int(self.stored.num_rows)
+        return self.stored.num_rows
+
+    @functools.cached_property
+    def made(self) -> Decoded:
+        """The derived features."""
+        return Decoded(self.num_rows, []) if self.derived is None else Decoded.of(self.derived)
 
     def values(self, name: str) -> tuple[Counts, pa.Array]:
         """How many values each record has, and all of them."""
-        is_derived = self.derived is not None and name in self.derived.schema.names
-        return decoding.values_of(self.derived if is_derived else self.stored, name)
+        return (self.made if (name, False) in self.made.by_name else self.stored).values(name)
 
     def single(self, name: str) -> pa.Array:
         """Each record's exact value, or null where it has none or several."""
         return self.exact[name] if name in self.exact else _one_each(*self.values(name))
 
-    def only_in_the_source(self) -> pa.RecordBatch:
+    def only_in_the_source(self) -> Decoded:
         """A table's excluded columns, as features. They are in no record, but `derive_fn` may read them."""
-        names = [name for name in self.exact if not len(self.values(name)[1])]
-        return pa.RecordBatch.from_arrays([_as_feature(self.exact[name]) for name in names], names)
+        excluded = {name: values for name, values in self.exact.items() if not len(self.values(name)[1])}
+        return Decoded.of(_as_features(excluded))
 
     def derived_checksum(self) -> int:
         """It changes whenever a derived value does."""
         if self.derived is None:
             return 0
-        high = fingerprints.terms_of(self.derived, "", False, ()).rest[0]
+        high = fingerprints.terms_of(self.made, "", False, ()).rest[0]
         return int(randomness.derive(high, np.arange(len(high))).sum())
 
 
@@ -73,13 +77,11 @@ def _one_each(lengths: Counts, values: pa.Array) -> pa.Array:
     return values if (lengths == 1).all() else values.take(pa.array(lengths.cumsum() - 1, mask=lengths != 1))
 
 
-def _as_feature(values: pa.Array) -> pa.Array:
-    if values.null_count == len(values):
-        return pa.nulls(len(values))
-    present = values.is_valid().to_numpy(zero_copy_only=False)
-    stored = values.drop_null().cast(pa.float32() if values.type == pa.float64() else values.type, safe=False)
-    offsets = np.append(0, present.cumsum())
-    return pa.LargeListArray.from_arrays(pa.array(offsets, mask=np.append(~present, False)), stored)
+def _as_features(exact: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    floats = {
+        name: each.cast(pa.float32(), safe=False) for name, each in exact.items() if each.type == pa.float64()
+    }
+    return pa.RecordBatch.from_pydict({**exact, **floats})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,9 +14,9 @@ from tfx_balance.artifact import format_2
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.census import NO_LABELS, Census, Range, covering, missing_feature
 from tfx_balance.planning.settings import Settings
-from tfx_balance.records import decoding, fingerprints
+from tfx_balance.records import fingerprints
 from tfx_balance.records.parts import Part
-from tfx_balance.records.values import Seen
+from tfx_balance.records.values import Seen, add_seen
 from tfx_balance.writing.count import bundles, keys
 from tfx_balance.writing.count.bundles import BundleReader, Source
 from tfx_balance.writing.count.columns import Columns, Deriver
@@ -74,9 +74,9 @@ class Tally:
     largest_weight: float = 0.0
 
     def see(self, columns: Columns, labelled: Mask) -> None:
-        for features, batch in ((self.features, columns.stored), (self.derived, columns.derived)):
-            for name, seen in () if batch is None else decoding.see_features(batch, labelled):
-                decoding.add_seen(features, name, seen)
+        for features, batch in ((self.features, columns.stored), (self.derived, columns.made)):
+            for name, seen in batch.seen(labelled):
+                add_seen(features, name, seen)
 
     def add(self, other: "Tally", settings: Settings) -> None:
         self.census.add(other.census, settings)
@@ -86,7 +86,7 @@ class Tally:
         self.largest_weight = max(self.largest_weight, other.largest_weight)
         for features, more in ((self.features, other.features), (self.derived, other.derived)):
             for name, seen in more.items():
-                decoding.add_seen(features, name, seen)
+                add_seen(features, name, seen)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -164,10 +164,8 @@ def _features_in(sources: list[Source]) -> Tally:
         columns = Columns.of(chunk)
         tally.see(columns, np.ones(columns.num_rows, bool))
         tally.records[source.split] += columns.num_rows
-        for name, seen in decoding.see_features(
-            columns.only_in_the_source(), np.ones(columns.num_rows, bool)
-        ):
-            decoding.add_seen(tally.features, name, seen)
+        for name, seen in columns.only_in_the_source().seen(np.ones(columns.num_rows, bool)):
+            add_seen(tally.features, name, seen)
     return tally
 
 

@@ -11,7 +11,7 @@ from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.settings import GIVE_A_CUT, Settings
 from tfx_balance.structs import Entries
 from tfx_balance.writing.count.record_index import RecordIndex
-from tfx_balance.writing.cut.lookup import Answers, Lookup, Partitions, question_dtype
+from tfx_balance.writing.cut.lookup import Lookup, Partitions, answers, question_dtype
 from tfx_balance.writing.runners.job import Job
 
 
@@ -50,16 +50,15 @@ def count_ahead(job: Job, name: str, index: Partitions, settings: Settings) -> C
                 asked[name] = ~column.astype(np.uint64)
         return asked
 
-    def number(_: int, asked: Entries) -> Answers:
+    def number(_: int, asked: Entries) -> Entries:
         asked = asked.take(structs.order_by(*(asked[name] for name in ("high", "low", *by, "partition"))))
         opens = structs.opens_run(asked["high"], asked["low"])
         if settings.id_key:
             _check_versions(asked, opens, settings)
-        return Answers(asked, structs.sum_before(asked["records"], opens | structs.opens_run(asked["split"])))
+        return answers(asked, structs.sum_before(asked["records"], opens | structs.opens_run(asked["split"])))
 
     lookup = Lookup(job, name, index, dtype, ask, by)
-    ahead, questions = lookup.reply(lookup.gather(number).__getitem__), lookup.questions
-    return lambda task: ahead[task] + questions[task].repeat
+    return lookup.reply(lookup.gather(number).__getitem__, counting=True).__getitem__
 
 
 def _check_versions(asked: Entries, opens: Mask, settings: Settings) -> None:

@@ -18,7 +18,7 @@ from tfx_balance.structs import Entries
 from tfx_balance.writing.count.record_index import RecordIndex
 from tfx_balance.writing.cut import copies
 from tfx_balance.writing.cut.ledgers import LEDGER_FIELDS, UNKNOWN, Joined, LedgerWriter, still_expected
-from tfx_balance.writing.cut.lookup import Answers, Lookup, Partitions, question_dtype
+from tfx_balance.writing.cut.lookup import Lookup, Partitions, answers, question_dtype
 from tfx_balance.writing.previous import PREVIOUS, START_ANEW, KeyOf, LedgerFile, LeftOut, Previous, id_of
 from tfx_balance.writing.runners import combine
 from tfx_balance.writing.runners.job import Job, Results
@@ -133,12 +133,12 @@ def _look_up(
         high, low = key_of(index.load(task))
         return structs.make(_ASKED, len(high), high=high, low=low)
 
-    def join(task: int, entries: Entries) -> tuple[Answers, Changes]:
+    def join(task: int, entries: Entries) -> tuple[Entries, Changes]:
         asked, unit, stored, today = Joined.of(entries)
         expected, absent = stored["expected"].astype(np.int64), stored[today == 0]
         gone_units, absent["records"] = int(np.count_nonzero(absent["records"])), 0
         absent["expected"] = still_expected(absent, settings)
-        return Answers(asked, stored["subset"][unit]), Changes(
+        return answers(asked, stored["subset"][unit]), Changes(
             gone_units=gone_units,
             gone_records=int(np.maximum(expected - today, 0).sum()),
             more_copies=int(np.maximum(today - expected, 0)[expected > 0].sum()),

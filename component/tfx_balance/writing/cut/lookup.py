@@ -17,14 +17,15 @@ from tfx_balance.structs import Entries
 from tfx_balance.writing.count.record_index import OVERHEAD, RecordIndex
 from tfx_balance.writing.previous import LedgerFile
 from tfx_balance.writing.runners import shuffle
-from tfx_balance.writing.runners.job import Job, Results, expect
+from tfx_balance.writing.runners.job import Job, Results
 from tfx_balance.writing.runners.shuffle import Routed
 
 T = TypeVar("T")
 
 # In place of a partition's number, on an entry of an earlier ledger.
 FROM_LEDGER = -1
-_ANSWER = np.dtype([("number", "<u4"), ("value", "<i8")])
+_ORIGIN = ("partition", "<i4"), ("number", "<u4"), ("records", "<u4")
+_ANSWER = np.dtype([*_ORIGIN[:2], ("value", "<i8")])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,25 +44,34 @@ class Partitions:
         return dataclasses.replace(self, load=lambda task: dataclasses.replace(self.load(task), **made[task]))
 
 
-class Questions(NamedTuple):
-    """A partition's questions. For each record: which is its own, and how many earlier records have the same."""
+class _Asked(NamedTuple):
+    """What a partition keeps of its questions until the answers come.
 
-    entries: Entries
-    of_record: Indices
-    repeat: Counts
+    Attributes:
+        of_record, repeat: For each record, which question is its own, and how many earlier records have the same.
+    """
+
+    questions: int
+    of_record: Indices | slice
+    repeat: Counts | int
 
 
-class Answers(NamedTuple):
-    """An integer for each of some questions."""
+def answers(questions: Entries, values: Array) -> Entries:
+    """An integer for each of these questions. Those of 0 need not travel, and many are."""
+    some = np.flatnonzero(values)
+    origin = {name: questions[name].take(some) for name in ("partition", "number")}
+    return structs.make(_ANSWER, len(some), **origin, value=values.take(some))
 
-    questions: Entries
-    values: Array
+
+def without_keys(questions: Entries, *fields: str) -> Entries:
+    """The questions with only these fields beside their origin. They then take less room while they wait."""
+    kept = [*fields, *dict(_ORIGIN)]
+    return questions[kept].astype([(name, questions.dtype[name]) for name in kept])
 
 
 def question_dtype(*fields: tuple[str, str]) -> np.dtype:
     """A question has a 128-bit key, these fields, where it came from, and how many records ask it."""
-    origin = [("partition", "<i4"), ("number", "<u4"), ("records", "<u4")]
-    return np.dtype([("high", "<u8"), ("low", "<u8"), *fields, *origin])
+    return np.dtype([("high", "<u8"), ("low", "<u8"), *fields, *_ORIGIN])
 
 
 class Lookup:
@@ -83,7 +93,8 @@ class Lookup:
         earlier: Sequence[LedgerFile] = (),
     ) -> None:
         self._job, self._name, self._dtype, self._earlier = job, name, dtype, earlier
-        self.questions = job.map(f"List{name}", index.count, lambda task: _distinct(task, ask(task), by))
+        self._ask, self._by = ask, by
+        self._asked = Results[_Asked](job.scratch, f"{job.folder}/asked-{len(job.steps)}", index.count)
         entries = index.records + sum(file.units for file in earlier)
         self.tasks = shuffle.task_count(entries * dtype.itemsize * OVERHEAD)
 
@@ -93,46 +104,48 @@ class Lookup:
         order: Callable[[Entries], Keys] = lambda each: each["high"],
     ) -> Results[T]:
         """Calls `receive` in each of `tasks` with the questions of one range of `order`, and the earlier entries."""
-        questions, earlier, dtype, tasks = self.questions, self._earlier, self._dtype, self.tasks
+        asked, earlier, dtype, tasks = self._asked, self._earlier, self._dtype, self.tasks
+        ask, by = self._ask, self._by
 
         def send(task: int) -> Iterator[Routed]:
-            if task < questions.tasks:
-                entries = questions[task].entries
+            if task < asked.tasks:
+                entries, asked[task] = _distinct(task, ask(task), by)
             else:
-                units = earlier[task - questions.tasks].read()
+                units = earlier[task - asked.tasks].read()
                 entries = structs.make(dtype, len(units), **structs.columns(units), partition=FROM_LEDGER)
             yield Routed(shuffle.by_range(order(entries), tasks), entries)
 
-        senders, name = questions.tasks + len(earlier), f"Join{self._name}"
+        senders, name = asked.tasks + len(earlier), f"Join{self._name}"
         return shuffle.shuffle(
             self._job, name, dtype, senders, send, tasks, lambda t, got: receive(t, got.entries)
         )
 
-    def reply(self, answer: Callable[[int], Answers]) -> Results[Array]:
-        """Sends back what `answer` says in each of `tasks`. Each partition gets a value for each record."""
-        questions, name = self.questions, f"Answer{self._name}"
+    def reply(self, answer: Callable[[int], Entries], counting: bool = False) -> Results[Array]:
+        """Sends back the `answers` of each of `tasks`. Each partition gets a value for each record.
+
+        With `counting`, the records that share a question get its value, one more, and so on.
+        """
+        asked = self._asked
 
         def send(task: int) -> Iterator[Routed]:
-            asked, values = answer(task)
-            yield Routed(
-                asked["partition"], structs.make(_ANSWER, len(asked), number=asked["number"], value=values)
-            )
+            yield Routed((entries := answer(task))["partition"], entries)
 
         def receive(task: int, got: Routed) -> Array:
-            own = questions[task]
-            expect(name, len(got.entries), len(own.entries), "answers")
-            values = np.empty(len(own.entries), np.int64)
+            own = asked[task]
+            values = np.zeros(own.questions, np.int64)
             values[got.entries["number"]] = got.entries["value"]
-            return values[own.of_record]
+            return values[own.of_record] + (own.repeat if counting else 0)
 
-        return shuffle.shuffle(self._job, name, _ANSWER, self.tasks, send, questions.tasks, receive)
+        return shuffle.shuffle(
+            self._job, f"Answer{self._name}", _ANSWER, self.tasks, send, asked.tasks, receive
+        )
 
 
-def _distinct(partition: int, asked: Entries, by: Sequence[str]) -> Questions:
+def _distinct(partition: int, asked: Entries, by: Sequence[str]) -> tuple[Entries, _Asked]:
     if structs.opens_run(np.sort(asked["high"])).all():
         # No two records have one key, as in most data, and finding that out is far quicker than ordering them.
         asked["partition"], asked["number"], asked["records"] = partition, np.arange(len(asked)), 1
-        return Questions(asked, np.arange(len(asked), dtype=np.int32), np.zeros(len(asked), np.int8))
+        return asked, _Asked(len(asked), slice(None), 0)
     columns = [asked[name] for name in ("high", "low", *by)]
     order = structs.order_by(*columns, np.arange(len(asked)))
     asked = asked.take(order)
@@ -145,4 +158,4 @@ def _distinct(partition: int, asked: Entries, by: Sequence[str]) -> Questions:
         entries["earliest"] = np.minimum.reduceat(asked["earliest"], firsts)
     of_record, repeat = np.empty((2, len(asked)), np.int32)
     of_record[order], repeat[order] = which, np.arange(len(asked)) - firsts[which]
-    return Questions(entries, of_record, repeat)
+    return entries, _Asked(len(entries), of_record, repeat)

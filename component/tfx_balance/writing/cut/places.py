@@ -14,7 +14,7 @@ from tfx_balance.planning.purposes import Purpose
 from tfx_balance.planning.splits import NOT_PLACED
 from tfx_balance.structs import Entries
 from tfx_balance.writing.count.record_index import RecordIndex
-from tfx_balance.writing.cut.lookup import Answers, Lookup, Partitions, question_dtype
+from tfx_balance.writing.cut.lookup import Lookup, Partitions, answers, question_dtype, without_keys
 from tfx_balance.writing.cut.positions import positions
 from tfx_balance.writing.cut.units import Decision, Rule
 from tfx_balance.writing.runners import combine
@@ -155,10 +155,14 @@ def place(
 def _rank(job: Job, index: Partitions, ask: Callable[[int], Entries], pools: int) -> Results[Array]:
     """Each record's position among those of its pool, in the order of their keys."""
     lookup = Lookup(job, "Ranks", index, _RANKED, ask, ["pool"])
-    ordered = lookup.gather(lambda _, asked: asked.take(structs.order_by(asked["high"], asked["low"])))
+
+    def in_order(_: int, asked: Entries) -> Entries:
+        return without_keys(asked, "pool").take(structs.order_by(asked["high"], asked["low"]))
+
+    ordered = lookup.gather(in_order)
 
     def sequences(task: int) -> tuple[Indices, Counts]:
         return (asked := ordered[task])["pool"] - NO_POOL, asked["records"]
 
     ranks = positions(job, "Ranks", lookup.tasks, sequences, min(index.records, lookup.tasks * (pools + 1)))
-    return lookup.reply(lambda task: Answers(ordered[task], ranks(task)))
+    return lookup.reply(lambda task: answers(ordered[task], ranks(task)))

@@ -19,7 +19,7 @@ from tfx_balance.planning.splits import NOT_PLACED, TIERS, Subsets, TieredCut
 from tfx_balance.planning.times import TimeRanges, TimeSearch
 from tfx_balance.structs import Entries
 from tfx_balance.writing.count.record_index import RecordIndex
-from tfx_balance.writing.cut.lookup import Answers, Lookup, Partitions, question_dtype
+from tfx_balance.writing.cut.lookup import Lookup, Partitions, answers, question_dtype, without_keys
 from tfx_balance.writing.cut.positions import positions
 from tfx_balance.writing.previous import KeyOf
 from tfx_balance.writing.runners import combine
@@ -93,15 +93,15 @@ class _Units:
     def of(cls, asked: Entries, order: Keys, subsets: Subsets, rarity: Indices) -> "_Units":
         asked = asked.take(structs.order_by(order, asked["high"], asked["low"], rarity[asked["category"]]))
         opens = structs.opens_run(asked["high"], asked["low"])
-        unit, firsts = opens.cumsum() - 1, np.flatnonzero(opens)
-        held, home = subsets.safest(asked["held"], unit), asked["category"][firsts].astype(np.int64)
+        unit, firsts = opens.cumsum(dtype=np.int32) - 1, np.flatnonzero(opens)
+        held, home = subsets.safest(asked["held"], unit), asked["category"][firsts].astype(np.int32)
         free, records = np.flatnonzero(held == NOT_PLACED), asked["records"].astype(np.int64)
         at_home = records * (asked["category"] == home[unit])
         return cls(
-            asked,
+            without_keys(asked, "category"),
             unit,
-            np.where(asked["by_id"], asked["held"], held[unit]),
-            free,
+            np.where(asked["by_id"], asked["held"], held[unit]).astype(np.int16),
+            free.astype(np.int32),
             home[free],
             np.add.reduceat(at_home, firsts)[free],
             np.add.reduceat(records, firsts)[free],
@@ -152,12 +152,12 @@ def cut_units(job: Job, index: Partitions, key_of: KeyOf, rule: Rule) -> Decisio
     else:
         subset_of_free = _cut_by_category(job, units, index.records, rule)
 
-    def answer(task: int) -> Answers:
+    def answer(task: int) -> Entries:
         own = units[task]
-        return Answers(own.asked, own.with_free(subset_of_free(task, own)))
+        return answers(own.asked, own.with_free(subset_of_free(task, own)))
 
-    answers = lookup.reply(answer)
-    return Decision(lambda task, _: answers[task], ranges if rule.ticks else lambda: None)
+    chosen = lookup.reply(answer)
+    return Decision(lambda task, _: chosen[task], ranges if rule.ticks else lambda: None)
 
 
 def _cut_by_category(job: Job, units: Results[_Units], records: int, rule: Rule) -> _Choice:

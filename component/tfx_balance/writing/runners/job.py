@@ -52,6 +52,9 @@ class Results(Generic[T]):
     def __getitem__(self, task: int) -> T:
         return self.scratch.load(f"{self.folder}/{task}")
 
+    def __setitem__(self, task: int, result: T) -> None:
+        self.scratch.save(f"{self.folder}/{task}", result)
+
     def all(self) -> list[T]:
         return list(files.in_threads(self.__getitem__, range(self.tasks)))
 
@@ -150,7 +153,7 @@ class Job:
                 yield output
         except StopIteration as end:
             if end.value is not None:
-                self.scratch.save(f"{step.results.folder}/{task}", end.value)
+                step.results[task] = end.value
 
         if step_number + 1 < len(self.steps):
             receipt = _Receipt(len(received), sent, sum(each.sent for each in receipts))

@@ -95,14 +95,8 @@ class ShardWriter:
     ) -> pa.LargeBinaryArray:
         own = np.ones(len(records), np.float32)
         if key := self.settings.weight_key:
-            own = (
-                decoding.values_of(decoding.decode_values(records, self.root), key)[1]
-                .to_numpy()
-                .astype(np.float32)
-            )
-        weights = pa.LargeListArray.from_arrays(
-            np.arange(len(own) + 1), self.plan.sample_weights(pool, own, written_weight)
-        )
+            own = decoding.decode_values(records, self.root).values(key)[1].to_numpy().astype(np.float32)
+        weights = pa.array(self.plan.sample_weights(pool, own, written_weight))
         return encoding.append(
             records, pa.RecordBatch.from_arrays([weights], [self.settings.sample_weight_key])
         )

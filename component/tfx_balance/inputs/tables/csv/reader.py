@@ -23,6 +23,7 @@ from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, LARGEST_FLOAT, TEXT
 from tfx_balance.inputs.tables.csv import columns, header, rows
 from tfx_balance.inputs.tables.csv.blocks import Block, CsvFiles, Header, QuoteError
 from tfx_balance.inputs.tables.options import ColumnRules
+from tfx_balance.records.columns import nested
 
 # Each thread holds a block several times over, and one thread reads for all.
 _MOST_THREADS = 8
@@ -91,7 +92,7 @@ def _as_doubles(values: pa.Array) -> pa.Array:
 
 def _as_floats(doubles: pa.Array) -> pa.Array:
     if pa.types.is_large_list(doubles.type):
-        return chunks.lists(pc.list_value_length(doubles).to_numpy(), _as_floats(doubles.flatten()))
+        return nested(pc.list_value_length(doubles).to_numpy(), _as_floats(doubles.flatten()))
     # Adding 0 turns -0.0 into 0.0, which is what it becomes among whole numbers.
     return pc.add(doubles.cast(FLOAT, safe=False), pa.scalar(0, FLOAT))
 
@@ -269,7 +270,7 @@ class CsvReader:
             if profile.counts["missing"]:
                 profile.examples[columns.GAP] = profile.examples["missing"]
             lengths = pc.list_value_length(split).to_numpy()
-            values, column.most_items = chunks.lists(lengths, values), int(lengths.max(initial=0))
+            values, column.most_items = nested(lengths, values), int(lengths.max(initial=0))
         column.profile, column.places = (
             profile,
             dict.fromkeys(profile.examples, _Place(block.files, block.number)),

@@ -4,6 +4,7 @@ Arrow parses a tidy block. Python's slower parser takes any other, since it allo
 tells on which line each starts. Both give the same cells.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -18,6 +19,9 @@ from tfx_balance.inputs.tables.options import ColumnRules
 
 # With more different labels than this in a block, they may be measurements, and any number passes for one.
 _FEW_LABELS = 30
+
+# Arrow parses this much at a time, so that its cells are still in the processor's cache when it converts them.
+_PARSED_BYTES = 512 << 10
 
 
 def columns(block: Block, rules: ColumnRules) -> dict[str, pa.Array]:
@@ -65,12 +69,20 @@ def rows(block: Block) -> Iterator[tuple[int, list[str]]]:
         raise (BalanceError if line == last else QuoteError)(f"{block.place(line)} {fault}")
 
 
-def _most_cells(data: bytes, dialect: Dialect) -> int:
-    """The cells of the widest row. Every quote in `data` must open or close a cell, or be doubled in one."""
-    delimiter = dialect.delimiter.encode()
-    kept = delimiter + b"\r\n" + b'"' * dialect.quoting
-    marks = data.translate(bytes.maketrans(delimiter, b","), bytes(set(range(256)).difference(kept)))
-    return 1 + max(map(len, b"".join(marks.split(b'"')[::2]).split()), default=0)
+def _largest_row(data: bytes, dialect: Dialect) -> tuple[int, int]:
+    """The most cells and the most bytes of a row. Every quote must open or close a cell, or be doubled in one."""
+    text = np.frombuffer(data, np.uint8)
+    signs = [sign for sign in b"\r" + b'"' * dialect.quoting if sign in data]
+    marks = np.flatnonzero(
+        functools.reduce(np.logical_or, (text == sign for sign in signs), text == ord("\n"))
+    )
+    is_quote = text[marks] == ord('"')
+    is_outside = is_quote.cumsum() % 2 == 0
+    # The delimiters from each mark to the next, and before the first.
+    delimiters = np.add.reduceat(text == ord(dialect.delimiter), np.append(0, marks), dtype=np.int32)
+    ends = np.flatnonzero(is_outside & ~is_quote)
+    before_end = (delimiters * np.append(True, is_outside)).cumsum()[ends]
+    return 1 + int(np.diff(before_end, prepend=0).max()), int(np.diff(marks[ends], prepend=-1).max())
 
 
 def _tidy_columns(block: Block) -> list[pa.Array] | None:
@@ -78,7 +90,7 @@ def _tidy_columns(block: Block) -> list[pa.Array] | None:
     header, data = block.files.header, block.text.encode()
     dialect, least = header.dialect, header.least_cells
     # Arrow 10 writes beyond its buffer when a row has more cells than it expects, so it is told of the widest.
-    width = _most_cells(data, dialect)
+    width, longest = _largest_row(data, dialect)
     # Only Python's parser takes several spaces for one delimiter.
     if not least <= width <= len(header.cells) + 1 or dialect.delimiter == " ":
         return None
@@ -87,7 +99,9 @@ def _tidy_columns(block: Block) -> list[pa.Array] | None:
         # Unlike read_csv, this sets up no signal handler, for which Arrow 10 walks all of Python's objects.
         table = csv.open_csv(
             pa.BufferReader(data),
-            csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=numbers),
+            csv.ReadOptions(
+                use_threads=False, block_size=max(_PARSED_BYTES, 2 * longest), column_names=numbers
+            ),
             csv.ParseOptions(
                 delimiter=dialect.delimiter, quote_char=dialect.quoting and '"', newlines_in_values=True
             ),
