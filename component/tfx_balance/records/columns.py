@@ -82,7 +82,7 @@ class Decoded:
     @classmethod
     def of(cls, table: pa.RecordBatch) -> "Decoded":
         """From columns that `as_lists` takes."""
-        rows, alike = table.num_rows, collections.defaultdict(dict)
+        rows, alike = table.num_rows, collections.defaultdict[pa.DataType, dict[str, pa.Array]](dict)
         for name, column in zip(table.schema.names, table.columns, strict=True):
             values = pa.nulls(rows) if column.null_count == rows else column
             alike[values.type][name] = values
