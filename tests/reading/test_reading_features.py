@@ -288,6 +288,26 @@ def test_batches_are_what_tensorflow_parses(table, spec, memory_budget):
         )
 
 
+def test_streaming_leaves_lists_to_tensorflow_and_changes_neither_shapes_nor_values(table):
+    spec = {
+        "id": Fixed([1], tf.int64),
+        "company": Ragged(tf.string),
+        "tokens": VarLen(tf.int64),
+        # Some records have an empty list here, which TensorFlow's parser would refuse.
+        "fare": Fixed([1], tf.float32, [-1.0]),
+    }
+    held, streamed = (
+        balanced_input_fn(table, Equal(6), feature_spec=spec, memory_budget=b) for b in (1e9, 1)
+    )
+    assert (list(held.reader.columns.features), list(streamed.reader.columns.features)) == (
+        list(spec),
+        ["fare"],
+    )
+    assert held.element_spec == streamed.element_spec
+    for (ours, _), (theirs, _) in zip(held.take(12), streamed.take(12), strict=True):
+        assert [plain(ours[name]) for name in spec] == [plain(theirs[name]) for name in spec]
+
+
 def test_the_label_is_never_among_the_features(table):
     spec = {"id": Fixed([1], tf.int64), "label": Fixed([1], tf.int64)}
     for choice in (spec, list(spec)):

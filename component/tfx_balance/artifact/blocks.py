@@ -18,8 +18,8 @@ OFFSET_BYTES = 4
 # Against level 1, blocks are up to a fifth larger, and inflate 1.2 to 4 times as fast.
 _LEVEL = -1
 
-# Smaller blocks are joined and inflated in one call. For larger ones, joining costs more than a call each.
-_LARGE_BLOCK_BYTES = 64 << 10
+# Blocks are joined and inflated in one call, but only so many that the copy stays in the processor's cache.
+_JOINED_BYTES = 512 << 10
 
 Frame = bytes
 
@@ -102,8 +102,7 @@ def inflate(
 def _inflate_into(
     data: memoryview, frames: Sequence[Frame], sizes: Counts, decompressor: zstandard.ZstdDecompressor
 ) -> None:
-    if sizes.mean() < _LARGE_BLOCK_BYTES:
-        decompressor.stream_reader(b"".join(frames), read_across_frames=True).readinto(data)
-        return
-    for frame, start, size in zip(frames, starts(sizes).tolist(), sizes.tolist(), strict=True):
-        decompressor.stream_reader(frame).readinto(data[start : start + size])
+    first_byte = starts(sizes)
+    for some in pack(list(map(len, frames)), _JOINED_BYTES):
+        joined = decompressor.stream_reader(b"".join(frames[some]), read_across_frames=True)
+        joined.readinto(data[first_byte[some.start] :])

@@ -1,5 +1,6 @@
 """Which features an input function gives, from its `feature_spec`."""
 
+import collections
 import dataclasses
 import difflib
 import itertools
@@ -19,6 +20,9 @@ from tfx_balance.records import decoding
 from tfx_balance.records.values import NUMPY_TYPES
 
 Choice = Mapping[str, Any] | Iterable[str] | None
+
+# With more features, TensorFlow would take seconds to build the graph that parses them.
+_MOST_PARSED = 256
 
 
 def choose(
@@ -47,6 +51,28 @@ def choose(
 def is_plain(feature: Feature) -> bool:
     """Whether it is one list of values in the record's context, which the reader decodes itself."""
     return feature.form != "sparse" and not feature.partitions and not feature.in_sequence
+
+
+def parsed_if_streamed(splits: PooledSplits, chosen: Mapping[str, Feature | None]) -> tuple[str, ...]:
+    """The plain features that are left to TensorFlow's parser when records are streamed, and so used about once.
+
+    It runs on all cores, and overtakes the reader's unless all features are dense numbers. It gets only features
+    for which both give the same: those that every record fits, and whose values the spec reads just once.
+    """
+    uses = collections.Counter(itertools.chain(*itertools.starmap(stored_names, chosen.items())))
+
+    def fits(key: str, feature: Feature) -> bool:
+        stored = splits.stored_features.get(key)
+        if stored is None or stored.type != feature.type or uses[key] > 1:
+            return False
+        is_always_whole = (
+            stored.form == "dense" and stored.default is None and stored.length == feature.length
+        )
+        return feature.form != "dense" or is_always_whole
+
+    fitting = {name: f for name, f in chosen.items() if f and is_plain(f) and fits(f.value_key or name, f)}
+    is_quicker = any(feature.form != "dense" or feature.type == "string" for feature in fitting.values())
+    return tuple(fitting) if is_quicker and len(fitting) <= _MOST_PARSED else ()
 
 
 def _given(splits: PooledSplits, name: str, entry: Any) -> Feature | None:

@@ -22,13 +22,13 @@ from tfx_balance.records.values import NUMPY_TYPES, ValueType
 RECORD = None
 Key = str | None
 
-# In memory. A string's own bytes come on top of what Python and a pointer take.
+# Of a dense feature, in memory. A string's own bytes come on top of what Python and a pointer take.
 _VALUE_BYTES = {"int64": 8, "float32": 4, "string": 56}
 # The least that a value takes in a record, and the least that a feature with a value does.
 _STORED_VALUE_BYTES = {"int64": 1, "float32": 4, "string": 2}
 _STORED_FEATURE_BYTES = 11
-# Two integers that say where a list lies, or three with its column.
-_BOUNDS_BYTES, _LIST_BYTES = 16, 24
+# What says where a list lies, or where the lists of a record do.
+_BOUNDS_BYTES = 16
 # What the decoder holds for each feature of a record.
 _ENTRY_BYTES = 64
 
@@ -129,7 +129,8 @@ class ChosenColumns:
         cut_to: Mapping[str, int],
         weight: tuple[str, ValueType] | None,
     ) -> None:
-        self.targets, self.has_weight, self._whole_record = targets, weight is not None, whole_record
+        self.features, self.targets, self.whole_record = features, targets, whole_record
+        self.has_weight = weight is not None
         types: dict[str, ValueType] = dict([weight] if weight else [])
         dense: dict[ValueType, dict[str, Feature]] = collections.defaultdict(dict)
         lists: dict[tuple[ValueType, str, int], dict[str, Feature]] = collections.defaultdict(dict)
@@ -168,33 +169,52 @@ class ChosenColumns:
         self._decoder = Decoder(types, dense_names, list_names)
         self._dense_bytes = sum(int(each.lengths.sum()) * _VALUE_BYTES[each.type] for each in self.dense)
         self._has_integers = "int64" in types.values()
-        self._copies_of_strings = whole_record + any(f.type == "string" for f in features.values())
+        self._has_strings = any(feature.type == "string" for feature in features.values())
+        self._stored_dense_bytes = sum(
+            math.prod(feature.shape) * _STORED_VALUE_BYTES[feature.type]
+            for feature in features.values()
+            if feature.form == "dense" and feature.default is None
+        )
+
+    def beside_dense(self, record_bytes: Counts) -> Counts:
+        """The bytes of a record of this length that are left for its lists and strings."""
+        return np.maximum(record_bytes - self._stored_dense_bytes, 0)
 
     def held_bytes(self, record_bytes: Counts) -> Counts:
         """The most memory that a record of this length takes once decoded."""
-        total = record_bytes * self._copies_of_strings + self._dense_bytes
+        rest, total = self.beside_dense(record_bytes), self._dense_and_string_bytes(record_bytes)
         for each in self.lists:
-            value_bytes = _VALUE_BYTES["string"] if each.type == "string" else np.dtype(each.held_as).itemsize
-            total += _BOUNDS_BYTES + each.most_lists(record_bytes) * _LIST_BYTES
-            total += each.most_values(record_bytes) * value_bytes
+            total += (1 + each.most_lists(rest)) * _BOUNDS_BYTES
+            total += each.most_values(rest) * np.dtype(each.held_as).itemsize
         return np.maximum(total, 1)
 
     def batch_bytes(self, record_bytes: Counts) -> Counts:
         """The most that it takes in a batch, where even an empty list has a length."""
         y = 4 * math.prod(self.targets.shape) if self.targets else 8
-        lengths = sum(len(each.features) for each in self.lists) * _BOUNDS_BYTES
-        return record_bytes * self._copies_of_strings + self._value_bytes(record_bytes) + lengths + y
+        return (
+            self._value_bytes(record_bytes)
+            + sum(len(each.features) for each in self.lists) * _BOUNDS_BYTES
+            + y
+        )
 
     def decoding_bytes(self, record_bytes: Counts) -> Counts:
-        """The most that decoding it takes on the way, beside the record itself and the result."""
-        dense = sum(len(each.features) for each in self.dense)
-        entries = dense + sum(each.most_lists(record_bytes) for each in self.lists)
-        copies = 2 if self._has_integers else 1
-        return record_bytes * copies + entries * _ENTRY_BYTES + self._value_bytes(record_bytes)
+        """The most that decoding it takes on the way, beside the record itself and what is held."""
+        rest, dense = self.beside_dense(record_bytes), sum(len(each.features) for each in self.dense)
+        entries = dense + sum(each.most_lists(rest) for each in self.lists)
+        # Each string of a list is a field to find, and lists of integers are joined before they are read.
+        entries += sum(each.most_values(rest) for each in self.lists if each.type == "string")
+        return (
+            entries * _ENTRY_BYTES + record_bytes * 2 * self._has_integers + self._value_bytes(record_bytes)
+        )
+
+    def _dense_and_string_bytes(self, record_bytes: Counts) -> Counts:
+        strings = self.beside_dense(record_bytes) * self._has_strings + record_bytes * self.whole_record
+        return strings + self._dense_bytes
 
     def _value_bytes(self, record_bytes: Counts) -> Counts:
-        in_lists = (each.most_values(record_bytes) * _VALUE_BYTES[each.type] for each in self.lists)
-        return sum(in_lists, np.full_like(record_bytes, self._dense_bytes))
+        rest = self.beside_dense(record_bytes)
+        in_lists = (each.most_values(rest) * np.dtype(NUMPY_TYPES[each.type]).itemsize for each in self.lists)
+        return sum(in_lists, self._dense_and_string_bytes(record_bytes))
 
     def decode(self, records: Slices) -> tuple[list[Array], list[SparseLists]]:
         """A matrix for each of the `dense` sets, with one row for each record, and the lists of the others."""
@@ -206,7 +226,7 @@ class ChosenColumns:
                 lists.append(SparseLists(np.arange(len(records)), np.zeros(len(records), np.int64), label))
             else:
                 dense.append(label)
-        if self._whole_record:
+        if self.whole_record:
             dense.append(Lists(records.to_objects(), np.ones(len(records), np.int64)))
         return [each.matrix(found) for each, found in zip(self.dense, dense, strict=True)], lists
 

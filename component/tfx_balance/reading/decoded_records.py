@@ -6,20 +6,27 @@ import mmap
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from tfx_balance import structs
 from tfx_balance.arrays import Array, Counts, Indices, ranges, starts
 from tfx_balance.reading.columns import ChosenColumns, ColumnSet, Key
 from tfx_balance.records.decoding import SparseLists
-from tfx_balance.records.lists import Lists
-from tfx_balance.records.slices import Slices
-from tfx_balance.records.values import NUMPY_TYPES
+from tfx_balance.records.lists import Lists, Values
+from tfx_balance.records.slices import Slices, bytes_of, from_offsets, offsets_of
+
+# Where the values of a list begin, how many they are, and which feature they belong to.
+_LIST = np.dtype([("first", "<i8"), ("count", "<i4"), ("column", "<i4")])
 
 
 class BatchedLists(NamedTuple):
-    """The lists of a set of features in some batches. `counts` has the shape (steps, features, batch size)."""
+    """The lists of a set of features in some batches. `counts` has the shape (steps, features, batch size).
+
+    Strings are an Arrow array.
+    """
 
     names: list[Key]
-    values: Array
+    values: Values
     counts: Counts
 
 
@@ -32,7 +39,9 @@ class DecodedRecords:
     def __init__(self, columns: ChosenColumns, counts: Counts, record_bytes: Counts) -> None:
         self._columns = columns
         self._dense = [_mapped((counts.sum(), each.lengths.sum()), each.held_as) for each in columns.dense]
-        self._lists = [_DecodedLists(each, counts, record_bytes) for each in columns.lists]
+        self._lists = [
+            _DecodedLists(each, counts, columns.beside_dense(record_bytes)) for each in columns.lists
+        ]
 
     def fill(self, rows: Indices, records: Slices) -> None:
         """The rows ascend."""
@@ -58,48 +67,72 @@ class _DecodedLists:
     """Holds a set of list features as a sparse matrix does: a feature that a record lacks takes no room."""
 
     def __init__(self, columns: ColumnSet, counts: Counts, record_bytes: Counts) -> None:
-        self._names, self._type = list(columns.features), NUMPY_TYPES[columns.type]
+        self._names, self._type = list(columns.features), columns.type
         # By row, its first list and the number of its lists.
         self._rows = _mapped((counts.sum(), 2), np.int64)
-        # By list, its column, its first value and the number of its values.
-        self._lists = _GrowingArray(int(columns.most_lists(record_bytes) @ counts), (3,), np.int64)
-        self._values = _GrowingArray(int(columns.most_values(record_bytes) @ counts), (), columns.held_as)
+        self._lists = _GrowingArray(int(columns.most_lists(record_bytes) @ counts), _LIST)
+        values = int(columns.most_values(record_bytes) @ counts)
+        self._values = (
+            _GrowingStrings(values, int(record_bytes @ counts))
+            if columns.type == "string"
+            else _GrowingArray(values, columns.held_as)
+        )
 
     def fill(self, where: Indices | slice, records: int, found: SparseLists) -> None:
-        first_value = self._values.append(found.lists.values) + starts(found.lists.counts)
-        first_list = self._lists.append(np.column_stack([found.column, first_value, found.lists.counts]))
-        lists = np.bincount(found.record, minlength=records)
-        self._rows[where] = np.column_stack([first_list + starts(lists), lists])
+        counts = found.lists.counts
+        first_value = self._values.append(found.lists.values) + starts(counts)
+        lists = structs.make(_LIST, len(counts), first=first_value, count=counts, column=found.column)
+        each = np.bincount(found.record, minlength=records)
+        self._rows[where, 0], self._rows[where, 1] = self._lists.append(lists) + starts(each), each
 
     def gather(self, rows: Indices) -> BatchedLists:
         (steps, size), features = rows.shape, len(self._names)
-        first_list, lists = self._rows.take(rows.ravel(), axis=0).T
-        column, first_value, values = self._lists.array.take(ranges(first_list, lists), axis=0).T
-        first, counts = np.zeros((2, steps * features * size), np.int64)
-        in_column_0 = np.add.outer(np.arange(steps) * features * size, np.arange(size)).repeat(lists)
-        where = in_column_0 + column * size
-        first[where], counts[where] = first_value, values
-        where.sort()
-        gathered = Lists.gather(self._values.array, first[where], counts[where]).values
-        return BatchedLists(
-            self._names, gathered.astype(self._type, copy=False), counts.reshape(steps, features, size)
-        )
+        first_list, each = self._rows.take(rows.ravel(), axis=0).T
+        lists = self._lists.array.take(ranges(first_list, each))
+        in_column_0 = np.add.outer(np.arange(steps) * (features * size), np.arange(size)).repeat(each)
+        where = in_column_0 + lists["column"] * np.int64(size)
+        counts = np.zeros((steps, features, size), np.int64)
+        counts.ravel()[where] = lists["count"]
+        if features > 1:
+            # From record after record to feature after feature, within each step.
+            lists = lists.take(structs.stable_order(where // size))
+        values = Lists.gather(self._values.array, lists["first"], lists["count"].astype(np.int64)).values
+        is_text = self._type == "string"
+        return BatchedLists(self._names, values if is_text else values.astype(self._type, copy=False), counts)
 
 
 class _GrowingArray:
     """The expected length comes from the mean length of the records. Growing needs a copy, so it has room to spare."""
 
-    def __init__(self, expected: int, item_shape: tuple[int, ...], dtype: Any) -> None:
-        self.array, self._used = _mapped((expected + expected // 16, *item_shape), dtype), 0
+    def __init__(self, expected: int, dtype: Any) -> None:
+        self.array, self._used = _mapped((expected + expected // 16,), dtype), 0
 
     def append(self, items: Array) -> int:
         """Returns where they begin."""
         first, end = self._used, self._used + len(items)
         if end > len(self.array):
-            grown = _mapped((end + end // 4, *self.array.shape[1:]), self.array.dtype)
+            grown = _mapped((end + end // 4,), self.array.dtype)
             grown[:first] = self.array[:first]
             self.array = grown
         self.array[first:end], self._used = items, end
+        return first
+
+
+class _GrowingStrings:
+    """The same for strings, whose `array` is Arrow's."""
+
+    def __init__(self, expected: int, expected_bytes: int) -> None:
+        self._offsets, self._bytes = (
+            _GrowingArray(expected + 1, np.int64),
+            _GrowingArray(expected_bytes, np.uint8),
+        )
+        self._offsets.append(np.zeros(1, np.int64))
+        self.array = pa.array([], pa.large_binary())
+
+    def append(self, strings: pa.LargeBinaryArray) -> int:
+        first, offsets = len(self.array), offsets_of(strings)
+        self._offsets.append(offsets[1:] + (self._bytes.append(bytes_of(strings)) - offsets[0]))
+        self.array = from_offsets(self._offsets.array[: first + len(strings) + 1], self._bytes.array)
         return first
 
 

@@ -23,6 +23,7 @@ class ReadOptions:
         features: Dense features and lists of the record's context.
         whole_record: The serialised records are wanted too, for features of other kinds.
         cut_to: For some of the lists, how many of their first values are wanted.
+        parsed_if_streamed: Those of `features` that the caller parses itself, unless the records stay in memory.
     """
 
     features: Mapping[str, Feature]
@@ -32,6 +33,7 @@ class ReadOptions:
     workers: int
     weights: str | None
     cut_to: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    parsed_if_streamed: tuple[str, ...] = ()
 
     def stream(self, splits: PooledSplits, recipe: Recipe, seed: int) -> Reader:
         stream = Stream(
@@ -77,5 +79,10 @@ class ReadOptions:
             name: max(span.manifest.bits.get(feature.value_key or name, 64) for span in splits.spans)
             for name, feature in self.features.items()
         }
-        columns = ChosenColumns(self.features, targets, self.whole_record, bits, self.cut_to, weight)
-        return Reader(splits, order, columns, self.memory_budget, end)
+        columns = streamed = ChosenColumns(
+            self.features, targets, self.whole_record, bits, self.cut_to, weight
+        )
+        if parsed := set(self.parsed_if_streamed):
+            others = {name: feature for name, feature in self.features.items() if name not in parsed}
+            streamed = ChosenColumns(others, targets, True, bits, self.cut_to, weight)
+        return Reader(splits, order, columns, streamed, self.memory_budget, end)

@@ -71,6 +71,7 @@ class Reader:
     """Any batch can be asked for at any time, from any thread. Asking for them in order is fast.
 
     Args:
+        columns, streamed_columns: What to take from each record if all stay in memory, and what if they are streamed.
         end: The index at which a finite order ends.
     """
 
@@ -79,13 +80,17 @@ class Reader:
         splits: PooledSplits,
         order: Order,
         columns: ChosenColumns,
+        streamed_columns: ChosenColumns,
         memory_budget: float,
         end: int | None = None,
     ) -> None:
-        self.order, self.columns, self.end = order, columns, end
+        self.order, self.end = order, end
         self._pools = pools = PoolReader(splits, order.drawn)
         self._budget = budget = Budget.of(memory_budget, pools.is_local)
-        self._segments = SegmentPlanner(order, pools, columns, budget, end is not None)
+        # In a pass each record comes once, so keeping it would gain nothing.
+        keeps_all = end is None and columns.held_bytes(pools.record_bytes) @ pools.sizes <= budget.all_rows
+        self.columns = columns = columns if keeps_all else streamed_columns
+        self._segments = SegmentPlanner(order, pools, columns, budget, streams=not keeps_all)
         # The memory that decoding takes for each byte of the records, and how much is best decoded at a time.
         drawn_bytes = np.maximum(pools.record_bytes[order.drawn], 1)
         self._decoding_factor = np.max(columns.decoding_bytes(drawn_bytes) / drawn_bytes)
@@ -100,7 +105,6 @@ class Reader:
         self._loading: concurrent.futures.Future[tuple[Segment, DecodedRecords]] | None = None
         self._planning: concurrent.futures.Future[tuple[Segment, _Prefetched]] | None = None
 
-        keeps_all = not self._segments.streams
         self._all_rows = DecodedRecords(columns, pools.sizes, pools.record_bytes) if keeps_all else None
         self._is_loaded = np.zeros(pools.blocks.count if keeps_all else 0, bool)
         self._cache = BlockCache(pools, budget.block_cache) if budget.block_cache and not keeps_all else None

@@ -1,6 +1,7 @@
 """Cuts a reader's batches into segments: runs of consecutive batches whose records are loaded together."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from tfx_balance.reading.pools import Fetch, PoolReader
 
 # Segments start at one batch, so that it comes at once. Each has up to this many times the batches of the last.
 _GROWTH = 8
+# Larger ones grow slowly, because the caller waits if a segment takes longer to load than the last took to use.
+_GROWTH_BYTES, _LEAST_GROWTH = 4 << 20, 1.25
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,29 +40,29 @@ class Segment:
 class SegmentPlanner:
     """The order of a pass has state, so only one thread at a time may plan.
 
-    Attributes:
+    Args:
         streams: Each segment has its own decoded records. Otherwise all share those of the whole pools.
     """
 
     def __init__(
-        self, order: Order, pools: PoolReader, columns: ChosenColumns, budget: Budget, is_one_pass: bool
+        self, order: Order, pools: PoolReader, columns: ChosenColumns, budget: Budget, streams: bool
     ) -> None:
-        self._order, self._pools, self._budget = order, pools, budget
+        self._order, self._pools, self._budget, self._streams = order, pools, budget, streams
         # By stratum, what one record takes once decoded, and in a batch.
         self._held_bytes = columns.held_bytes(pools.record_bytes)
         self._batch_bytes = columns.batch_bytes(pools.record_bytes)
-        # In a pass each record comes once, so keeping it would gain nothing.
-        self.streams = is_one_pass or bool(self._held_bytes @ pools.sizes > budget.all_rows)
 
     def plan(self, batch_index: int, steps: int) -> Segment:
         """Of these batches, as many as fit the budget, and at least one."""
         batches = self._order.batches(batch_index, steps)
         ordered, counts, fetches = len(batches.rows), self._pools.sizes, list[Fetch]()
-        if self.streams:
+        growth: float = _GROWTH
+        if self._streams:
             batches, counts, fetches = self._with_own_records(batches)
+            growth = min(max(1 + _GROWTH_BYTES / (counts @ self._held_bytes), _LEAST_GROWTH), _GROWTH)
         fitting, stride = len(batches.rows), self._order.workers
         # After a cut, a little more than what fitted, so that the next segment is full and little is ordered in vain.
-        steps = fitting + fitting // 16 + 1 if fitting < ordered else max(steps, ordered * _GROWTH)
+        steps = fitting + fitting // 16 + 1 if fitting < ordered else max(steps, math.ceil(ordered * growth))
         return Segment(
             range(batch_index, batch_index + fitting * stride, stride),
             batches,

@@ -16,7 +16,7 @@ from tfx_balance.arrays import Counts, Indices, pack, ranges, starts
 from tfx_balance.errors import BalanceError
 from tfx_balance.records import wire
 from tfx_balance.records.columns import LISTS_IN_A_GROUP, TYPES, Decoded, FeatureGroup, nested, unpack
-from tfx_balance.records.lists import Lists
+from tfx_balance.records.lists import Lists, Values
 from tfx_balance.records.parser import ExampleParser, FeatureEntries, WrongTypeError
 from tfx_balance.records.slices import Slices
 from tfx_balance.records.values import (
@@ -125,17 +125,15 @@ def _by_feature(feature: Indices, record: Indices, features: int) -> Indices:
 def _arrow_lists(entries: FeatureEntries, which: Indices, value_type: ValueType | None) -> pa.Array:
     if value_type is None:
         return pa.nulls(len(which))
-    if value_type == "string":
-        counts, strings = wire.repeated(entries.values.take(which))
-        return nested(counts, strings.to_arrow(), entries.has_kind.take(which))
-    lists = _numpy_lists(entries.values.take(which), value_type)
-    return nested(lists.counts, pa.array(lists.values), entries.has_kind.take(which))
+    lists = _lists(entries.values.take(which), value_type, Slices.to_arrow)
+    values = lists.values if value_type == "string" else pa.array(lists.values)
+    return nested(lists.counts, values, entries.has_kind.take(which))
 
 
-def _numpy_lists(values: Slices, value_type: ValueType) -> Lists:
+def _lists(values: Slices, value_type: ValueType, as_strings: Callable[[Slices], Values]) -> Lists:
     if value_type == "string":
         counts, strings = wire.repeated(values)
-        return Lists(strings.to_objects(), counts)
+        return Lists(as_strings(strings), counts)
     return wire.floats(values) if value_type == "float32" else wire.integers(values)
 
 
@@ -172,8 +170,10 @@ class Decoder:
     Features are asked for in sets of one type, since each set is read in one go.
 
     Args:
-        dense: Sets that give one list for each record and feature, record by record. No name may be in two.
-        sparse: Sets that give `SparseLists`, whose columns are numbered as the set's names are.
+        dense: Sets that give one list for each record and feature, record by record. No name may be in two. Their
+            strings are `bytes` objects.
+        sparse: Sets that give `SparseLists`, whose columns are numbered as the set's names are. Their strings stay
+            in Arrow, where a short one takes a fifth of the room.
     """
 
     def __init__(
@@ -185,9 +185,10 @@ class Decoder:
         self._dense = [(types[each[0]], slice(numbers[each[0]], numbers[each[-1]] + 1)) for each in dense]
         self._sparse: list[tuple[ValueType, Indices]] = []
         for each in sparse:
-            column_of = np.full(len(numbers) + 1, -1)
+            column_of = np.full(len(numbers) + 1, -1, np.int32)
             column_of[[numbers[name] for name in each]] = np.arange(len(each))
             self._sparse.append((types[each[0]], column_of))
+        self._is_sparse = np.any([column_of >= 0 for _, column_of in self._sparse], axis=0)
 
     def decode(self, records: Slices) -> tuple[list[Lists], list[SparseLists]]:
         if not self._dense and not self._sparse:
@@ -202,25 +203,39 @@ class Decoder:
     def _decode(self, records: Slices) -> tuple[list[Lists], list[SparseLists]]:
         with self._lock:
             entries = self._parser.features(records)
+        return self._dense_lists(entries, len(records)), self._sparse_lists(entries)
+
+    def _dense_lists(self, entries: FeatureEntries, records: int) -> list[Lists]:
+        if not self._dense:
+            return []
         # A matrix of records by dense features, with one more column that takes all other entries.
-        begin, end = np.zeros((2, len(records), self._width + 1), np.int64)
+        begin, end = np.zeros((2, records, self._width + 1), np.int64)
         position = entries.record * (self._width + 1) + np.minimum(entries.feature, self._width)
         begin.ravel()[position], end.ravel()[position] = entries.values.begin, entries.values.end
-        dense = [
-            _numpy_lists(Slices(records.data, begin[:, own].ravel(), end[:, own].ravel()), value_type)
-            for value_type, own in self._dense
+        return [
+            _lists(
+                Slices(entries.values.data, begin[:, own].ravel(), end[:, own].ravel()),
+                kind,
+                Slices.to_objects,
+            )
+            for kind, own in self._dense
         ]
-        return dense, [_sparse_lists(entries, *each) for each in self._sparse]
 
-
-def _sparse_lists(entries: FeatureEntries, value_type: ValueType, column_of: Indices) -> SparseLists:
-    column = column_of.take(entries.feature)
-    own = (column >= 0).nonzero()[0]
-    _by_feature(column.take(own), entries.record.take(own), len(column_of))
-    own = own[entries.values.begin.take(own) < entries.values.end.take(own)]
-    return SparseLists(
-        entries.record.take(own), column.take(own), _numpy_lists(entries.values.take(own), value_type)
-    )
+    def _sparse_lists(self, entries: FeatureEntries) -> list[SparseLists]:
+        if not self._sparse:
+            return []
+        wanted, found = self._is_sparse.take(entries.feature), []
+        own = slice(None) if wanted.all() else wanted.nonzero()[0]
+        _by_feature(entries.feature[own], entries.record[own], len(self._is_sparse))
+        filled = (wanted & (entries.values.begin < entries.values.end)).nonzero()[0]
+        feature = entries.feature.take(filled)
+        for value_type, column_of in self._sparse:
+            column = column_of.take(feature)
+            members = (column >= 0).nonzero()[0]
+            which = filled.take(members)
+            lists = _lists(entries.values.take(which), value_type, Slices.to_arrow)
+            found.append(SparseLists(entries.record.take(which), column.take(members), lists))
+        return found
 
 
 def _misfit(name: str, expected: ValueType, found: ValueType) -> BalanceError:

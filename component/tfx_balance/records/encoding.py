@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 
 from tfx_balance.arrays import Array, Counts
 from tfx_balance.records.columns import as_lists
-from tfx_balance.records.slices import offsets_of
+from tfx_balance.records.slices import from_offsets, offsets_of
 
 # The field of tf.train.Feature that holds each type.
 _FIELDS = {pa.large_binary(): 1, pa.float32(): 2, pa.int64(): 3}
@@ -85,7 +85,7 @@ def _feature(name: bytes, column: pa.Array, keep_nulls: bool) -> list[_Part]:
     lengths = np.diff(ends)
     if column.null_count:
         lengths[column.is_null().to_numpy(zero_copy_only=False)] = _MISSING
-    return _prefixed(lengths, prefix, _binaries(ends, data))
+    return _prefixed(lengths, prefix, from_offsets(ends, data))
 
 
 def _wire_values(values: pa.Array, offsets: Counts) -> tuple[Counts, Array]:
@@ -103,7 +103,7 @@ def _varints(numbers: Array) -> pa.Array:
     """Seven bits to a byte, lowest first. The top bit of a byte says that another follows."""
     low, high = int(numbers.min()), int(numbers.max())
     if low >= 0 and high < 0x80:
-        return _binaries(np.arange(len(numbers) + 1), numbers.astype(np.uint8))
+        return from_offsets(np.arange(len(numbers) + 1), numbers.astype(np.uint8))
     if high - low < len(numbers) // 2:
         return _varints(low + np.arange(high - low + 1)).take(numbers - low)
     rest = numbers.view(np.uint64)
@@ -118,7 +118,7 @@ def _varints(numbers: Array) -> pa.Array:
     # Each row is cut into a number and its padding, and only the numbers are taken.
     cuts = np.repeat(np.arange(len(rest) + 1) * width, 2)[:-1]
     cuts[1::2] += lengths
-    return _binaries(cuts, padded).take(np.arange(0, 2 * len(rest), 2))
+    return from_offsets(cuts, padded.ravel()).take(np.arange(0, 2 * len(rest), 2))
 
 
 def _prefixed(lengths: Counts, prefix: Callable[[int], bytes], values: pa.Array | None) -> list[_Part]:
@@ -156,12 +156,7 @@ def _merge_fixed(parts: list[_Part]) -> Iterator[pa.Array]:
             if width:
                 whole = f"u{width}" if width in (1, 2, 4, 8) else f"V{width}"
                 matrix[:, end - width : end].view(whole)[:] = values.view(whole)
-        yield _binaries(np.arange(len(matrix) + 1) * len(template), matrix)
-
-
-def _binaries(offsets: Counts, data: Array) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data.reshape(-1))]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+        yield from_offsets(np.arange(len(matrix) + 1) * len(template), matrix.ravel())
 
 
 def _prefix(name: bytes, field: int | None, length: int) -> bytes:

@@ -1,24 +1,31 @@
 """Many lists of values, in two arrays."""
 
 import dataclasses
+from typing import TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from tfx_balance.arrays import Array, Counts, Indices, Mask, owners, ranges, starts
 from tfx_balance.records.slices import Slices
 
+# Numbers are a NumPy array. Strings are one of `bytes` objects, or an Arrow array of large_binary.
+Values: TypeAlias = Array | pa.LargeBinaryArray
+
 
 @dataclasses.dataclass(frozen=True)
 class Lists:
-    """[[7, 8], [], [9]] has the `values` 7, 8, 9 and the `counts` 2, 0, 1. Strings are `bytes` objects."""
+    """[[7, 8], [], [9]] has the `values` 7, 8, 9 and the `counts` 2, 0, 1."""
 
-    values: Array
+    values: Values
     counts: Counts
 
     @classmethod
-    def gather(cls, values: Array, first: Indices, counts: Counts) -> "Lists":
+    def gather(cls, values: Values, first: Indices, counts: Counts) -> "Lists":
         """List i is a copy of `counts[i]` of the values, from `first[i]` on."""
-        if values.dtype == object:
+        if (counts == 1).all():
+            return cls(values.take(first), counts)
+        if not isinstance(values, np.ndarray) or values.dtype == object:
             return cls(values.take(ranges(first, counts)), counts)
         in_bytes = Slices(values.view(np.uint8), first * values.itemsize, (first + counts) * values.itemsize)
         return cls(in_bytes.joined().view(values.dtype), counts)

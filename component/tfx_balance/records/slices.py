@@ -49,15 +49,13 @@ class Slices:
         offsets = np.zeros(2 * len(self) + 2, np.int64)
         offsets[1:-1:2], offsets[2::2] = self.begin, self.end
         offsets[-1] = min(2 * total + len(offsets), len(self.data))
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
-        with_gaps = pa.LargeBinaryArray.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-        return with_gaps.take(np.arange(1, len(offsets) - 1, 2))
+        return from_offsets(offsets, self.data).take(np.arange(1, len(offsets) - 1, 2))
 
     def to_objects(self) -> Array:
         """Each as Python's `bytes`."""
         if (self.end - self.begin).sum() > _LARGE_BYTES * len(self):
             return np.fromiter(map(memoryview.tobytes, self._views()), object, len(self))
-        return map_texts(lambda texts: texts.to_numpy(zero_copy_only=False), self.to_arrow())
+        return as_objects(self.to_arrow())
 
     def _views(self) -> list[memoryview]:
         data = self.data.data
@@ -94,11 +92,20 @@ def map_texts(function: Callable[[pa.LargeBinaryArray], Array], texts: pa.LargeB
     return function(distinct.dictionary).take(distinct.indices.to_numpy())
 
 
+def as_objects(texts: pa.LargeBinaryArray) -> Array:
+    """Each as Python's `bytes`."""
+    return map_texts(lambda each: each.to_numpy(zero_copy_only=False), texts)
+
+
+def from_offsets(offsets: Indices, data: Any) -> pa.LargeBinaryArray:
+    """A view whose record i is `data[offsets[i]:offsets[i + 1]]`."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
 def from_lengths(lengths: Counts, data: Any) -> pa.LargeBinaryArray:
     """A view of the records that lie end to end in a buffer."""
-    offsets = np.append(0, np.cumsum(lengths, dtype=np.int64))
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    return pa.LargeBinaryArray.from_buffers(pa.large_binary(), len(lengths), buffers)
+    return from_offsets(np.append(0, np.cumsum(lengths, dtype=np.int64)), data)
 
 
 def join(buffers: Iterable[Any]) -> Array:

@@ -16,6 +16,7 @@ from tfx_balance.reading.decoded_records import BatchedLists
 from tfx_balance.reading.reader import BatchGroup
 from tfx_balance.records import decoding
 from tfx_balance.records.lists import Lists
+from tfx_balance.records.slices import as_objects
 
 Batch = tuple[Any, ...]
 
@@ -70,9 +71,10 @@ class Padding:
         widths = np.where(fixed, fixed, _few_widths(batched.counts.max(axis=2), most)).ravel()
         counts = batched.counts.reshape(-1, size)
         first, kept = starts(counts.ravel()).reshape(counts.shape), np.minimum(counts, widths[:, None])
+        values = batched.values if isinstance(batched.values, np.ndarray) else as_objects(batched.values)
         padded: dict[int, Array] = {}
         for width, alike in groups(widths):
-            lists = Lists.gather(batched.values, first[alike].ravel(), kept[alike].ravel())
+            lists = Lists.gather(values, first[alike].ravel(), kept[alike].ravel())
             rows = _padded(lists, width, names[alike[0] % len(names)])
             padded.update(zip(alike.tolist(), rows.reshape(-1, size, width), strict=True))
         in_order, by_name = [padded[i] for i in range(len(padded))], {}

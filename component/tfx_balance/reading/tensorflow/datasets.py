@@ -11,6 +11,7 @@ from tfx_balance.artifact.features import Feature
 from tfx_balance.reading.columns import RECORD, Key
 from tfx_balance.reading.reader import Reader
 from tfx_balance.reading.tensorflow.resumable import Reopening, Stages
+from tfx_balance.records.slices import from_offsets, offsets_of
 
 Parse = Callable[[tf.Tensor], dict[str, Any]]
 
@@ -20,9 +21,12 @@ class Tensors:
 
     The arrays are y, the weights if there are any, and each dense column. Then each set of lists has three: all
     values, where each step's begin among them, and where each list begins in its step, feature after feature.
+    For strings the values are their lengths, and a fourth has their bytes, joined for each step. TensorFlow cuts those
+    up without Python's lock.
 
     Args:
-        spec: The feature spec. Features that are no column of the reader are left to `parse`.
+        spec: The feature spec. TensorFlow parses the features that are no column of the reader.
+        in_sequence: For SequenceExamples, the names of the feature lists.
         batch_size: None if batches may be short.
     """
 
@@ -30,15 +34,17 @@ class Tensors:
         self,
         reader: Reader,
         spec: Mapping[str, Any],
-        columns: Mapping[str, Feature],
-        parse: Parse | None,
+        in_sequence: set[str] | None,
         batch_size: int | None,
         weighted: bool,
     ) -> None:
-        self._spec, self._parse, self._batch_size, self._weighted = spec, parse, batch_size, weighted
+        columns = reader.columns.features
+        others = {name: entry for name, entry in spec.items() if name not in columns}
+        self._spec, self._batch_size, self._weighted = spec, batch_size, weighted
+        self._parse = _parser(others, in_sequence) if others else None
         self._dense: dict[Key, Feature] = {name: f for name, f in columns.items() if f.form == "dense"}
         self._lists = reader.columns.chosen_lists
-        if parse:
+        if others:
             self._dense[RECORD] = Feature("dense", "string")
         targets = reader.columns.targets
         self._y = self._by_record(tf.float32, targets.shape) if targets else self._by_record(tf.int64)
@@ -51,7 +57,12 @@ class Tensors:
             row_splits = tf.TensorSpec(
                 [None, self._batch_size and self._batch_size * len(each.features) + 1], tf.int64
             )
-            specs += [tf.TensorSpec([None], each.type), tf.TensorSpec([None], tf.int64), row_splits]
+            is_text = each.type == "string"
+            specs += [
+                tf.TensorSpec([None], tf.int64 if is_text else each.type),
+                tf.TensorSpec([None], tf.int64),
+            ]
+            specs += [row_splits, *[tf.TensorSpec([None], tf.string)] * is_text]
         keys = list(self._dense)
         return Stages(
             Reopening(reader, reopen),
@@ -69,8 +80,9 @@ class Tensors:
     def _by_step(self, *arrays: tf.Tensor) -> tuple[Any, ...]:
         rest = iter(arrays)
         parts = [next(rest) for _ in range(1 + self._weighted + len(self._dense))]
-        for _ in self._lists:
+        for each in self._lists:
             parts += [tf.RaggedTensor.from_row_splits(next(rest), next(rest), validate=False), next(rest)]
+            parts += [next(rest)] if each.type == "string" else []
         return tuple(parts)
 
     def _finish(self, *parts: tf.Tensor) -> tuple[Any, ...]:
@@ -82,7 +94,10 @@ class Tensors:
         for each in self._lists:
             entries = [self._spec[str(name)] for name in each.features]
             make = _ragged if isinstance(entries[0], tf.io.RaggedFeature) else _sparse
-            features.update(zip(each.features, make(entries, next(rest), next(rest)), strict=True))
+            values, row_splits = next(rest), next(rest)
+            if each.type == "string":
+                values = tf.strings.substr(next(rest), tf.cumsum(values, exclusive=True), values)
+            features.update(zip(each.features, make(entries, values, row_splits), strict=True))
         for values in features.values():
             if isinstance(values, tf.SparseTensor):
                 values.set_shape([self._batch_size, *values.shape[1:]])
@@ -100,7 +115,13 @@ def _arrays(reader: Reader, batch_index: int, keys: list[Key]) -> Iterator[Array
     for lists in group.lists:
         row_splits = np.zeros((steps, lists.counts[0].size + 1), np.int64)
         np.cumsum(lists.counts.reshape(steps, -1), axis=1, out=row_splits[:, 1:])
-        yield from (lists.values, np.append(0, row_splits[:, -1].cumsum()), row_splits)
+        by_step = np.append(0, row_splits[:, -1].cumsum())
+        if isinstance(lists.values, np.ndarray):
+            yield from (lists.values, by_step, row_splits)
+        else:
+            offsets = offsets_of(lists.values)
+            joined = from_offsets(offsets[by_step], lists.values.buffers()[2] or b"")
+            yield from (np.diff(offsets), by_step, row_splits, joined.to_numpy(zero_copy_only=False))
 
 
 def _ragged(entries: list[Any], values: tf.Tensor, row_splits: tf.Tensor) -> list[tf.RaggedTensor]:
@@ -135,8 +156,7 @@ def _lengths(row_splits: tf.Tensor, features: int) -> tf.Tensor:
     return tf.reshape(row_splits[1:] - row_splits[:-1], [features, -1])
 
 
-def parser(spec: Mapping[str, Any], in_sequence: set[str] | None) -> Parse:
-    """Parses a batch with TensorFlow. For SequenceExamples, `in_sequence` names the feature lists."""
+def _parser(spec: Mapping[str, Any], in_sequence: set[str] | None) -> Parse:
     if in_sequence is None:
         return lambda records: dict(tf.io.parse_example(records, spec))
     context = {name: entry for name, entry in spec.items() if name not in in_sequence}

@@ -61,12 +61,10 @@ def balanced_input_fn(
     """
     worker, workers, replicas = strategies.share_of(input_context)
     splits = PooledSplits.open(file_pattern)
-    spec, parse, options = _options(splits, feature_spec, memory_budget, worker, workers, weights)
+    spec, in_sequence, options = _options(splits, feature_spec, memory_budget, worker, workers, weights)
     reader, addresses = options.stream(splits, batches, seed), splits.addresses
     start, batch_size = Start(start_step, cast(Stream, reader.order), replicas), reader.order.batch_size
-    stages = datasets.Tensors(
-        reader, spec, options.features, parse, batch_size, wants_weights(weights)
-    ).stages(
+    stages = datasets.Tensors(reader, spec, in_sequence, batch_size, wants_weights(weights)).stages(
         reader,
         lambda: options.stream(PooledSplits.at(addresses), batches, seed),
         options.digest(splits, batches, seed, start.first),
@@ -101,12 +99,10 @@ def eval_input_fn(
     if keras_support.data_shard().slices > 1:
         keras_support.check_whole_batches(drop_remainder)
     splits = PooledSplits.open(file_pattern)
-    spec, parse, options = _options(splits, feature_spec, memory_budget, worker, workers, weights)
+    spec, in_sequence, options = _options(splits, feature_spec, memory_budget, worker, workers, weights)
     reader, addresses = options.one_pass(splits, batch_size, drop_remainder), splits.addresses
     fixed_size = reader.order.batch_size if drop_remainder else None
-    stages = datasets.Tensors(
-        reader, spec, options.features, parse, fixed_size, wants_weights(weights)
-    ).stages(
+    stages = datasets.Tensors(reader, spec, in_sequence, fixed_size, wants_weights(weights)).stages(
         reader,
         lambda: options.one_pass(PooledSplits.at(addresses), batch_size, drop_remainder),
         options.digest(splits, batch_size, drop_remainder),
@@ -123,8 +119,8 @@ def _options(
     worker: int,
     workers: int,
     weights: Weights,
-) -> tuple[dict[str, Any], datasets.Parse | None, ReadOptions]:
-    """The feature spec, a parser of the features that the reader cannot hold, and the options."""
+) -> tuple[dict[str, Any], set[str] | None, ReadOptions]:
+    """The feature spec, the feature lists if the records are SequenceExamples, and the options."""
     chosen = choosing.choose(splits, feature_spec)
     if isinstance(feature_spec, Mapping):
         spec = {name: feature_spec[name] for name in chosen}
@@ -136,9 +132,12 @@ def _options(
                 f"feature_spec has {name!r} as {entry!r}. Use a feature such as tf.io.FixedLenFeature."
             )
     plain = {name: feature for name, feature in chosen.items() if feature and choosing.is_plain(feature)}
-    others = {name: entry for name, entry in spec.items() if name not in plain}
     in_sequence = None
     if splits.spans[0].manifest.record_kind == "sequence_example":
         in_sequence = {name for name, feature in chosen.items() if feature is None or feature.in_sequence}
-    parse = datasets.parser(others, in_sequence) if others else None
-    return spec, parse, ReadOptions(plain, bool(others), memory_budget, worker, workers, weights)
+    whole_record, parsed = len(plain) < len(spec), choosing.parsed_if_streamed(splits, chosen)
+    return (
+        spec,
+        in_sequence,
+        ReadOptions(plain, whole_record, memory_budget, worker, workers, weights, {}, parsed),
+    )

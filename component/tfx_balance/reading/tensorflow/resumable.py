@@ -99,7 +99,14 @@ def finite(stages: Stages, steps: int) -> Dataset:
     ending = dataclasses.replace(stages, read=lambda source, i: read(source, i) if i < steps else nothing)
     groups = _groups(ending, Dataset.from_tensors(tf.constant(0, tf.int64)), 1)
     groups = groups.take_while(without_autograph(lambda following, *_: tf.size(following) > 0))
-    return _batches(groups, stages, None).apply(tf.data.experimental.assert_cardinality(steps))
+    options = tf.data.Options()
+    # At the end of a pass, tf.data often waits for its tuning thread to wake, which can take as long as the pass.
+    options.autotune.enabled = False
+    return (
+        _batches(groups, stages, None)
+        .apply(tf.data.experimental.assert_cardinality(steps))
+        .with_options(options)
+    )
 
 
 def _groups(stages: Stages, first: Dataset, stride: int) -> Dataset:
