@@ -56,7 +56,7 @@ def write_examples(root: Path, records: Iterable[bytes], records_per_file: int) 
     for number in itertools.count():
         if not (some := list(itertools.islice(records, records_per_file))):
             break
-        (folder / f"data-{number:05d}.gz").write_bytes(tfrecords.compress(tfrecords.frame(some)).data)
+        (folder / f"data-{number:05d}.gz").write_bytes(tfrecords.compress(some).data)
     return root
 
 

@@ -31,7 +31,7 @@ def write_day(folder: Path, records: int, corrected: bool) -> str:
         }
         lists = [pa.LargeListArray.from_arrays(np.arange(len(number) + 1), each) for each in columns.values()]
         encoded = encoding.encode(pa.RecordBatch.from_arrays(lists, list(columns)))
-        files.write(f"{folder}/{first:010d}.gz", tfrecords.compress(tfrecords.frame(encoded)))
+        files.write(f"{folder}/{first:010d}.gz", tfrecords.compress(encoded))
     return str(folder)
 
 

@@ -72,9 +72,11 @@ WORKLOADS: dict[str, tuple[Callable[[], list[bytes]], list[Case]]] = {
     "images": (generated(shapes.images), equal(100, 1, DENSE)),
     "clicks": (generated(shapes.clicks), equal(2, 512, DENSE)),
     "audio": (generated(shapes.audio), equal(30, 2, VARIABLE | {(MEMORY, CACHED): 2.0})),
-    # The code is never profiled or tuned on these two, so they show what to expect of a new shape.
     "survey": (generated(shapes.survey), equal(4, 64, VARIABLE)),
     "products": (generated(shapes.products), equal(20, 10, VARIABLE)),
+    # The code is never profiled or tuned on these two, so they show what to expect of a new shape.
+    "sensors": (generated(shapes.sensors), equal(6, 32, DENSE)),
+    "tickets": (generated(shapes.tickets), equal(12, 8, VARIABLE)),
     "Shuttle": (data.shuttle, equal(7, 64, DENSE | FEW_CLASSES)),
     "10 classes": (
         lambda: list(data.images([round(30_000 * 0.01 ** (i / 9)) for i in range(10)], 784)),

@@ -64,7 +64,7 @@ def write_input(folder: str, gigabytes: float, classes: int = CLASSES) -> int:
     records = data.images([each] * classes, RECORD_BYTES)
     for number in range(math.ceil(each * classes / RECORDS_PER_FILE)):
         some = list(itertools.islice(records, RECORDS_PER_FILE))
-        files.write(f"{folder}/{number:05d}.gz", tfrecords.compress(tfrecords.frame(some)))
+        files.write(f"{folder}/{number:05d}.gz", tfrecords.compress(some))
     return each * classes
 
 

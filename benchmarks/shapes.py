@@ -96,3 +96,30 @@ def products() -> Columns:
         "title": _lists(words.take(rng.zipf(1.2, lengths.sum()) % len(words)), lengths),
         "label": _lists(_long_tail(rng, rows, 20)),
     }
+
+
+def sensors() -> Columns:
+    """Three windows of readings, each of a fixed length, and some counters."""
+    rng, rows = np.random.default_rng(0), 150_000
+    windows = {
+        f"acceleration_{axis}": _lists(
+            rng.normal(size=rows * 40).round(2).astype(np.float32), np.full(rows, 40)
+        )
+        for axis in "xyz"
+    }
+    counters = {f"counter_{i}": _lists(rng.integers(10 ** (2 * i + 2), size=rows)) for i in range(6)}
+    return {**windows, **counters, "label": _lists(_long_tail(rng, rows, 6))}
+
+
+def tickets() -> Columns:
+    """A text of some hundred bytes, a few categories and a few tags."""
+    rng, rows = np.random.default_rng(0), 120_000
+    words = np.array([rng.bytes(size).hex().encode() for size in rng.integers(1, 5, 8000)], object)
+    texts = [b" ".join(words[rng.zipf(1.3, size) % len(words)]) for size in rng.integers(20, 300, rows)]
+    names, tags = pa.array(words[:40], pa.large_binary()), rng.integers(0, 6, rows)
+    return {
+        "body": _lists(pa.array(texts, pa.large_binary())),
+        **{f"field_{i}": _lists(names.take(rng.integers(len(names), size=rows))) for i in range(3)},
+        "tags": _lists(rng.integers(3000, size=tags.sum()), tags),
+        "label": _lists(_long_tail(rng, rows, 12)),
+    }

@@ -13,16 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
+from imblearn.over_sampling import RandomOverSampler
 from pyarrow import csv
-from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.model_selection import StratifiedGroupKFold, train_test_split
 
 from benchmarks.measure import Result, Rounds, seconds
-from tfx_balance import Folds
+from tfx_balance import BalancedSampler, Folds, Progressive, split_table
 
 ROWS = 285_000
 ROUNDS = 3
 GROUPS = 100_000
+TINY_FILES = 10_000
 
 # Each program prints its own peak memory last. What the kernel tells a parent includes the parent's.
 _PEAK = """
@@ -61,6 +64,15 @@ pl.concat([*classes, *repeats]).write_parquet(f"{output}/train.parquet", compres
 frame.filter(marked).write_parquet(f"{output}/eval.parquet", compression="snappy")
 """
 
+_READING = """
+import glob, os, sys
+import pandas as pd
+
+folder, output = sys.argv[1:]
+pd.concat(map(pd.read_csv, glob.glob(f"{folder}/*.csv")))
+os.mkdir(output)
+"""
+
 _OURS = """
 import sys
 from tfx_balance.cli.main import main
@@ -73,6 +85,7 @@ if main([command, table, "--label", "Class", "--output", output, *flags]):
 _SIDES = {
     "imbalanced-learn": (_PEERS,),
     "Polars": (_POLARS,),
+    "pandas": (_READING,),
     "run": (_OURS, "run"),
     "run --statistics": (_OURS, "run", "--statistics"),
     "split": (_OURS, "split"),
@@ -114,7 +127,7 @@ def _last_number(program: str, *arguments: object) -> float:
     return float(subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1])
 
 
-def _compare(table: Path, *names: str) -> tuple[Rounds, dict[str, float]]:
+def _compare(table: Path, *names: str, peer: str = "imbalanced-learn") -> tuple[Rounds, dict[str, float]]:
     """The seconds of each side, and its largest peak in megabytes."""
     output = table.with_name("output")
     peaks: dict[str, float] = {}
@@ -127,7 +140,7 @@ def _compare(table: Path, *names: str) -> tuple[Rounds, dict[str, float]]:
         shutil.rmtree(output)
         return taken
 
-    sides = ("imbalanced-learn", *names)
+    sides = (peer, *names)
     return Rounds({name: functools.partial(side, name, *_SIDES[name]) for name in sides}, ROUNDS), peaks
 
 
@@ -150,6 +163,42 @@ def _folds_of_groups() -> Result:
     return _time(f"{GROUPS:,} groups", rounds, "Folds", 1 / 10, peer)
 
 
+def _tiny_files(folder: Path) -> Result:
+    """Two rows in each file. pandas only reads them."""
+    header, *rows = write_table(folder / "whole.csv", 2 * TINY_FILES).read_text().splitlines(keepends=True)
+    (tiny := folder / "tiny").mkdir()
+    for number in range(TINY_FILES):
+        (tiny / f"{number}.csv").write_text("".join([header, *rows[2 * number : 2 * number + 2]]))
+    rounds, _ = _compare(tiny, "run", peer="pandas")
+    return _time(f"{TINY_FILES:,} tiny CSV files", rounds, "run", 2, "pandas")
+
+
+def _frame(table: Path) -> Result:
+    """Both sides do to a frame what the programs above do to a file."""
+    frame = pd.read_csv(table)
+
+    def by_hand() -> object:
+        train, held_out = train_test_split(frame, test_size=0.2, stratify=frame["Class"], random_state=0)
+        return RandomOverSampler(random_state=0).fit_resample(train, train["Class"]), held_out
+
+    sides = {"split_table": lambda: split_table(frame, "Class", progress=False), "imbalanced-learn": by_hand}
+    rounds = Rounds({name: functools.partial(seconds, side) for name, side in sides.items()}, ROUNDS)
+    return _time(f"a frame of {len(frame):,} rows", rounds, "split_table", 0.5)
+
+
+def _late_progressive(classes: int) -> Result:
+    y, steps = np.arange(100_000) ** 2 * classes // 10**10, 10**7
+
+    def first_batch(step: int) -> object:
+        return next(iter(BalancedSampler(y, Progressive(8, steps), start_step=step)))
+
+    rounds = Rounds({str(step): functools.partial(seconds, first_batch, step) for step in (0, steps)}, ROUNDS)
+    what = f"Progressive over {classes} classes, resumed at its end, later than at step 0 by"
+    return Result(
+        what, rounds.median(str(steps)) - rounds.median("0"), "at most", 1, f"{steps:,} steps", " s"
+    )
+
+
 def run(folder: Path) -> Iterator[Result]:
     table = folder / "table.csv"
     rounds, _ = _compare(write_table(table, 1_000), "run")
@@ -160,6 +209,7 @@ def run(folder: Path) -> Iterator[Result]:
     yield _time(what, rounds, "run", 0.75)
     yield _time(what, rounds, "run --statistics", 3)
     yield _time(what, rounds, "split", 0.5)
+    yield _frame(table)
 
     what = f"CSV of {10 * ROWS:,} rows"
     rounds, peaks = _compare(write_table(table, 10 * ROWS), "run", "split", "Polars")
@@ -173,7 +223,9 @@ def run(folder: Path) -> Iterator[Result]:
             f"{side}, {what}, memory against imbalanced-learn", ours / theirs, "at most", target, detail
         )
 
+    yield _tiny_files(folder)
     yield _folds_of_groups()
+    yield from map(_late_progressive, (3, 10))
 
     first = Rounds({"first": functools.partial(_last_number, _FIRST_BATCH)}, ROUNDS).median("first")
     yield Result("First batch of balanced_dataset", first, "at most", 1, "50,000 images of 32 x 32 x 3", " s")

@@ -105,7 +105,7 @@ def against_reading(root: Path, shape: Callable[[], shapes.Columns]) -> Result:
     plain = Baselines(root, ClassSummary.load(data.pattern_of(root)).feature_spec).one_pass(256)
     drain_all(plain)
     sides = {"writing": lambda: data.balance(root, per_class=None), "reading": lambda: drain_all(plain)}
-    result = compare(f"{shape.__name__}: writing against one plain read", {**sides}, "at most", 5)
+    result = compare(f"{shape.__name__}: writing against one plain read", {**sides}, "at most", 4)
     shutil.rmtree(root)
     return result
 

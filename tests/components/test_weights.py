@@ -48,7 +48,9 @@ def run(tmp_path_factory):
         preprocessing_fn="tests.modules.preprocessing.unchanged",
         disable_statistics=True,
     )
-    balancer = ClassBalancer(transform.outputs["transformed_examples"], "label", **options)
+    balancer = ClassBalancer(
+        transform.outputs["transformed_examples"], "label", **options | {"per_class": "max"}
+    )
     model = export_the_score(root / "model")
     metrics = tfma.MetricsSpec(
         metrics=[tfma.MetricConfig(class_name="Precision")],
@@ -82,7 +84,8 @@ def test_a_stock_evaluator_gives_the_whole_splits_precision(run):
 def test_a_balancer_after_transform_goes_by_the_weights_and_hides_them_from_the_model(run):
     balanced = examples_in(outputs_in(run[0])[0])
     summary = ClassSummary.load(balanced.pattern())
-    assert balanced.counts() == {0: 100, 1: 20}
+    assert balanced.counts() == {0: 100, 1: 100}
+    assert np.bincount(balanced.values("label"), balanced.values("sample_weight")) == pytest.approx([400, 20])
     assert summary.counts == pytest.approx({0: 400, 1: 20})
     assert list(summary.feature_spec) == ["score"]
 

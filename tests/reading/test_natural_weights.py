@@ -101,6 +101,18 @@ def test_shares_offsets_and_weights_go_by_the_sums_of_weights(kind, memory_budge
         assert (weight / x)[y == 0] == pytest.approx(weight[y == 0].sum() / x[y == 0].sum(), rel=1e-5)
 
 
+@pytest.mark.parametrize("weights", [[20.0, 1.0], [0.5, 1.5], [1.0, 1.0]])
+def test_a_pass_must_be_told_what_to_do_with_weights_unless_all_are_1(tmp_path, weights):
+    records = [record(x=i, label=i % 2, w=weights[i // 2 % 2]) for i in range(8)]
+    pattern = without_beam(tmp_path, records, weight_key="w").pattern()
+    assert len(eval_batches(pattern, 8, weights="none")[0]) == 2
+    if set(weights) == {1}:
+        assert len(eval_batches(pattern, 8)[0]) == 2
+    else:
+        with pytest.raises(BalanceError, match=r"has a weight_key.* weights='natural'"):
+            eval_batches(pattern, 8)
+
+
 def test_ids_and_weights_are_read_only_if_they_are_named(tmp_path):
     options = {"id_key": "id", "weight_key": "w", "sample_weight_key": "sw", "per_class": None}
     pattern = without_beam(tmp_path, thinned_upstream(), **options).pattern()

@@ -56,5 +56,5 @@ def test_twice_appended_features_are_read(is_sequence):
 
 def test_tensorflow_reads_our_files(tmp_path):
     records = random_records(np.random.default_rng(0), 30)
-    (tmp_path / "data.gz").write_bytes(tfrecords.compress(tfrecords.frame(records)).data)
+    (tmp_path / "data.gz").write_bytes(tfrecords.compress(records).data)
     assert list(tf.data.TFRecordDataset(str(tmp_path / "data.gz"), "GZIP").as_numpy_iterator()) == records

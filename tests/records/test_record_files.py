@@ -19,7 +19,7 @@ from tfx_balance.records.example_message import SequenceExample
 
 
 def plain(records):
-    return b"".join(tfrecords.frame(records).to_pylist())
+    return b"".join(tfrecords.framed(records))
 
 
 def read(path):

@@ -19,7 +19,7 @@ def test_more_than_a_million_labels_are_refused_before_the_file_ends(tmp_path):
     records = [template.replace(b"0000000", b"%07d" % i) for i in range(1_000_001)]
     (tmp_path / "Split-train").mkdir()
     # Were the rest of the file read, it would be refused as corrupt.
-    frames = tfrecords.frame(records + records[:300_000]).to_pylist()
+    frames = tfrecords.framed(records + records[:300_000])
     (tmp_path / "Split-train" / "data").write_bytes(b"".join([*frames, b"?" * 99]))
     with pytest.raises(BalanceError, match="not a class label: it has more than 1,000,000 values"):
         execute(examples_at(tmp_path, ["train"]), tmp_path / "out")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tests.support.records import record, sorted_records
-from tests.support.runs import without_beam
-from tfx_balance import BalanceError, ClassSummary, balance
+from tests.support.runs import examples_in, without_beam
+from tfx_balance import BalanceError, ClassSummary, balance, eval_batches
 from tfx_balance.artifact import manifest
 
 RATIOS = {"split_ratios": {"train": 4, "eval": 1}}
@@ -114,6 +114,7 @@ def test_a_weight_that_is_missing_negative_or_not_finite_is_refused(tmp_path, od
     ("arguments", "message"),
     [
         ({"sample_weight_key": "w"}, "have a feature 'w' already"),
+        ({"sample_weight_key": "id", "weight_key": "id"}, "have a feature 'id' already.* as floats"),
         ({"keep": {"train": {2: 0.5}}}, "keep names 2, but the 2 classes are 0, 1"),
         ({"keep": {"eval": {0: 0.5}}}, "keep names 'eval', but the splits are 'train'"),
     ],
@@ -131,6 +132,20 @@ def test_a_second_balancer_takes_the_first_one_s_weights_for_weights(tmp_path):
     assert [split.thinned for split in stored.splits.values()] == [True, False]
     with pytest.raises(BalanceError, match="are in 'sample_weight', and this run has weight_key='id'"):
         balance(first.root, tmp_path / "3", "label", weight_key="id")
+
+
+@pytest.mark.parametrize(
+    "amounts", [{}, {"per_class": "min"}, {"keep": {"train": {0: 0.5}}, "per_class": None}]
+)
+def test_a_second_balancer_s_sample_weights_still_add_up_to_the_natural_totals(tmp_path, amounts):
+    first = without_beam(tmp_path / "1", CLICKS, keep={"train": {0: 0.02}}, per_class=None, **RATIOS)
+    balance(first.root, tmp_path / "2", "label", **amounts)
+    second = examples_in(tmp_path / "2" / "balanced_examples")
+    assert second.counts() != first.counts()
+    assert weight_by_label(second, "train") == pytest.approx({0: 4000, 1: 40})
+    assert {len(each) for each in second.records("train")} <= {len(each) for each in first.records("train")}
+    summed = sum(weight.sum() for *_, weight in eval_batches(second.pattern(), 64, weights="natural"))
+    assert summed == pytest.approx(4040)
 
 
 def test_ids_and_weights_stay_out_of_the_default_spec_through_later_balancers(tmp_path):

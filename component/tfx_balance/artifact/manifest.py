@@ -57,7 +57,7 @@ class StoredSplit:
         record_bytes, block_rows: By stratum, the mean length of a record, and the rows in a block.
         label_totals: By class, the natural records that have its label.
         label_pairs: For multi-label data, the file of `LABEL_PAIR` entries.
-        thinned: Whether `keep` left records out.
+        thinned: Whether records stand for others, since `keep` left some out or their weights are not all 1.
         natural_weight, kept_weight, label_weights: With `weight_key`, the sums of the weights of the records that
             `natural`, `kept` and `label_totals` count.
         squared_weight: The sums of the squares of those in `natural`.

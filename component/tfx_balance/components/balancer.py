@@ -1,6 +1,5 @@
 """The ClassBalancer component."""
 
-import dataclasses
 from typing import Any
 
 from tfx import types
@@ -54,7 +53,7 @@ class ClassBalancerSpec(types.ComponentSpec):
 class ClassBalancer(base_beam_component.BaseBeamComponent):
     """Writes splits with exact class counts, and the pools that `balanced_input_fn` reads.
 
-    A record keeps its bytes, to which only `derive_fn` and `sample_weight_key` add. Sampling is uniform, and
+    A record keeps its bytes, but for what `derive_fn` and `sample_weight_key` write. Sampling is uniform, and
     repeats are even. The same records and seed give the same splits, samples and order, whatever the input's
     order, its files or the runner.
 
@@ -138,8 +137,8 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         check_split_times(settings.split_times)
         if wiring.comes_from_transform(examples):
             settings.check_transformed()
-        if settings.weight_key is None:
-            settings = dataclasses.replace(settings, weight_key=wiring.inherited_weight_key(examples))
+        if settings.weight_key is None and (inherited := wiring.inherited_weights(examples)):
+            settings = settings.with_weights_of(*inherited)
         if schema is not None:
             _check_channel("schema", schema, "schema_gen.outputs['schema']")
         if previous is not None:

@@ -150,8 +150,8 @@ def comes_from_transform(examples: types.BaseChannel) -> bool:
     return any(flow.source.key == TRANSFORMED and not flow.filtered for flow in flows)
 
 
-def inherited_weight_key(examples: types.BaseChannel) -> str | None:
-    """The feature in which the nearest ClassBalancer upstream leaves its weights."""
+def inherited_weights(examples: types.BaseChannel) -> tuple[str, bool] | None:
+    """The feature in which the nearest ClassBalancer upstream leaves its weights, and whether it wrote them."""
     flows = Wiring(_producers(examples)).flows(examples, stop_at=lambda output: output.is_balanced)
     nearest = [flow.source.properties for flow in flows if flow.source.is_balanced]
     names = {each.get("sample_weight_key") or each.get("weight_key") for each in nearest}
@@ -160,7 +160,7 @@ def inherited_weight_key(examples: types.BaseChannel) -> str | None:
             f"The ClassBalancers upstream leave their weights in different features, {labels.listed(found)}. "
             f"Give them all the same {arg('sample_weight_key')}."
         )
-    return found[0] if found else None
+    return (found[0], any(each.get("sample_weight_key") for each in nearest)) if found else None
 
 
 def check_evaluators(balancer: BaseNode) -> None:

@@ -130,6 +130,11 @@ class Settings:
         named = [*single, *((argument, name) for argument, names in several for name in names)]
         return [(argument, name) for argument, name in named if name is not None]
 
+    def with_weights_of(self, name: str, are_sample_weights: bool) -> "Settings":
+        """Takes over the weights of a ClassBalancer upstream. Its sample weights would be wrong after repeats."""
+        rewritten = self.sample_weight_key or (name if are_sample_weights else None)
+        return dataclasses.replace(self, weight_key=name, sample_weight_key=rewritten)
+
     def _check_labels(self) -> None:
         ignored = arguments.items("ignore_labels", self.ignore_labels)
         self.ignore_labels = sorted({str(labels.to_label(arg("ignore_labels"), value)) for value in ignored})

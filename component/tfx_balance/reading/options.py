@@ -49,9 +49,9 @@ class ReadOptions:
     def one_pass(self, splits: PooledSplits, batch_size: int, drop_remainder: bool) -> Reader:
         if self.weights is None and (thinned := [span for span in splits.spans if span.split.thinned]):
             raise BalanceError(
-                f"The split {thinned[0].name!r} of {thinned[0].root} was thinned by keep, so plain metrics on it "
-                "would not be those of the real world. Pass weights='natural', and weight the metrics, as with "
-                "Keras's weighted_metrics. To read the records as they are, pass weights='none'."
+                f"The split {thinned[0].name!r} of {thinned[0].root} was thinned by keep or has a weight_key, so "
+                "plain metrics on it would not be those of the real world. Pass weights='natural', and weight the "
+                "metrics, as with Keras's weighted_metrics. To read the records as they are, pass weights='none'."
             )
         order = PassOrder(
             splits.population,

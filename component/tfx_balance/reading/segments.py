@@ -59,7 +59,7 @@ class SegmentPlanner:
         growth: float = _GROWTH
         if self._streams:
             batches, counts, fetches = self._with_own_records(batches)
-            growth = min(max(1 + _GROWTH_BYTES / (counts @ self._held_bytes), _LEAST_GROWTH), _GROWTH)
+            growth = min(max(1 + _GROWTH_BYTES / int(counts @ self._held_bytes), _LEAST_GROWTH), _GROWTH)
         fitting, stride = len(batches.rows), self._order.workers
         # After a cut, a little more than what fitted, so that the next segment is full and little is ordered in vain.
         steps = fitting + fitting // 16 + 1 if fitting < ordered else max(steps, math.ceil(ordered * growth))

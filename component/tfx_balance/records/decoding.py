@@ -12,13 +12,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from tfx_balance.arrays import Counts, Indices, pack, ranges, starts
+from tfx_balance.arrays import Counts, Floats, Indices, pack, ranges, starts
 from tfx_balance.errors import BalanceError
 from tfx_balance.records import wire
 from tfx_balance.records.columns import LISTS_IN_A_GROUP, TYPES, Decoded, FeatureGroup, nested, unpack
 from tfx_balance.records.lists import Lists, Values
 from tfx_balance.records.parser import ExampleParser, FeatureEntries, WrongTypeError
-from tfx_balance.records.slices import Slices
+from tfx_balance.records.slices import Slices, at_every_byte, from_offsets
 from tfx_balance.records.values import (
     NUMPY_TYPES,
     SEQUENCES,
@@ -57,6 +57,18 @@ def decode(records: Sequence[bytes], source: str) -> pa.RecordBatch:
     if not columns:
         return pa.RecordBatch.from_struct_array(pa.array([{}] * len(records), pa.struct([])))
     return pa.RecordBatch.from_pydict(columns)
+
+
+def with_floats(records: pa.LargeBinaryArray, name: str, values: Floats) -> pa.LargeBinaryArray:
+    """The records with new values of a feature of which each has one float."""
+
+    def overwrite(copied: Slices) -> pa.LargeBinaryArray:
+        entries = ExampleParser({name: "float32"}).features(copied)
+        own = np.flatnonzero((entries.feature == 0) & (entries.values.end - entries.values.begin == 4))
+        at_every_byte(copied.data, "<f4")[entries.values.begin[own]] = values[entries.record[own]]
+        return from_offsets(np.append(0, copied.end), copied.data)
+
+    return _in_any_layout(overwrite, Slices.padded(records))
 
 
 def not_examples(fault: str) -> BalanceError:

@@ -4,6 +4,7 @@ TensorFlow's reader takes a GZIP file that was cut short for a whole one wheneve
 records, and Beam's works record by record. Here the end of the compressed stream and every checksum must hold.
 """
 
+import concurrent.futures
 import functools
 import io
 import re
@@ -204,7 +205,9 @@ def _headers(lengths: Array) -> Array:
 
 
 def _footers(records: pa.LargeBinaryArray) -> Array:
-    return _checksums(records.to_numpy(zero_copy_only=False))
+    parts = pack(np.diff(offsets_of(records)), _JOINED_BYTES)
+    each = (_checksums(records[some].to_numpy(zero_copy_only=False)) for some in parts)
+    return np.concatenate([np.empty(0, "<u4"), *each])
 
 
 def check_record_size(length: int, path: str) -> None:
@@ -215,33 +218,27 @@ def check_record_size(length: int, path: str) -> None:
         )
 
 
-def frame(records: pa.LargeBinaryArray | Sequence[bytes]) -> pa.LargeBinaryArray:
-    """Wraps each record in its length and checksums."""
+def framed(records: pa.LargeBinaryArray | Sequence[bytes], order: Indices | None = None) -> Iterator[Array]:
+    """Yields the bytes of a plain TFRecord file, in pieces. `order` may name a record many times."""
     records = records if isinstance(records, pa.Array) else pa.array(records, pa.large_binary())
     lengths, nothing = np.diff(offsets_of(records)), pa.scalar(b"", pa.large_binary())
-    return slices.concatenate(
-        [
-            pc.binary_join_element_wise(
-                _as_binary(_headers(lengths[some])),
-                records[some],
-                _as_binary(_footers(records[some])),
-                nothing,
-            )
-            for some in pack(lengths, _JOINED_BYTES)
-        ]
-    )
+    order = np.arange(len(records)) if order is None else order
+    headers, footers = _headers(lengths), _footers(records)
+    for own in (order[some] for some in pack(lengths[order] + _AROUND_BYTES, _JOINED_BYTES)):
+        parts = _as_binary(headers.take(own)), records.take(own), _as_binary(footers.take(own))
+        yield slices.bytes_of(pc.binary_join_element_wise(*parts, nothing))
 
 
 def _as_binary(items: Array) -> pa.LargeBinaryArray:
-    return slices.from_lengths(np.full(len(items), items.itemsize), items.view(np.uint8))
+    return slices.from_offsets(np.arange(len(items) + 1) * items.itemsize, items.view(np.uint8))
 
 
-def compress(frames: pa.LargeBinaryArray, order: Indices | None = None) -> Array:
-    """The bytes of a GZIP TFRecord file, with no time stamp. `order` may name a frame many times."""
-    order = np.arange(len(frames)) if order is None else order
+def compress(records: pa.LargeBinaryArray | Sequence[bytes], order: Indices | None = None) -> Array:
+    """The same as a GZIP file, with no time stamp. Another thread deflates each piece while the next is framed."""
     deflater = isal_zlib.compressobj(level=2, wbits=_AS_GZIP)
-    pieces = [
-        deflater.compress(slices.bytes_of(frames.take(order[some])))
-        for some in pack(np.diff(offsets_of(frames))[order], _JOINED_BYTES)
-    ]
-    return slices.join([*pieces, deflater.flush()])
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        pieces: list[concurrent.futures.Future[bytes]] = []
+        for piece in framed(records, order):
+            concurrent.futures.wait(pieces[-2:-1])
+            pieces.append(thread.submit(deflater.compress, piece))
+    return slices.join([*(piece.result() for piece in pieces), deflater.flush()])

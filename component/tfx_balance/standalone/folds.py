@@ -138,7 +138,8 @@ def _signed_classes(y: pa.Array, ignored: Iterable[Label]) -> list[Label] | None
 def _check_classes_are_spread(strata: Strata, stratum: Indices, fold: Indices) -> None:
     """The fold that holds all rows of a class is scored by a model that never saw the class."""
     labelled = stratum < len(strata.class_of)
-    pairs = np.unique([np.asarray(strata.class_of)[stratum[labelled]], fold[labelled]], axis=1)
+    cells = np.asarray(strata.class_of, np.int64)[stratum[labelled]] * MAX_SPLITS + fold[labelled]
+    pairs = np.array(np.divmod(np.unique(cells), MAX_SPLITS))
     classes, first, folds = np.unique(pairs[0], return_index=True, return_counts=True)
     if (confined := folds == 1).any():
         message = (

@@ -54,16 +54,15 @@ class Input:
 
     def with_weights(self, settings: Settings) -> Settings:
         """Takes on the weights of the earlier ClassBalancers, since only those say what the records stand for."""
-        written = {
-            name: root for root, each in self.upstream if (name := each.sample_weight_key or each.weight_key)
-        }
-        for name, root in written.items():
-            if settings.weight_key not in (None, name):
-                raise BalanceError(
-                    f"Weights of {root} are in {name!r}, and this run has {arg('weight_key', settings.weight_key)}. "
-                    "Give all inputs their weights under one name, which this run then finds by itself."
-                )
-            settings = dataclasses.replace(settings, weight_key=name)
+        for root, earlier in self.upstream:
+            if name := earlier.sample_weight_key or earlier.weight_key:
+                if settings.weight_key not in (None, name):
+                    raise BalanceError(
+                        f"Weights of {root} are in {name!r}, and this run has "
+                        f"{arg('weight_key', settings.weight_key)}. Give all inputs their weights under one name, "
+                        "which this run then finds by itself."
+                    )
+                settings = settings.with_weights_of(name, bool(earlier.sample_weight_key))
         return settings
 
 

@@ -109,10 +109,7 @@ def describe(root: str, given: Input, previous: Previous, assigned: Assignment, 
         assigned.features,
         manifest.Origin(counted.records_by_split, given.transform, types),
         units,
-        {
-            name: _split(root, given, assigned, stored, split)
-            for split, name in enumerate(assigned.plan.splits)
-        },
+        {name: _split(root, assigned, stored, split) for split, name in enumerate(assigned.plan.splits)},
         {name: each.bits for name, each in seen.items() if each.type == "int64" and each.bits < 64},
         sketch=StoredFile.write(layout.sketch_path(root), assigned.cut.sketch.tobytes()),
         id_key=settings.id_key,
@@ -122,7 +119,7 @@ def describe(root: str, given: Input, previous: Previous, assigned: Assignment, 
     )
 
 
-def _split(root: str, given: Input, assigned: Assignment, stored: Stored, split: int) -> StoredSplit:
+def _split(root: str, assigned: Assignment, stored: Stored, split: int) -> StoredSplit:
     plan, natural = assigned.plan, assigned.cut.totals.records[split]
     by_stratum = {
         "natural": plan.natural,
@@ -145,7 +142,7 @@ def _split(root: str, given: Input, assigned: Assignment, stored: Stored, split:
         unlabelled=int(plan.natural[split, UNLABELLED]),
         label_totals=plan.label_totals[split].tolist(),
         label_weights=None if plan.label_weights is None else plan.label_weights[split].tolist(),
-        thinned=_is_thinned(given, plan, split),
+        thinned=_is_thinned(plan, split),
         shards=stored.shards[split],
         pools=stored.pool_files[split],
         label_pairs=_write_pairs(
@@ -154,15 +151,13 @@ def _split(root: str, given: Input, assigned: Assignment, stored: Stored, split:
     )
 
 
-def _is_thinned(given: Input, plan: Plan, split: int) -> bool:
-    """By this run or by an earlier one. Through Transform, only the weights show the second."""
-    if (plan.available[split] < plan.natural[split]).any():
-        return True
-    if plan.natural_weight is None or not (
-        given.transform or any(each.sample_weight_key for _, each in given.upstream)
-    ):
-        return False
-    return not np.allclose(plan.natural_weight[split], plan.natural[split])
+def _is_thinned(plan: Plan, split: int) -> bool:
+    """By this run, or upstream, which only the weights show."""
+    weights = [each[split] for each in (plan.natural_weight, plan.squared_weight) if each is not None]
+    natural = plan.natural[split]
+    return bool((plan.available[split] < natural).any()) or not all(
+        np.allclose(each, natural) for each in weights
+    )
 
 
 def _write_pairs(path: str, categories: Categories, natural: Counts) -> StoredFile | None:

@@ -92,7 +92,7 @@ def eval_input_fn(
 
     Args:
         weights: With "natural", a batch is (features, y, weight), and a weight is the number of real records
-            that its record stands for. A split that `keep` thinned needs this, or "none".
+            that its record stands for. A split with `keep` or `weight_key` needs this, or "none".
         drop_remainder: Leave out the last few records, so that all workers have as many batches, all full.
     """
     worker, workers, _ = strategies.share_of(input_context)

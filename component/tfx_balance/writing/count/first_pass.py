@@ -199,11 +199,12 @@ def _check(counted: Counted, settings: Settings) -> None:
         raise BalanceError(
             f"{arg('weight_key', settings.weight_key)} is 0 in every record. Check the feature."
         )
-    if settings.sample_weight_key in features:
+    key = settings.sample_weight_key
+    if key in features and (key != settings.weight_key or features[key].type != "float32"):
         raise BalanceError(
-            f"The records have a feature {settings.sample_weight_key!r} already, so the weights cannot be written "
-            f"under that name. Give {arg('sample_weight_key')} another. If the feature holds weights, also pass "
-            f"{arg('weight_key', settings.sample_weight_key)}."
+            f"The records have a feature {key!r} already, so the weights cannot be written under that name. Give "
+            f"{arg('sample_weight_key')} another. Or, if the feature holds weights as floats, pass "
+            f"{arg('weight_key', key)}, and they are replaced."
         )
 
 

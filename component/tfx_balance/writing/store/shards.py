@@ -81,7 +81,7 @@ class ShardWriter:
         place = ((nth + noise) / taken[stratum] * 2**32).astype(np.int64)
         # The low bits break ties, so that every sort gives the same order.
         order = np.sort(place << 30 | index) & (2**30 - 1)
-        data = tfrecords.compress(tfrecords.frame(records), order)
+        data = tfrecords.compress(records, order)
         files.publish(
             layout.shard_path(self.root, plan.splits[split], shard, shards),
             data,
@@ -96,7 +96,7 @@ class ShardWriter:
         own = np.ones(len(records), np.float32)
         if key := self.settings.weight_key:
             own = decoding.decode_values(records, self.root).values(key)[1].to_numpy().astype(np.float32)
-        weights = pa.array(self.plan.sample_weights(pool, own, written_weight))
-        return encoding.append(
-            records, pa.RecordBatch.from_arrays([weights], [self.settings.sample_weight_key])
-        )
+        weights, name = self.plan.sample_weights(pool, own, written_weight), self.settings.sample_weight_key
+        if key and key == name:
+            return decoding.with_floats(records, key, weights)
+        return encoding.append(records, pa.RecordBatch.from_arrays([pa.array(weights)], [name]))
