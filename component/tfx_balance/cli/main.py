@@ -1,6 +1,8 @@
 """Runs a command and reports its errors. Nothing slow is imported until the command line is understood."""
 
+import atexit
 import contextlib
+import gc
 import os
 import signal
 import sys
@@ -13,6 +15,8 @@ from tfx_balance.errors import BalanceError, arg, spelt
 
 
 def main(command_line: Sequence[str] | None = None) -> int:
+    # At its exit, Python would search all that the libraries loaded for cycles, which is a tenth of a short run.
+    atexit.register(gc.freeze)
     try:
         return _main(command_line)
     finally:
