@@ -194,6 +194,14 @@ def test_weights_are_inherited_from_the_nearest_balancer_upstream(steps, upstrea
     assert ClassBalancer(examples, "label", weight_key="renamed").exec_properties["weight_key"] == "renamed"
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"), [(None, "sample_weight"), ("sample_weight", "sample_weight"), ("w", None)]
+)
+def test_inherited_sample_weights_are_written_again(steps, given, expected):
+    balancer = ClassBalancer(steps.transform(steps.cut(**THINNED)), "label", weight_key=given)
+    assert balancer.exec_properties.get("sample_weight_key") == expected
+
+
 def test_weights_under_two_names_are_not_pooled(steps):
     both = channel.union([steps.balance(steps.source(), sample_weight_key=name) for name in "ab"])
     with pytest.raises(BalanceError, match="different features, 'a', 'b'"):

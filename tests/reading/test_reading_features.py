@@ -14,6 +14,7 @@ from tests.support.components import balance
 from tests.support.fixtures import FORMAT_1
 from tests.support.records import record
 from tests.support.runs import without_beam
+from tests.support.wire import field
 from tfx_balance import (
     BalanceError,
     ClassSummary,
@@ -306,6 +307,21 @@ def test_streaming_leaves_lists_to_tensorflow_and_changes_neither_shapes_nor_val
     assert held.element_spec == streamed.element_spec
     for (ours, _), (theirs, _) in zip(held.take(12), streamed.take(12), strict=True):
         assert [plain(ours[name]) for name in spec] == [plain(theirs[name]) for name in spec]
+
+
+def test_a_layout_that_tensorflow_misreads_is_streamed_as_it_is_held(tmp_path):
+    packed_twice = field(0x1A, field(0x0A, b"\x05") + field(0x0A, b"\x06"))
+    odd = field(0x0A, field(0x0A, field(0x0A, b"i") + field(0x12, packed_twice)))
+    pattern = without_beam(tmp_path, [record(label=0, i=[7]), record(label=1) + odd]).pattern()
+    ((batch, _),) = eval_input_fn(pattern, 2)
+    assert sorted(batch["i"].values.numpy()) == [5, 6, 7]
+
+
+def test_large_records_are_not_carried_whole_for_one_small_list(tmp_path):
+    records = [record(label=i % 2, image=bytes([i]) * 100_000, tokens=[i] * (1 + i % 3)) for i in range(20)]
+    pattern = without_beam(tmp_path, records).pattern()
+    readers = [eval_input_fn(pattern, size, feature_spec=["tokens"]).reader for size in (2, 512)]
+    assert [reader.columns.whole_record for reader in readers] == [True, False]
 
 
 def test_the_label_is_never_among_the_features(table):

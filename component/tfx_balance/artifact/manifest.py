@@ -94,6 +94,7 @@ class Manifest:
         hidden_upstream: The `hidden_features` of the artifacts that were the input.
         sketch: The file of `units.SKETCH` entries.
         bits: For features of integers that are never negative, how many bits the widest needs.
+        usual_layout: Every record is known to be laid out as protobuf's own writers do it.
     """
 
     version: int
@@ -111,6 +112,7 @@ class Manifest:
     weight_key: str | None = None
     sample_weight_key: str | None = None
     hidden_upstream: list[str] | None = None
+    usual_layout: bool = False
 
     @property
     def unlisted(self) -> list[str] | None:
@@ -219,6 +221,7 @@ def _decode(version: int, content: dict[str, Any]) -> Manifest:
         content["units"] and Units.decode(content["units"]),
         {name: _decode_split(fields) for name, fields in content["splits"].items()},
         content.get("bits", {}),
+        usual_layout=content.get("usual_layout", False),
         **optional,
     )
 

@@ -137,7 +137,7 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         check_split_times(settings.split_times)
         if wiring.comes_from_transform(examples):
             settings.check_transformed()
-        if settings.weight_key is None and (inherited := wiring.inherited_weights(examples)):
+        if inherited := wiring.inherited_weights(examples, settings.weight_key):
             settings = settings.with_weights_of(*inherited)
         if schema is not None:
             _check_channel("schema", schema, "schema_gen.outputs['schema']")

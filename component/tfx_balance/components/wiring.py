@@ -150,12 +150,15 @@ def comes_from_transform(examples: types.BaseChannel) -> bool:
     return any(flow.source.key == TRANSFORMED and not flow.filtered for flow in flows)
 
 
-def inherited_weights(examples: types.BaseChannel) -> tuple[str, bool] | None:
-    """The feature in which the nearest ClassBalancer upstream leaves its weights, and whether it wrote them."""
+def inherited_weights(examples: types.BaseChannel, given: str | None) -> tuple[str, bool] | None:
+    """The feature in which the nearest ClassBalancer upstream leaves its weights, and whether it wrote them.
+
+    If a name is `given`, no other counts, since a Transform may have renamed the feature.
+    """
     flows = Wiring(_producers(examples)).flows(examples, stop_at=lambda output: output.is_balanced)
     nearest = [flow.source.properties for flow in flows if flow.source.is_balanced]
     names = {each.get("sample_weight_key") or each.get("weight_key") for each in nearest}
-    if len(found := sorted(filter(None, names))) > 1:
+    if len(found := sorted(name for name in names if name and given in (None, name))) > 1:
         raise BalanceError(
             f"The ClassBalancers upstream leave their weights in different features, {labels.listed(found)}. "
             f"Give them all the same {arg('sample_weight_key')}."

@@ -58,7 +58,10 @@ def parsed_if_streamed(splits: PooledSplits, chosen: Mapping[str, Feature | None
 
     It runs on all cores, and overtakes the reader's unless all features are dense numbers. It gets only features
     for which both give the same: those that every record fits, and whose values the spec reads just once.
+    It also misreads some layouts that protobuf allows.
     """
+    if not all(span.manifest.usual_layout for span in splits.spans):
+        return ()
     uses = collections.Counter(itertools.chain(*itertools.starmap(stored_names, chosen.items())))
 
     def fits(key: str, feature: Feature) -> bool:

@@ -22,7 +22,7 @@ from tfx_balance.records.values import NUMPY_TYPES, ValueType
 RECORD = None
 Key = str | None
 
-# Of a dense feature, in memory. A string's own bytes come on top of what Python and a pointer take.
+# In a batch. A string's own bytes come on top of what Python and a pointer take.
 _VALUE_BYTES = {"int64": 8, "float32": 4, "string": 56}
 # The least that a value takes in a record, and the least that a feature with a value does.
 _STORED_VALUE_BYTES = {"int64": 1, "float32": 4, "string": 2}
@@ -201,8 +201,7 @@ class ChosenColumns:
         """The most that decoding it takes on the way, beside the record itself and what is held."""
         rest, dense = self.beside_dense(record_bytes), sum(len(each.features) for each in self.dense)
         entries = dense + sum(each.most_lists(rest) for each in self.lists)
-        # Each string of a list is a field to find, and lists of integers are joined before they are read.
-        entries += sum(each.most_values(rest) for each in self.lists if each.type == "string")
+        # Lists of integers are joined before they are read.
         return (
             entries * _ENTRY_BYTES + record_bytes * 2 * self._has_integers + self._value_bytes(record_bytes)
         )
@@ -213,7 +212,7 @@ class ChosenColumns:
 
     def _value_bytes(self, record_bytes: Counts) -> Counts:
         rest = self.beside_dense(record_bytes)
-        in_lists = (each.most_values(rest) * np.dtype(NUMPY_TYPES[each.type]).itemsize for each in self.lists)
+        in_lists = (each.most_values(rest) * _VALUE_BYTES[each.type] for each in self.lists)
         return sum(in_lists, self._dense_and_string_bytes(record_bytes))
 
     def decode(self, records: Slices) -> tuple[list[Array], list[SparseLists]]:

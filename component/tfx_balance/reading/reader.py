@@ -71,7 +71,9 @@ class Reader:
     """Any batch can be asked for at any time, from any thread. Asking for them in order is fast.
 
     Args:
-        columns, streamed_columns: What to take from each record if all stay in memory, and what if they are streamed.
+        columns: What to take from each record.
+        streamed_columns: What to take instead if the records are streamed, and a batch is small either way. The caller
+            then parses several batches at a time, for which the budget has no other room.
         end: The index at which a finite order ends.
     """
 
@@ -89,10 +91,12 @@ class Reader:
         self._budget = budget = Budget.of(memory_budget, pools.is_local)
         # In a pass each record comes once, so keeping it would gain nothing.
         keeps_all = end is None and columns.held_bytes(pools.record_bytes) @ pools.sizes <= budget.all_rows
-        self.columns = columns = columns if keeps_all else streamed_columns
+        drawn_bytes = np.maximum(pools.record_bytes[order.drawn], 1)
+        largest = max(each.batch_bytes(drawn_bytes).max() for each in (columns, streamed_columns))
+        is_small = largest * order.batch_size <= budget.group
+        self.columns = columns = streamed_columns if is_small and not keeps_all else columns
         self._segments = SegmentPlanner(order, pools, columns, budget, streams=not keeps_all)
         # The memory that decoding takes for each byte of the records, and how much is best decoded at a time.
-        drawn_bytes = np.maximum(pools.record_bytes[order.drawn], 1)
         self._decoding_factor = np.max(columns.decoding_bytes(drawn_bytes) / drawn_bytes)
         self._cached_bytes = max(_CACHED_BYTES, _CACHED_ROWS * drawn_bytes.min())
 

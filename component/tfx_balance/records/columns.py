@@ -74,10 +74,15 @@ class FeatureGroup:
 
 @dataclasses.dataclass(frozen=True)
 class Decoded:
-    """All features of some records."""
+    """All features of some records.
+
+    Attributes:
+        usual_layout: The records are laid out as protobuf's own writers do it, so all parsers read them alike.
+    """
 
     num_rows: int
     groups: list[FeatureGroup]
+    usual_layout: bool = True
 
     @classmethod
     def of(cls, table: pa.RecordBatch) -> "Decoded":

@@ -32,7 +32,8 @@ _Result = TypeVar("_Result")
 def decode_values(records: pa.LargeBinaryArray, source: str) -> Decoded:
     """`source` names the records in a message."""
     try:
-        groups = _in_any_layout(_all_groups, Slices.padded(records))
+        given = Slices.padded(records)
+        groups, is_usual = _in_any_layout(lambda each: (_all_groups(each), each is given), given)
     except WrongTypeError as error:
         raise mixed_types(
             f"in {source}, feature {error.name!r} holds {error.expected} in some and {error.found} in others"
@@ -42,7 +43,7 @@ def decode_values(records: pa.LargeBinaryArray, source: str) -> Decoded:
     # TFX's own decoder cuts a name short at a NUL, so no later component could read the feature.
     if odd := [name for group in groups for name in group.names if "\0" in name]:
         raise BalanceError(f"{source} has a feature whose name holds a NUL character: {odd[0]!r}. Rename it.")
-    return Decoded(len(records), groups)
+    return Decoded(len(records), groups, is_usual)
 
 
 def decode(records: Sequence[bytes], source: str) -> pa.RecordBatch:

@@ -334,6 +334,13 @@ def test_stray_quotes_lose_no_row(read, texts):
             read(text)
 
 
+@pytest.mark.parametrize("shift", range(11))
+def test_a_quoted_line_end_stays_whole_wherever_it_lies(tmp_path, monkeypatch, shift):
+    monkeypatch.setattr("tfx_balance.inputs.tables.csv.rows._PARSED_BYTES", 64)
+    text = f"text,label\r\n{'x' * (1 + shift)},k\r\n" + '"a\r\nb",k\r\n' * 12
+    assert [row["text"] for row in reader(tmp_path, 1 << 20)(text)][1:] == [[b"a\r\nb"]] * 12
+
+
 def test_a_cell_may_run_over_lines(read):
     text = 'text,label\n"Dear Bob,\nthanks",a\n"I paid 1,000\r\nfor it",b\n'
     assert [row["text"] for row in read(text.replace("Bob,", "Bob, hi"))] == [

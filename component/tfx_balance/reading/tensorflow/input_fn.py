@@ -139,5 +139,5 @@ def _options(
     return (
         spec,
         in_sequence,
-        ReadOptions(plain, whole_record, memory_budget, worker, workers, weights, {}, parsed),
+        ReadOptions(plain, whole_record, memory_budget, worker, workers, weights, parsed_if_streamed=parsed),
     )

@@ -72,8 +72,10 @@ class Tally:
     lacking: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     times: dict[keys.TimeKind, Range] = dataclasses.field(default_factory=dict)
     largest_weight: float = 0.0
+    usual_layout: bool = True
 
     def see(self, columns: Columns, labelled: Mask) -> None:
+        self.usual_layout &= columns.stored.usual_layout
         for features, batch in ((self.features, columns.stored), (self.derived, columns.made)):
             for name, seen in batch.seen(labelled):
                 add_seen(features, name, seen)
@@ -82,6 +84,7 @@ class Tally:
         self.census.add(other.census, settings)
         self.records += other.records
         self.lacking += other.lacking
+        self.usual_layout &= other.usual_layout
         self.times |= {kind: covering(each, self.times.get(kind)) for kind, each in other.times.items()}
         self.largest_weight = max(self.largest_weight, other.largest_weight)
         for features, more in ((self.features, other.features), (self.derived, other.derived)):

@@ -94,14 +94,16 @@ def _tidy_columns(block: Block) -> list[pa.Array] | None:
     # Only Python's parser takes several spaces for one delimiter.
     if not least <= width <= len(header.cells) + 1 or dialect.delimiter == " ":
         return None
+    # Arrow drops the "\n" of a "\r\n" that lies across two of its blocks, even inside quotes.
+    block_size = max(_PARSED_BYTES, 2 * longest)
+    if dialect.quoting and b'"' in data and b"\r\n" in data:
+        block_size = len(data) + 1
     numbers = [str(i) for i in range(width)]
     try:
         # Unlike read_csv, this sets up no signal handler, for which Arrow 10 walks all of Python's objects.
         table = csv.open_csv(
             pa.BufferReader(data),
-            csv.ReadOptions(
-                use_threads=False, block_size=max(_PARSED_BYTES, 2 * longest), column_names=numbers
-            ),
+            csv.ReadOptions(use_threads=False, block_size=block_size, column_names=numbers),
             csv.ParseOptions(
                 delimiter=dialect.delimiter, quote_char=dialect.quoting and '"', newlines_in_values=True
             ),
