@@ -45,6 +45,7 @@ def run(
     transform: str | None = None,
     artifacts: Sequence[str] = (),
     spans: Mapping[str, Sequence[int]] | None = None,
+    unheld_groups: bool = False,
 ) -> dict[str, Any]:
     """Balances the parts of the input's splits, writes all four outputs, and returns the report.
 
@@ -53,11 +54,12 @@ def run(
         transform: A digest of the Transform graph that encoded the input, if one did.
         artifacts: The roots of the Examples artifacts whose splits these are.
         spans: By split, the span of each part. Of the records with one id, that of the highest span is kept.
+        unheld_groups: The input's splits were cut by group, without `previous`.
     """
     root, statistics, anomalies, report = (folder.rstrip("/") for folder in outputs)
     ordered = {name: splits[name] for name in examples.in_order(splits)}
     upstream = [(each, manifest.load(each)) for each in artifacts if manifest.is_artifact(each)]
-    given = Input(ordered, spans or {}, transform, schema, upstream)
+    given = Input(ordered, spans or {}, transform, schema, upstream, unheld_groups)
     settings = given.with_weights(settings)
     tasks = functools.partial(statistics_tasks, settings=settings, schema=schema)
     with write.writing(root, given, settings, previous, tasks, runner) as outcome:

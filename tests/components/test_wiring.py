@@ -9,8 +9,9 @@ from tfx.orchestration.beam.beam_dag_runner import BeamDagRunner
 from tfx.types import channel
 
 from tests.support import kubeflow
-from tests.support.components import pipeline, run_pipeline
-from tfx_balance import BalanceError, ClassBalancer
+from tests.support.components import execute, pipeline, run_pipeline, write_examples
+from tests.support.records import record
+from tfx_balance import BalanceError, ClassBalancer, ClassSummary
 
 artifacts, dsl = tfx.types.standard_artifacts, tfx.dsl.experimental
 Input, Output = tfx.dsl.components.InputArtifact, tfx.dsl.components.OutputArtifact
@@ -200,6 +201,31 @@ def test_weights_are_inherited_from_the_nearest_balancer_upstream(steps, upstrea
 def test_inherited_sample_weights_are_written_again(steps, given, expected):
     balancer = ClassBalancer(steps.transform(steps.cut(**THINNED)), "label", weight_key=given)
     assert balancer.exec_properties.get("sample_weight_key") == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [({"group_key": "user"}, 1), ({"group_key": "user", "previous": True}, None), ({}, None)],
+)
+def test_a_balancer_knows_if_groups_upstream_are_cut_anew_on_every_run(steps, arguments, expected):
+    if arguments.get("previous"):
+        arguments = arguments | {"previous": ClassBalancer.previous_splits().outputs["examples"]}
+    examples = steps.transform(steps.cut(**arguments))
+    assert ClassBalancer(examples, "label").exec_properties.get("unheld_groups") == expected
+
+
+@pytest.mark.parametrize("checked", [{}, {"group_key": "user"}])
+def test_such_spans_are_pooled_only_if_their_groups_can_be_checked(steps, tmp_path, checked):
+    wired, patterns = steps.transform(steps.cut(group_key="user")), []
+    for day in "12":
+        records = [record(label=i % 2, user=f"{day}-{i}") for i in range(8)]
+        examples = write_examples(tmp_path / day, {"train": records})
+        patterns += execute(examples, tmp_path / f"out-{day}", channel=wired, **checked).pattern()
+    if checked:
+        assert ClassSummary.load(patterns).counts == {0: 8, 1: 8}
+    else:
+        with pytest.raises(BalanceError, match=r"each cut by group.* previous, or .* group_key too"):
+            ClassSummary.load(patterns)
 
 
 def test_weights_under_two_names_are_not_pooled(steps):

@@ -47,7 +47,7 @@ def test_a_table_replaces_what_a_killed_run_left(bucket, name):
     output = f"{bucket.root}/out-{name}"
     files.write(f"{bucket.root}/{name}", TABLES[name])
     for left in (".tfx-balance-work/unfinished", "anomalies/half"):
-        files.write(f"{output}/{left}", b"1")
+        files.write(f"{output}/{left}", b'["anomalies"]')
     result = balance(f"{bucket.root}/{name}", output, "label")
     assert ClassSummary.load(result.files("eval")).counts == {"a": 16, "b": 4}
     assert check.check(result.examples) == []

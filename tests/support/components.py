@@ -33,10 +33,19 @@ def output_artifacts(root):
     return outputs
 
 
-def execute(examples, root, label_key="label", beam_args=BEAM_ARGS, schema=None, previous=(), **arguments):
+def execute(
+    examples,
+    root,
+    label_key="label",
+    beam_args=BEAM_ARGS,
+    schema=None,
+    previous=(),
+    channel=None,
+    **arguments,
+):
     """Runs the executor with the properties that the component makes of these arguments."""
     arguments.setdefault("feature_statistics", False)
-    component = ClassBalancer(tfx_channel(), label_key, **arguments)
+    component = ClassBalancer(channel or tfx_channel(), label_key, **arguments)
     inputs = {"examples": examples if isinstance(examples, list) else [examples]}
     inputs["previous"] = [examples_at(earlier.root, []) for earlier in previous]
     if schema:

@@ -95,6 +95,7 @@ class Manifest:
         sketch: The file of `units.SKETCH` entries.
         bits: For features of integers that are never negative, how many bits the widest needs.
         usual_layout: Every record is known to be laid out as protobuf's own writers do it.
+        unchecked_groups: The splits were cut by group upstream without `previous`, and no ledger here says how.
     """
 
     version: int
@@ -113,6 +114,7 @@ class Manifest:
     sample_weight_key: str | None = None
     hidden_upstream: list[str] | None = None
     usual_layout: bool = False
+    unchecked_groups: bool = False
 
     @property
     def unlisted(self) -> list[str] | None:
@@ -210,6 +212,7 @@ def _decode(version: int, content: dict[str, Any]) -> Manifest:
     optional: dict[str, Any] = {
         name: content.get(name) for name in ("id_key", "weight_key", "sample_weight_key", "hidden_upstream")
     }
+    optional |= {name: content.get(name, False) for name in ("usual_layout", "unchecked_groups")}
     optional |= {name: StoredFile(**content[name]) for name in ("report", "sketch") if name in content}
     return Manifest(
         version,
@@ -221,7 +224,6 @@ def _decode(version: int, content: dict[str, Any]) -> Manifest:
         content["units"] and Units.decode(content["units"]),
         {name: _decode_split(fields) for name, fields in content["splits"].items()},
         content.get("bits", {}),
-        usual_layout=content.get("usual_layout", False),
         **optional,
     )
 

@@ -45,6 +45,12 @@ def check(artifacts: Sequence[tuple[str, Manifest]]) -> None:
                 )
     _check_transforms({m.origin.transform: root for root, m in artifacts if m.origin.is_known})
     check_disjoint(artifacts)
+    if len(unchecked := [root for root, m in artifacts if m.unchecked_groups]) > 1:
+        raise BalanceError(
+            f"{unchecked[0]} and {unchecked[1]} were each cut by group, and after Transform nothing shows whether a "
+            f"group is in different splits of them. Give the ClassBalancer that cuts {arg('previous')}, or pass the "
+            f"group's feature through Transform and give the one after it {arg('group_key')} too."
+        )
 
 
 def _check_transforms(root_by_digest: dict[str | None, str]) -> None:

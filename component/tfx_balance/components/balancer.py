@@ -36,6 +36,8 @@ class ClassBalancerSpec(types.ComponentSpec):
         "format_version": ExecutionParameter(type=int),
         # Nor does it see the code behind an import path.
         "derive_digest": ExecutionParameter(type=str, optional=True),
+        # What only the wiring shows: the input was cut by group, and without `previous`.
+        "unheld_groups": ExecutionParameter(type=int, optional=True),
     }
     INPUTS = {  # noqa: RUF012
         "examples": ChannelParameter(type=standard_artifacts.Examples),
@@ -109,7 +111,7 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
             and an Evaluator's examples or its model's go around them.
     """
 
-    _cuts_splits = False
+    cuts_splits = False
 
     SPEC_CLASS = ClassBalancerSpec
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
@@ -149,11 +151,13 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         parameters = {**to_properties(settings), **late, "format_version": FORMAT_VERSION}
         if settings.derive_fn is not None:
             parameters["derive_digest"] = derive_digest(parameters["derive_fn"])
+        if not settings.new_splits and wiring.has_unheld_groups(examples):
+            parameters["unheld_groups"] = 1
         outputs = {
             name: types.Channel(type=output.type) for name, output in ClassBalancerSpec.OUTPUTS.items()
         }
         super().__init__(spec=ClassBalancerSpec(**inputs, **parameters, **outputs))
-        self._cuts_splits = bool(settings.new_splits)
+        self.cuts_splits = bool(settings.new_splits)
 
     @staticmethod
     def previous_splits() -> resolver.Resolver:
@@ -170,7 +174,7 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
     @property
     def exec_properties(self) -> dict[str, Any]:
         """Every runner's compiler asks for these once the pipeline is whole, so the wiring is checked here."""
-        if self._cuts_splits:
+        if self.cuts_splits:
             wiring.check_evaluators(self)
         return self.spec.exec_properties
 

@@ -49,6 +49,7 @@ class Executor(base_beam_executor.BaseBeamExecutor):
             transform=found.transform,
             artifacts=found.artifacts,
             spans=found.spans,
+            unheld_groups=bool(exec_properties.get("unheld_groups")),
         )
         examples.carry_properties(inputs, outputs["balanced_examples"])
         _describe(outputs, report)

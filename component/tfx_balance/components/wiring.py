@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import json
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -164,6 +165,19 @@ def inherited_weights(examples: types.BaseChannel, given: str | None) -> tuple[s
             f"Give them all the same {arg('sample_weight_key')}."
         )
     return (found[0], any(each.get("sample_weight_key") for each in nearest)) if found else None
+
+
+def has_unheld_groups(examples: types.BaseChannel) -> bool:
+    """Whether the splits come from a ClassBalancer that cuts groups anew on every run, since it has no `previous`."""
+
+    def cuts(output: Output) -> bool:
+        return output.is_balanced and getattr(output.node, "cuts_splits", False)
+
+    return any(
+        json.loads(source.properties["group_key"]) and "previous" not in source.node.inputs
+        for source in (flow.source for flow in Wiring(_producers(examples)).flows(examples, cuts))
+        if source.node and cuts(source)
+    )
 
 
 def check_evaluators(balancer: BaseNode) -> None:

@@ -48,11 +48,11 @@ def writing(output: str, names: Sequence[str] = OUTPUTS) -> Iterator[list[str]]:
 
 
 def _clear(output: str) -> None:
-    with contextlib.suppress(FileNotFoundError, ValueError):
+    with contextlib.suppress(FileNotFoundError, TypeError, ValueError):
         unfinished = json.loads(files.read(f"{work_folder(output)}/{_UNFINISHED}"))
-        # Going by the listing, no name can point outside the folder. Earlier releases listed no names.
+        # Going by the listing, no name can point outside the folder.
         for entry in files.entries(output):
-            if entry.name in (unfinished if isinstance(unfinished, list) else OUTPUTS):
+            if entry.name in unfinished:
                 files.remove_tree(f"{output}/{entry.name}")
     with contextlib.suppress(FileNotFoundError):
         for entry in files.entries(output):

@@ -44,6 +44,7 @@ class Input:
         transform: A digest of the Transform graph that encoded the records, if one did.
         schema: A `Schema` proto that says how the readers parse each feature.
         upstream: The root and the manifest of each input that an earlier ClassBalancer wrote.
+        unheld_groups: The splits were cut by group upstream, without `previous`.
     """
 
     splits: Mapping[str, list[Part]]
@@ -51,6 +52,7 @@ class Input:
     transform: str | None = None
     schema: object = None
     upstream: Sequence[tuple[str, Manifest]] = ()
+    unheld_groups: bool = False
 
     def with_weights(self, settings: Settings) -> Settings:
         """Takes on the weights of the earlier ClassBalancers, since only those say what the records stand for."""
