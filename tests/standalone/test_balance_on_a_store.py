@@ -11,10 +11,11 @@ import pytest
 from scripts import object_stores
 from scripts.hosts import Host
 from tests.support.records import sorted_records, write_tfrecords
-from tests.support.stores import upload_with_gzip_encoding
+from tests.support.stores import balance_while_another_run_tries, contents_of, upload_with_gzip_encoding
 from tfx_balance import BalanceError, ClassSummary, Equal, balance, balanced_batches
 from tfx_balance.artifact import check, files
 from tfx_balance.artifact.stores import buckets
+from tfx_balance.standalone import folder_locks
 from tfx_balance.standalone.output_folder import OUTPUTS
 
 pytestmark = pytest.mark.object_store
@@ -43,10 +44,11 @@ def bucket(server):
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_a_table_replaces_what_a_killed_run_left(bucket, name):
+def test_a_table_replaces_what_a_killed_run_left(bucket, monkeypatch, name):
+    monkeypatch.setattr(folder_locks, "LEASE_SECONDS", 0.1)
     output = f"{bucket.root}/out-{name}"
     files.write(f"{bucket.root}/{name}", TABLES[name])
-    for left in (".tfx-balance-work/unfinished", "anomalies/half"):
+    for left in (".tfx-balance-work/unfinished", ".tfx-balance.lease-0/token", "anomalies/half"):
         files.write(f"{output}/{left}", b'["anomalies"]')
     result = balance(f"{bucket.root}/{name}", output, "label")
     assert ClassSummary.load(result.files("eval")).counts == {"a": 16, "b": 4}
@@ -54,6 +56,13 @@ def test_a_table_replaces_what_a_killed_run_left(bucket, name):
     found = [entry.name for entry in files.entries(output, recursive=True) if not entry.is_folder]
     assert {path.partition("/")[0] for path in found} == set(OUTPUTS)
     assert "anomalies/half" not in found
+
+
+@pytest.mark.parametrize("server", ["s3", "gcs"], indirect=True)
+def test_a_second_run_is_refused_and_harms_nothing(bucket):
+    result = balance_while_another_run_tries(FRAME, f"{bucket.root}/contested")
+    assert check.check(result.examples) == []
+    assert {path.partition("/")[0] for path in contents_of(result.output)} == set(OUTPUTS)
 
 
 def test_a_file_in_a_class_folder_is_fetched_once_for_each_pass(bucket, tmp_path):

@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from tests.support.records import write_files
 from tests.support.runs import examples_in
+from tests.support.stores import balance_while_another_run_tries
 from tfx_balance import BalanceError, balance
-from tfx_balance.artifact import files
+from tfx_balance.artifact import check, files
 from tfx_balance.standalone.output_folder import OUTPUTS
 
 FRAME = pd.DataFrame({"id": range(100), "x": [i / 4 for i in range(100)], "label": ["a"] * 80 + ["b"] * 20})
@@ -59,3 +60,8 @@ def test_data_and_output_that_are_on_no_disk(tmp_path):
         run(FRAME, "ram://balance/out")
     assert len(ids(result)) == 128
     assert sorted(name.rstrip("/") for name in tf.io.gfile.listdir(result.output)) == sorted(OUTPUTS)
+
+
+def test_a_second_run_into_a_folder_on_no_disk_is_refused():
+    result = balance_while_another_run_tries(FRAME, "ram://contested/out")
+    assert check.check(result.examples) == []

@@ -3,6 +3,9 @@
 import json
 import urllib.request
 
+import pytest
+
+from tfx_balance import BalanceError, balance
 from tfx_balance.artifact import files
 
 
@@ -27,6 +30,20 @@ def upload_with_gzip_encoding(bucket, path, stored):
     url = f"{bucket.proxy.url()}/upload/storage/v1/b/bucket/o?uploadType=multipart"
     request = urllib.request.Request(url, body, {"Content-Type": "multipart/related; boundary=part"})
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request).close()
+
+
+def balance_while_another_run_tries(table, output):
+    tried = []
+
+    def try_once(*_):
+        if not tried and files.glob(f"{output}/balanced_examples/Split-*/*"):
+            with pytest.raises(BalanceError, match="Another run is writing") as refusal:
+                balance(table, output, "label")
+            tried.append(refusal)
+
+    result = balance(table, output, "label", progress=try_once)
+    assert tried
+    return result
 
 
 def copy_tree(source, root):

@@ -1,7 +1,6 @@
 """The output folder of a run: a run leaves all its outputs in it, or nothing."""
 
 import contextlib
-import fcntl
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -9,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from tfx_balance import engine
 from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError, arg
+from tfx_balance.standalone.folder_locks import locked
 
 OUTPUTS = engine.Outputs._fields
 
@@ -29,7 +29,7 @@ def writing(output: str, names: Sequence[str] = OUTPUTS) -> Iterator[list[str]]:
     On a disk they are written in the work folder, and moved out at the end. An object store cannot move a folder.
     """
     work, local = work_folder(output), files.is_local(output)
-    with _locked(output) if local else contextlib.nullcontext():
+    with locked(output):
         _clear(output)
         _check_free(output, names)
         try:
@@ -66,46 +66,3 @@ def _check_free(output: str, names: Sequence[str]) -> None:
             raise BalanceError(
                 f"{path} already exists. Set {arg('output')} to another folder, or move that one away."
             )
-
-
-@contextlib.contextmanager
-def _locked(output: str) -> Iterator[None]:
-    """The lock ends with the process, so whoever holds it knows that a work folder is a dead run's.
-
-    The folders that had to be made are removed again if they stay empty.
-    """
-    if os.path.isfile(output):
-        raise BalanceError(f"{output} is a file. Set {arg('output')} to a folder.")
-    made = [output]
-    while not os.path.exists(made[-1]):
-        made.append(os.path.dirname(made[-1]) or ".")
-    try:
-        os.makedirs(output, exist_ok=True)
-        descriptor = os.open(output, os.O_RDONLY)
-    except OSError as error:
-        _remove_empty(made[:-1])
-        raise BalanceError(
-            f"The folder {output} cannot be made or opened ({error.strerror}). "
-            f"Set {arg('output')} to a folder that you can write to."
-        ) from None
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            made.clear()
-            raise BalanceError(
-                f"Another run is writing to {output}. Wait for it, or set {arg('output')} to another folder."
-            ) from None
-        except OSError:
-            # Some network file systems cannot lock a folder.
-            pass
-        yield
-    finally:
-        _remove_empty(made[:-1])
-        os.close(descriptor)
-
-
-def _remove_empty(folders: list[str]) -> None:
-    for folder in folders:
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)

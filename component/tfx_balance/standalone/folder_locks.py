@@ -1,0 +1,117 @@
+"""Keeps a second run out of an output folder."""
+
+import contextlib
+import fcntl
+import os
+import threading
+import time
+import uuid
+from collections.abc import Iterator
+
+from tfx_balance.artifact import files
+from tfx_balance.errors import BalanceError, arg
+
+# Google's store takes at most one write a second to an object.
+RENEWAL_SECONDS = 2.0
+LEASE_SECONDS = 20.0
+
+_LEASE_PREFIX = ".tfx-balance.lease-"
+
+
+def locked(output: str) -> contextlib.AbstractContextManager[None]:
+    """The lock ends with the process, so whoever holds it knows that any work in the folder is a dead run's."""
+    return _file_lock(output) if files.is_local(output) else _lease(output)
+
+
+def _in_use(output: str) -> BalanceError:
+    return BalanceError(
+        f"Another run is writing to {output}. Wait for it, or set {arg('output')} to another folder."
+    )
+
+
+@contextlib.contextmanager
+def _file_lock(output: str) -> Iterator[None]:
+    """The folders that had to be made are removed again if they stay empty."""
+    if os.path.isfile(output):
+        raise BalanceError(f"{output} is a file. Set {arg('output')} to a folder.")
+    made = [output]
+    while not os.path.exists(made[-1]):
+        made.append(os.path.dirname(made[-1]) or ".")
+    try:
+        os.makedirs(output, exist_ok=True)
+        descriptor = os.open(output, os.O_RDONLY)
+    except OSError as error:
+        _remove_empty(made[:-1])
+        raise BalanceError(
+            f"The folder {output} cannot be made or opened ({error.strerror}). "
+            f"Set {arg('output')} to a folder that you can write to."
+        ) from None
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            made.clear()
+            raise _in_use(output) from None
+        except OSError:
+            # Some network file systems cannot lock a folder.
+            pass
+        yield
+    finally:
+        _remove_empty(made[:-1])
+        os.close(descriptor)
+
+
+def _remove_empty(folders: list[str]) -> None:
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
+
+
+@contextlib.contextmanager
+def _lease(output: str) -> Iterator[None]:
+    """An object store has no locks, so a run keeps changing an object of its own.
+
+    It writes that before it looks for others, so of two runs that start together, at least one sees the other.
+    """
+    own, ended = f"{output}/{_LEASE_PREFIX}{uuid.uuid4().hex}", threading.Event()
+
+    def renew() -> None:
+        files.write(f"{own}/token", uuid.uuid4().bytes)
+
+    def keep_renewing() -> None:
+        while not ended.wait(RENEWAL_SECONDS):
+            with contextlib.suppress(OSError):
+                renew()
+
+    renew()
+    renewer = threading.Thread(target=keep_renewing, name="tfx-balance-lease", daemon=True)
+    renewer.start()
+    try:
+        leases = (
+            f"{output}/{each.name}" for each in files.entries(output) if each.name.startswith(_LEASE_PREFIX)
+        )
+        _outwait([lease for lease in leases if lease != own], output)
+        yield
+    finally:
+        ended.set()
+        renewer.join()
+        files.remove_tree(own)
+
+
+def _outwait(leases: list[str], output: str) -> None:
+    """Refuses if one of the leases is renewed, and otherwise removes them. No two clocks have to agree for that."""
+    first, deadline = _tokens(leases), time.monotonic() + LEASE_SECONDS
+    while first and time.monotonic() < deadline:
+        time.sleep(RENEWAL_SECONDS / 2)
+        if not _tokens(leases).items() <= first.items():
+            raise _in_use(output)
+    for lease in leases:
+        files.remove_tree(lease)
+
+
+def _tokens(leases: list[str]) -> dict[str, bytes]:
+    tokens = {}
+    for lease in leases:
+        with contextlib.suppress(FileNotFoundError):
+            tokens[lease] = files.read(f"{lease}/token")
+    return tokens
