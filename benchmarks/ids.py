@@ -29,8 +29,7 @@ def write_day(folder: Path, records: int, corrected: bool) -> str:
             "label": pa.array((number % 50 == 0).astype(np.int64)),
             "amount": pa.array(2 * number + (corrected & (number % 100 == 0))),
         }
-        lists = [pa.LargeListArray.from_arrays(np.arange(len(number) + 1), each) for each in columns.values()]
-        encoded = encoding.encode(pa.RecordBatch.from_arrays(lists, list(columns)))
+        encoded = encoding.encode(pa.RecordBatch.from_pydict(columns))
         files.write(f"{folder}/{first:010d}.gz", tfrecords.compress(encoded))
     return str(folder)
 

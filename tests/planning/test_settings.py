@@ -147,7 +147,7 @@ def test_equal_settings_give_equal_properties():
 
 
 def test_help_shows_every_option_with_its_default():
-    @shows_options
+    @shows_options()
     def function(label_key, *, own=1, **options): ...
 
     assert ["label_key", *Options.__annotations__] == [field.name for field in dataclasses.fields(Settings)]

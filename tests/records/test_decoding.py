@@ -20,7 +20,7 @@ from tfx_balance.records.values import SEQUENCES, Seen, add_seen
 @pytest.fixture
 def without_protobuf(monkeypatch):
     """The records must need no fallback."""
-    monkeypatch.setattr(decoding, "_in_any_layout", lambda read, records: read(records))
+    monkeypatch.setattr(decoding, "_in_any_layout", lambda read, records: (read(records), True))
 
 
 def binary(records):

@@ -111,12 +111,12 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
             and an Evaluator's examples or its model's go around them.
     """
 
-    cuts_splits = False
+    _cuts_splits = False
 
     SPEC_CLASS = ClassBalancerSpec
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
 
-    @shows_options
+    @shows_options()
     def __init__(
         self,
         examples: types.BaseChannel,
@@ -137,9 +137,10 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         # What is known only at run time is checked then. A default can be checked now.
         from_properties(to_properties(settings) | {name: _default(late[name]) for name in late})
         check_split_times(settings.split_times)
-        if wiring.comes_from_transform(examples):
+        upstream = wiring.Upstream(examples)
+        if upstream.is_transformed:
             settings.check_transformed()
-        if inherited := wiring.inherited_weights(examples, settings.weight_key):
+        if inherited := upstream.weights(settings.weight_key):
             settings = settings.with_weights_of(*inherited)
         if schema is not None:
             _check_channel("schema", schema, "schema_gen.outputs['schema']")
@@ -151,13 +152,13 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         parameters = {**to_properties(settings), **late, "format_version": FORMAT_VERSION}
         if settings.derive_fn is not None:
             parameters["derive_digest"] = derive_digest(parameters["derive_fn"])
-        if not settings.new_splits and wiring.has_unheld_groups(examples):
+        if not settings.new_splits and upstream.has_unheld_groups:
             parameters["unheld_groups"] = 1
         outputs = {
             name: types.Channel(type=output.type) for name, output in ClassBalancerSpec.OUTPUTS.items()
         }
         super().__init__(spec=ClassBalancerSpec(**inputs, **parameters, **outputs))
-        self.cuts_splits = bool(settings.new_splits)
+        self._cuts_splits = bool(settings.new_splits)
 
     @staticmethod
     def previous_splits() -> resolver.Resolver:
@@ -174,7 +175,7 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
     @property
     def exec_properties(self) -> dict[str, Any]:
         """Every runner's compiler asks for these once the pipeline is whole, so the wiring is checked here."""
-        if self.cuts_splits:
+        if self._cuts_splits:
             wiring.check_evaluators(self)
         return self.spec.exec_properties
 

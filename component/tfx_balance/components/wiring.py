@@ -1,10 +1,11 @@
 """Follows examples upstream through a pipeline's channels, to see what no single component can see when it runs."""
 
 import dataclasses
+import functools
 import itertools
 import json
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tfx import components, types
@@ -17,6 +18,7 @@ from tfx.types import channel, standard_artifacts
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.examples import TRANSFORMED
+from tfx_balance.planning.settings import CUTS
 
 BALANCED = "balanced_examples"
 
@@ -40,6 +42,14 @@ class Output(NamedTuple):
     @property
     def is_balanced(self) -> bool:
         return self.node is not None and self.key == BALANCED and "label_key" in self.properties
+
+    @property
+    def has_new_splits(self) -> bool:
+        return self.is_balanced and any(json.loads(self.properties[name]) for name in CUTS)
+
+    @property
+    def inputs(self) -> Mapping[str, types.BaseChannel]:
+        return self.node.inputs if self.node else {}
 
     @property
     def properties(self) -> dict[str, Any]:
@@ -145,39 +155,41 @@ def _spans_of(resolver: Resolver) -> tuple[float, float] | None:
     return chosen.rolling_range.start_span_number, math.inf
 
 
-def comes_from_transform(examples: types.BaseChannel) -> bool:
-    """Whether the wiring shows it. Through an Importer it does not, and the executor looks at the files."""
-    flows = Wiring(_producers(examples)).flows(examples)
-    return any(flow.source.key == TRANSFORMED and not flow.filtered for flow in flows)
+class Upstream:
+    """What the wiring shows of the examples that a ClassBalancer is given."""
 
+    def __init__(self, examples: types.BaseChannel) -> None:
+        self._flows = functools.partial(Wiring(_producers(examples)).flows, examples)
 
-def inherited_weights(examples: types.BaseChannel, given: str | None) -> tuple[str, bool] | None:
-    """The feature in which the nearest ClassBalancer upstream leaves its weights, and whether it wrote them.
+    def _nearest(self, is_wanted: Callable[[Output], bool]) -> list[Output]:
+        return [flow.source for flow in self._flows(is_wanted) if is_wanted(flow.source)]
 
-    If a name is `given`, no other counts, since a Transform may have renamed the feature.
-    """
-    flows = Wiring(_producers(examples)).flows(examples, stop_at=lambda output: output.is_balanced)
-    nearest = [flow.source.properties for flow in flows if flow.source.is_balanced]
-    names = {each.get("sample_weight_key") or each.get("weight_key") for each in nearest}
-    if len(found := sorted(name for name in names if name and given in (None, name))) > 1:
-        raise BalanceError(
-            f"The ClassBalancers upstream leave their weights in different features, {labels.listed(found)}. "
-            f"Give them all the same {arg('sample_weight_key')}."
+    @property
+    def is_transformed(self) -> bool:
+        """Through an Importer this does not show, and the executor looks at the files."""
+        return any(flow.source.key == TRANSFORMED and not flow.filtered for flow in self._flows())
+
+    @property
+    def has_unheld_groups(self) -> bool:
+        """Whether the splits come from a ClassBalancer that cuts groups anew on every run, having no `previous`."""
+        return any(
+            json.loads(cut.properties["group_key"]) and "previous" not in cut.inputs
+            for cut in self._nearest(lambda output: output.has_new_splits)
         )
-    return (found[0], any(each.get("sample_weight_key") for each in nearest)) if found else None
 
+    def weights(self, given: str | None) -> tuple[str, bool] | None:
+        """The feature in which the nearest ClassBalancer leaves its weights, and whether it wrote them.
 
-def has_unheld_groups(examples: types.BaseChannel) -> bool:
-    """Whether the splits come from a ClassBalancer that cuts groups anew on every run, since it has no `previous`."""
-
-    def cuts(output: Output) -> bool:
-        return output.is_balanced and getattr(output.node, "cuts_splits", False)
-
-    return any(
-        json.loads(source.properties["group_key"]) and "previous" not in source.node.inputs
-        for source in (flow.source for flow in Wiring(_producers(examples)).flows(examples, cuts))
-        if source.node and cuts(source)
-    )
+        If a name is `given`, no other counts, since a Transform may have renamed the feature.
+        """
+        nearest = [each.properties for each in self._nearest(lambda output: output.is_balanced)]
+        names = {each.get("sample_weight_key") or each.get("weight_key") for each in nearest}
+        if len(found := sorted(name for name in names if name and given in (None, name))) > 1:
+            raise BalanceError(
+                f"The ClassBalancers upstream leave their weights in different features, {labels.listed(found)}. "
+                f"Give them all the same {arg('sample_weight_key')}."
+            )
+        return (found[0], any(each.get("sample_weight_key") for each in nearest)) if found else None
 
 
 def check_evaluators(balancer: BaseNode) -> None:
@@ -220,11 +232,10 @@ def check_evaluators(balancer: BaseNode) -> None:
 
 def _cut_of(output: Output) -> tuple[Any, ...]:
     """Two balancers cut the same splits if this is equal."""
-    inputs = output.node.inputs if output.node else {}
     properties = {
         # Comparing two placeholders would make a third, and give no answer.
         name: id(value) if isinstance(value, Placeholder) else value
         for name, value in output.properties.items()
         if name not in _NO_SAY_IN_THE_CUT
     }
-    return inputs["examples"], "previous" in inputs, properties
+    return output.inputs["examples"], "previous" in output.inputs, properties

@@ -22,7 +22,7 @@ from tfx_balance.strata import StratumName
 
 PerClass = str | int | dict[StratumName, int] | None
 
-_CUTS = ("split_ratios", "split_times", "fold")
+CUTS = ("split_ratios", "split_times", "fold")
 GIVE_A_CUT = f"{arg('split_ratios')}, {arg('split_times')} or {arg('fold')}"
 
 # What may stand in for a value that is known only when a pipeline runs. `balance` passes `Never`.
@@ -104,10 +104,10 @@ class Settings:
         self._check_splits()
 
     @classmethod
-    def from_options(cls, label_key: str, options: Mapping[str, Any]) -> "Settings":
-        """As the constructor, but says which name was probably meant where one is misspelt."""
+    def from_options(cls, label_key: str, options: Mapping[str, Any], known: type = Options) -> "Settings":
+        """As the constructor, but says which of the `known` names was probably meant where one is misspelt."""
         for name in options.keys() - Options.__annotations__:
-            near = difflib.get_close_matches(name, ["label_key", *Options.__annotations__], n=1)
+            near = difflib.get_close_matches(name, ["label_key", *known.__annotations__], n=1)
             raise TypeError(
                 f"There is no argument {name!r}." + (f" Did you mean {near[0]!r}?" if near else "")
             )
@@ -262,7 +262,7 @@ class Settings:
                 )
 
     def _check_splits(self) -> None:
-        if len(cuts := [name for name in _CUTS if getattr(self, name) is not None]) > 1:
+        if len(cuts := [name for name in CUTS if getattr(self, name) is not None]) > 1:
             raise BalanceError(
                 f"{arg(cuts[0])} and {arg(cuts[1])} both cut new splits. Give only one of them."
             )
@@ -305,15 +305,21 @@ class Settings:
 FLAGS = [field.name for field in dataclasses.fields(Settings) if field.type is bool]
 
 
-def shows_options(function: Function) -> Function:
-    """Makes `help` list each option, with its type and default, in place of `**options: Unpack[Options]`."""
-    signature = inspect.signature(function)
-    own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-    defaults = {field.name: field.default for field in dataclasses.fields(Settings)}
-    options = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=defaults[name], annotation=given)
-        for name, given in Options.__annotations__.items()
-        if name not in signature.parameters
-    ]
-    function.__signature__ = signature.replace(parameters=[*own, *options])  # type: ignore[attr-defined]
-    return function
+def shows_options(options: type = Options, *more_defaults: type) -> Callable[[Function], Function]:
+    """Makes `help` list each option in place of `**options`, with its default from `Settings` or another dataclass."""
+    defaults = {f.name: f.default for each in (Settings, *more_defaults) for f in dataclasses.fields(each)}
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        shown = {
+            name: each for name, each in signature.parameters.items() if each.kind is not each.VAR_KEYWORD
+        }
+        for name, given in options.__annotations__.items():
+            keyword = inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=defaults[name], annotation=given
+            )
+            shown.setdefault(name, keyword)
+        function.__signature__ = signature.replace(parameters=[*shown.values()])  # type: ignore[attr-defined]
+        return function
+
+    return decorate

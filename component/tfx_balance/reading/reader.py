@@ -92,7 +92,7 @@ class Reader:
         # In a pass each record comes once, so keeping it would gain nothing.
         keeps_all = end is None and columns.held_bytes(pools.record_bytes) @ pools.sizes <= budget.all_rows
         drawn_bytes = np.maximum(pools.record_bytes[order.drawn], 1)
-        largest = max(each.batch_bytes(drawn_bytes).max() for each in (columns, streamed_columns))
+        largest = max(each.batch_bytes(drawn_bytes).max() for each in {columns, streamed_columns})
         is_small = largest * order.batch_size <= budget.group
         self.columns = columns = streamed_columns if is_small and not keeps_all else columns
         self._segments = SegmentPlanner(order, pools, columns, budget, streams=not keeps_all)

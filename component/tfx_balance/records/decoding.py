@@ -32,8 +32,7 @@ _Result = TypeVar("_Result")
 def decode_values(records: pa.LargeBinaryArray, source: str) -> Decoded:
     """`source` names the records in a message."""
     try:
-        given = Slices.padded(records)
-        groups, is_usual = _in_any_layout(lambda each: (_all_groups(each), each is given), given)
+        groups, is_usual = _in_any_layout(_all_groups, Slices.padded(records))
     except WrongTypeError as error:
         raise mixed_types(
             f"in {source}, feature {error.name!r} holds {error.expected} in some and {error.found} in others"
@@ -69,7 +68,7 @@ def with_floats(records: pa.LargeBinaryArray, name: str, values: Floats) -> pa.L
         at_every_byte(copied.data, "<f4")[entries.values.begin[own]] = values[entries.record[own]]
         return from_offsets(np.append(0, copied.end), copied.data)
 
-    return _in_any_layout(overwrite, Slices.padded(records))
+    return _in_any_layout(overwrite, Slices.padded(records))[0]
 
 
 def not_examples(fault: str) -> BalanceError:
@@ -78,10 +77,10 @@ def not_examples(fault: str) -> BalanceError:
     )
 
 
-def _in_any_layout(read: Callable[[Slices], _Result], records: Slices) -> _Result:
-    """Reads the records as they are or, if that fails, as protobuf writes them."""
+def _in_any_layout(read: Callable[[Slices], _Result], records: Slices) -> tuple[_Result, bool]:
+    """Reads the records as they are or, if that fails, as protobuf writes them. Also says whether the first worked."""
     try:
-        return read(records)
+        return read(records), True
     except wire.IrregularError:
         pass
     # Protobuf takes a while to load, and most records never need it.
@@ -89,7 +88,7 @@ def _in_any_layout(read: Callable[[Slices], _Result], records: Slices) -> _Resul
 
     if None in (regular := list(map(written_again, records.to_objects()))):
         raise wire.IrregularError
-    return read(Slices.padded(pa.array(regular, pa.large_binary())))
+    return read(Slices.padded(pa.array(regular, pa.large_binary()))), False
 
 
 def _all_groups(records: Slices) -> list[FeatureGroup]:
@@ -207,7 +206,7 @@ class Decoder:
         if not self._dense and not self._sparse:
             return [], []
         try:
-            return _in_any_layout(self._decode, records)
+            return _in_any_layout(self._decode, records)[0]
         except WrongTypeError as error:
             raise _misfit(error.name, error.expected, error.found) from None
         except wire.IrregularError:

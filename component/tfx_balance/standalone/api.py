@@ -5,14 +5,14 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from typing_extensions import Never, Unpack
+from typing_extensions import Unpack
 
 from tfx_balance import engine, extras
 from tfx_balance.errors import BalanceError, arg, spelt
-from tfx_balance.planning import settings as planning
-from tfx_balance.planning.settings import Options
+from tfx_balance.inputs.tables.options import TableOptions
+from tfx_balance.planning.settings import shows_options
 from tfx_balance.standalone import output_folder
-from tfx_balance.standalone.call import Call, Path, folder_path
+from tfx_balance.standalone.call import Call, CallOptions, Path, folder_path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.result import Balanced, absolute
 from tfx_balance.writing.runners import LocalRunner, Runner
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _DEFAULT_RUNNER = "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
 
-@planning.shows_options
+@shows_options(CallOptions, TableOptions)
 def balance(  # type: ignore[misc]  # feature_statistics is among the options too, with another default.
     data: Any,
     output: Path,
@@ -32,22 +32,12 @@ def balance(  # type: ignore[misc]  # feature_statistics is among the options to
     *,
     previous: Balanced | Path | Sequence[Balanced | Path] | None = None,
     schema: "schema_pb2.Schema | None" = None,
-    exclude_columns: Sequence[str] = (),
-    text_columns: Sequence[str] = (),
-    list_columns: Sequence[str] = (),
-    list_separator: str | None = None,
-    rename_labels: Mapping[Any, Any] | None = None,
-    column_names: Sequence[str] | None = None,
-    skip_rows: int | None = None,
-    delimiter: str | None = None,
-    encoding: str = "utf-8",
-    quoting: bool | None = None,
     include: Sequence[str] | None = None,
     folders_are_classes: bool = False,
     beam_args: Sequence[str] = (),
     progress: bool | Progress = True,
     feature_statistics: bool = False,
-    **options: Unpack[Options[Never]],
+    **options: Unpack[CallOptions],
 ) -> Balanced:
     """Does the work of `ClassBalancer` with no pipeline, and takes its arguments.
 
@@ -85,16 +75,6 @@ def balance(  # type: ignore[misc]  # feature_statistics is among the options to
         _absolute(data) if beam_args else data,
         label_key,
         previous=previous,
-        exclude_columns=exclude_columns,
-        text_columns=text_columns,
-        list_columns=list_columns,
-        list_separator=list_separator,
-        rename_labels=rename_labels,
-        column_names=column_names,
-        skip_rows=skip_rows,
-        delimiter=delimiter,
-        encoding=encoding,
-        quoting=quoting,
         include=include,
         folders_are_classes=folders_are_classes,
         feature_statistics=feature_statistics,

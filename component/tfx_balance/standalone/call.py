@@ -7,6 +7,8 @@ import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+from typing_extensions import Never
+
 from tfx_balance import engine, labels
 from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError, arg
@@ -17,20 +19,33 @@ from tfx_balance.inputs.sources import Sources
 from tfx_balance.inputs.tables import frames
 from tfx_balance.inputs.tables.options import JOINED_LABEL_KEY, TableOptions, column_list
 from tfx_balance.planning import arguments
-from tfx_balance.planning.settings import Settings
+from tfx_balance.planning.settings import CUTS, Options, Settings
 from tfx_balance.standalone.result import Balanced, absolute, examples_in
 
 Path = str | os.PathLike[str]
 
 _DEFAULT_RATIOS = {"train": 8, "eval": 2}
-_CUTS = ("split_ratios", "split_times", "fold")
 _NAMING_COLUMNS = (
     *("group_key", "id_key", "time_key", "weight_key", "attributes"),
     *("exclude_columns", "text_columns", "list_columns"),
 )
-_TABLE_OPTIONS = [field.name for field in dataclasses.fields(TableOptions) if field.name != "label_columns"]
 
 _LOG = logging.getLogger(__name__)
+
+
+class CallOptions(Options[Never], total=False):
+    """The keyword arguments that `balance` and `split_table` share. `TableOptions` has the defaults of these."""
+
+    exclude_columns: Sequence[str]
+    text_columns: Sequence[str]
+    list_columns: Sequence[str]
+    list_separator: str | None
+    rename_labels: Mapping[Any, Any] | None
+    column_names: Sequence[str] | None
+    skip_rows: int | None
+    delimiter: str | None
+    encoding: str
+    quoting: bool | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,16 +65,17 @@ class Call:
         label_key = _as_text(label_key, names)
         options |= {name: _as_text(options[name], names) for name in _NAMING_COLUMNS if name in options}
         previous = _previous(options.pop("previous", None))
-        tables = TableOptions(**{name: options.pop(name) for name in _TABLE_OPTIONS if name in options})
+        of_tables = options.keys() & CallOptions.__annotations__.keys() - Options.__annotations__.keys()
+        tables = TableOptions(**{name: options.pop(name) for name in of_tables})
         if isinstance(label_key, list | tuple):
             tables.label_columns = _label_columns(label_key, options)
             label_key = JOINED_LABEL_KEY
         arguments.feature_name("label_key", label_key)
         include, are_classes = options.pop("include", None), options.pop("folders_are_classes", False)
         sources = Sources.find(data, FolderOptions(str(label_key), include, are_classes))
-        if not sources.has_splits and all(options.get(name) is None for name in _CUTS):
+        if not sources.has_splits and all(options.get(name) is None for name in CUTS):
             options["split_ratios"] = _DEFAULT_RATIOS
-        settings = Settings.from_options(str(label_key), options)
+        settings = Settings.from_options(str(label_key), options, CallOptions)
         settings.check_split_names(settings.new_splits or list(sources.splits))
         return cls(settings, sources, tables, previous)
 

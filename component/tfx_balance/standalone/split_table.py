@@ -7,17 +7,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
-from typing_extensions import Never, Unpack
+from typing_extensions import Unpack
 
 from tfx_balance import labels
 from tfx_balance.arrays import Indices, owners
 from tfx_balance.errors import BalanceError, arg, spelt
 from tfx_balance.inputs.sources import Sources
 from tfx_balance.inputs.tables import frames
-from tfx_balance.planning import settings as planning
-from tfx_balance.planning.settings import Options
+from tfx_balance.inputs.tables.options import TableOptions
+from tfx_balance.planning.settings import shows_options
 from tfx_balance.reporting import outputs, page, table
-from tfx_balance.standalone.call import Call, Path
+from tfx_balance.standalone.call import Call, CallOptions, Path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.result import Balanced
 from tfx_balance.standalone.split_rows import SplitRows
@@ -62,24 +62,14 @@ class SplitTables(Mapping[str, Any]):
         return page.framed(page.render(self.report))
 
 
-@planning.shows_options
+@shows_options(CallOptions, TableOptions)
 def split_table(
     data: Any,
     label_key: str | Sequence[str],
     *,
     previous: Balanced | Path | Sequence[Balanced | Path] | None = None,
-    exclude_columns: Sequence[str] = (),
-    text_columns: Sequence[str] = (),
-    list_columns: Sequence[str] = (),
-    list_separator: str | None = None,
-    rename_labels: Mapping[Any, Any] | None = None,
-    column_names: Sequence[str] | None = None,
-    skip_rows: int | None = None,
-    delimiter: str | None = None,
-    encoding: str = "utf-8",
-    quoting: bool | None = None,
     progress: bool | Progress = True,
-    **options: Unpack[Options[Never]],
+    **options: Unpack[CallOptions],
 ) -> SplitTables:
     """Gives the splits of `balance` as tables, and writes nothing. The arguments and defaults are those of `balance`.
 
@@ -100,22 +90,7 @@ def split_table(
             f"split_table stores nothing, so its result cannot be {arg('previous')}. For splits that hold from run "
             "to run, cut them with `tfx-balance split` or balance, and pass that output folder."
         )
-    call = Call.of(
-        data,
-        label_key,
-        previous=previous,
-        exclude_columns=exclude_columns,
-        text_columns=text_columns,
-        list_columns=list_columns,
-        list_separator=list_separator,
-        rename_labels=rename_labels,
-        column_names=column_names,
-        skip_rows=skip_rows,
-        delimiter=delimiter,
-        encoding=encoding,
-        quoting=quoting,
-        **options,
-    )
+    call = Call.of(data, label_key, previous=previous, **options)
     _collect_lazy_frames(call.sources)
     with reporting(progress) as report_progress:
         found = call.read(None, report_progress)
