@@ -57,7 +57,7 @@ BY_SEX = {"attributes": ["sex"]}
         ({"id_key": "user", "group_key": ["farm", "user"]}, "both id_key and group_key"),
         ({"weight_key": "label"}, "must differ"),
         ({"derive_fn": "derive"}, "a function, or its import path"),
-        ({"keep": {0: 0.02}}, "TFX names a split"),
+        ({"keep": {0: 0.02}}, "as in keep={'train'"),
         ({"keep": {"train": 0.02}}, "a share belongs to a class"),
         ({"keep": {"train": {0: 2}}}, "For 2%, write 0.02"),
         ({"keep": {"train": {0: 0}}}, "must be above 0"),

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import inspect
 import os
 
 import numpy as np
@@ -150,6 +151,30 @@ def test_pandas_reads_the_splits_of_its_own_file_without_a_false_index_or_type(t
     parts = split_table(tmp_path / "a.parquet", "label", per_class=5, rename_labels={0: "no", 1: "yes"})
     train = parts["train"].to_pandas()
     assert (train.index.tolist(), counts(train["label"])) == ([*range(10)], {"no": 5, "yes": 5})
+
+
+@pytest.mark.parametrize("id_key", [None, "payment"])
+@pytest.mark.parametrize("as_file", [True, False])
+def test_a_named_index_that_pandas_stores_as_a_range_is_kept(tmp_path, monkeypatch, as_file, id_key):
+    monkeypatch.setattr("tfx_balance.inputs.tables.parquet._PART_BYTES", 2000)
+    frame = pd.DataFrame({"x": range(200), "label": [0, 1] * 100}, pd.RangeIndex(100, 700, 3, name="payment"))
+    frame.to_parquet(tmp_path / "a.parquet", row_group_size=30)
+    parts = split_table(tmp_path / "a.parquet" if as_file else pa.table(frame), "label", id_key=id_key)
+    for name, expected in split_table(frame, "label", id_key=id_key).items():
+        pd.testing.assert_frame_equal(parts[name].to_pandas(), expected, check_index_type=False)
+
+
+@pytest.mark.parametrize("function", [balance, split_table])
+def test_help_shows_the_true_defaults(function):
+    shown = inspect.signature(function).parameters
+    defaults = [shown[name].default for name in ("per_class", "feature_statistics", "encoding")]
+    assert defaults == ["auto", False, "utf-8"]
+
+
+def test_the_output_of_split_is_refused_as_data(tmp_path):
+    split_files(payments(), tmp_path / "out", "label")
+    with pytest.raises(BalanceError, match=r"written by `tfx-balance split`.*previous"):
+        balance(tmp_path / "out", tmp_path / "again", "label")
 
 
 @pytest.mark.parametrize("names", [[0, 1, 2, 3], pd.MultiIndex.from_product([["a", "b"], [0, 1]])])

@@ -184,6 +184,11 @@ class Sources:
             raise BalanceError(
                 f"{tree.path} has splits of its own. Give it alone, or give one of its splits."
             )
+        if files.size(layout.manifest_path(tree.path)) is not None:
+            raise BalanceError(
+                f"{tree.path} was written by `tfx-balance split`, so its tables may hold repeats. Give the data that "
+                f"went into it and, to keep its splits, this folder as {arg('previous')}."
+            )
         if _DELTA_LOG in tree.inner:
             raise _delta_table(tree.path)
         if (names := self._table_files(tree)) is not None:

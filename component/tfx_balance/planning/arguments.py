@@ -9,6 +9,7 @@ import json
 import math
 import numbers
 import re
+import reprlib
 from collections.abc import Callable, Iterable, Mapping, Set
 from fractions import Fraction
 from typing import Any
@@ -31,7 +32,10 @@ Time = int | float | str
 
 def feature_name(argument: str, value: object) -> str:
     if not isinstance(value, str) or not value:
-        raise BalanceError(f"{arg(argument)} must be the name of a feature, not {value!r}.")
+        raise BalanceError(
+            f"{arg(argument)} must be the name of a feature, not {reprlib.repr(value)}. For a table, give the name of "
+            "the column, and not its values."
+        )
     return str(value)
 
 
@@ -65,7 +69,8 @@ def split_name(argument: str, name: object) -> str:
 
 
 def by_split(argument: str, value: Any, example: object) -> dict[str, Any]:
-    if not isinstance(value, Mapping) or not 1 <= len(value) <= MAX_SPLITS:
+    names = list(value) if isinstance(value, Mapping) else []
+    if not 1 <= len(names) <= MAX_SPLITS or not all(isinstance(name, str) for name in names):
         raise BalanceError(
             f"{arg(argument)} must be a dict of 1 to {MAX_SPLITS:,} splits, as in {arg(argument, example)}."
         )

@@ -305,9 +305,9 @@ class Settings:
 FLAGS = [field.name for field in dataclasses.fields(Settings) if field.type is bool]
 
 
-def shows_options(options: type = Options, *more_defaults: type) -> Callable[[Function], Function]:
-    """Makes `help` list each option in place of `**options`, with its default from `Settings` or another dataclass."""
-    defaults = {f.name: f.default for each in (Settings, *more_defaults) for f in dataclasses.fields(each)}
+def shows_options(options: type = Options, **own_defaults: object) -> Callable[[Function], Function]:
+    """Makes `help` list each option in place of `**options`, with its own default or else that of `Settings`."""
+    defaults = {field.name: field.default for field in dataclasses.fields(Settings)} | own_defaults
 
     def decorate(function: Function) -> Function:
         signature = inspect.signature(function)

@@ -9,10 +9,9 @@ from typing_extensions import Unpack
 
 from tfx_balance import engine, extras
 from tfx_balance.errors import BalanceError, arg, spelt
-from tfx_balance.inputs.tables.options import TableOptions
 from tfx_balance.planning.settings import shows_options
 from tfx_balance.standalone import output_folder
-from tfx_balance.standalone.call import Call, CallOptions, Path, folder_path
+from tfx_balance.standalone.call import DEFAULTS, Call, CallOptions, Path, folder_path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.result import Balanced, absolute
 from tfx_balance.writing.runners import LocalRunner, Runner
@@ -24,8 +23,8 @@ if TYPE_CHECKING:
 _DEFAULT_RUNNER = "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
 
-@shows_options(CallOptions, TableOptions)
-def balance(  # type: ignore[misc]  # feature_statistics is among the options too, with another default.
+@shows_options(CallOptions, **DEFAULTS)
+def balance(
     data: Any,
     output: Path,
     label_key: str | Sequence[str],
@@ -36,7 +35,6 @@ def balance(  # type: ignore[misc]  # feature_statistics is among the options to
     folders_are_classes: bool = False,
     beam_args: Sequence[str] = (),
     progress: bool | Progress = True,
-    feature_statistics: bool = False,
     **options: Unpack[CallOptions],
 ) -> Balanced:
     """Does the work of `ClassBalancer` with no pipeline, and takes its arguments.
@@ -70,14 +68,13 @@ def balance(  # type: ignore[misc]  # feature_statistics is among the options to
             with the name of a step, how much of it is done, and how much there is.
     """
     output = folder_path("output", output)
-    _check_extras(schema, beam_args, bool(feature_statistics))
+    _check_extras(schema, beam_args, bool(options.get("feature_statistics")))
     call = Call.of(
         _absolute(data) if beam_args else data,
         label_key,
         previous=previous,
         include=include,
         folders_are_classes=folders_are_classes,
-        feature_statistics=feature_statistics,
         **options,
     )
     call.check_apart(output)

@@ -34,7 +34,7 @@ _LOG = logging.getLogger(__name__)
 
 
 class CallOptions(Options[Never], total=False):
-    """The keyword arguments that `balance` and `split_table` share. `TableOptions` has the defaults of these."""
+    """The keyword arguments that `balance` and `split_table` share."""
 
     exclude_columns: Sequence[str]
     text_columns: Sequence[str]
@@ -46,6 +46,10 @@ class CallOptions(Options[Never], total=False):
     delimiter: str | None
     encoding: str
     quoting: bool | None
+
+
+# Where the defaults are not those of `Settings`.
+DEFAULTS = vars(TableOptions()) | {"feature_statistics": False}
 
 
 @dataclasses.dataclass(frozen=True)

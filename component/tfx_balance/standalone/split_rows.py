@@ -1,10 +1,8 @@
 """The engine's count and cut, applied to a table's own rows. No record is encoded or shuffled."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
-import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,7 +12,7 @@ import pyarrow as pa
 from tfx_balance.arrays import Counts, Floats, Indices
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.data import InputData, Progress
-from tfx_balance.inputs.tables import arrow_types
+from tfx_balance.inputs.tables import arrow_types, pandas_metadata
 from tfx_balance.standalone.call import Call
 from tfx_balance.structs import Entries
 from tfx_balance.writing import assign
@@ -103,7 +101,7 @@ class SplitRows:
         fields = {field.name: field for field in (*own, *self.made_schema)}
         if key := self.call.settings.sample_weight_key:
             fields[key] = pa.field(key, pa.float32())
-        return pa.schema(fields.values(), _still_true(own.metadata, self.made_schema.names))
+        return pandas_metadata.for_some_rows(pa.schema(fields.values(), own.metadata), self.made_schema.names)
 
     def select(self, first: int, end: int) -> dict[str, Selection]:
         """What each split gets of these rows. Positions count from `first`."""
@@ -166,16 +164,6 @@ class SplitRows:
             waiting = waiting.slice(min(batch.num_rows, waiting.num_rows))
         if seen != self.records:
             raise BalanceError("The data changed while it was split. Run again once it is finished.")
-
-
-def _still_true(metadata: dict[bytes, bytes] | None, replaced: list[str]) -> dict[bytes, bytes] | None:
-    """Drops what pandas noted of columns that are replaced, and of an index that it stored only as a range."""
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        noted = json.loads((metadata or {})[b"pandas"])
-        noted["index_columns"] = [each for each in noted["index_columns"] if isinstance(each, str)]
-        noted["columns"] = [each for each in noted["columns"] if each["name"] not in replaced]
-        return {**(metadata or {}), b"pandas": json.dumps(noted).encode()}
-    return metadata
 
 
 def _made(columns: Columns, field: pa.Field) -> pa.Array:

@@ -14,10 +14,9 @@ from tfx_balance.arrays import Indices, owners
 from tfx_balance.errors import BalanceError, arg, spelt
 from tfx_balance.inputs.sources import Sources
 from tfx_balance.inputs.tables import frames
-from tfx_balance.inputs.tables.options import TableOptions
 from tfx_balance.planning.settings import shows_options
 from tfx_balance.reporting import outputs, page, table
-from tfx_balance.standalone.call import Call, CallOptions, Path
+from tfx_balance.standalone.call import DEFAULTS, Call, CallOptions, Path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.result import Balanced
 from tfx_balance.standalone.split_rows import SplitRows
@@ -62,7 +61,7 @@ class SplitTables(Mapping[str, Any]):
         return page.framed(page.render(self.report))
 
 
-@shows_options(CallOptions, TableOptions)
+@shows_options(CallOptions, **DEFAULTS)
 def split_table(
     data: Any,
     label_key: str | Sequence[str],

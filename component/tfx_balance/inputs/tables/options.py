@@ -124,8 +124,8 @@ class ColumnRules:
         needed = keys.union(label, settings.attributes, filter(None, [settings.weight_key]))
         if both := sorted(needed.intersection(options.exclude_columns)):
             raise BalanceError(
-                f"{arg('exclude_columns')} names {labels.listed(both)}, which another argument needs. "
-                "Name it only once."
+                f"{arg('exclude_columns')} names {labels.listed(both)}, which another argument needs, so it must "
+                "stay in the records. Take it out of the list, and leave it out of the model's features instead."
             )
         if options.rename_labels and (settings.one_hot or options.label_columns):
             other = arg("one_hot") if settings.one_hot else f"a list of columns as {arg('label_key')}"

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -16,7 +17,7 @@ from tfx_balance import labels
 from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs.file_kinds import PARQUET_MAGIC, each_file
-from tfx_balance.inputs.tables import chunks
+from tfx_balance.inputs.tables import chunks, pandas_metadata
 from tfx_balance.inputs.tables.typed import Rows
 
 _PART_BYTES = 16 << 20
@@ -34,10 +35,16 @@ _MOST_ROWS_OF_DIFFERENCES = 1024
 
 @dataclasses.dataclass(frozen=True)
 class ParquetRows(Rows):
-    """`partitions` has the columns that are stored only in the names of the file's folders."""
+    """Some row groups of a file.
+
+    Attributes:
+        partitions: The columns that are stored only in the names of the file's folders.
+        ranges: The column that pandas stored only as a range, if there is one, with its values from these rows on.
+    """
 
     row_groups: range
     partitions: Mapping[str, int | str | None]
+    ranges: Mapping[str, range]
     bounds: Mapping[str, float]
 
     def largest(self, column: str) -> float:
@@ -45,20 +52,23 @@ class ParquetRows(Rows):
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(map(self.schema.field, columns))
-        stored = [name for name in columns if name not in self.partitions]
+        stored = [name for name in columns if name not in self.partitions and name not in self.ranges]
         with _opened(self.name) as source:
-            file = _parquet_file(source)
+            file, first = _parquet_file(source), 0
             # One group at a time, since Arrow cannot read a batch of nested columns across two.
             for group in self.row_groups:
                 rows = _rows_at_once(source, file, group, stored)
                 for batch in file.iter_batches(rows, [group], stored, use_threads=False):
-                    arrays = [
-                        pa.repeat(pa.scalar(self.partitions[field.name], field.type), batch.num_rows)
-                        if field.name in self.partitions
-                        else batch[field.name]
-                        for field in schema
-                    ]
+                    arrays = [self._column(field, batch, first) for field in schema]
                     yield pa.RecordBatch.from_arrays(arrays, schema=schema)
+                    first += batch.num_rows
+
+    def _column(self, field: pa.Field, batch: pa.RecordBatch, first: int) -> pa.Array:
+        if field.name in self.partitions:
+            return pa.repeat(pa.scalar(self.partitions[field.name], field.type), batch.num_rows)
+        if values := self.ranges.get(field.name):
+            return pa.array(values[first] + values.step * np.arange(batch.num_rows))
+        return batch[field.name]
 
 
 def rows(partitions_by_path: Mapping[str, Mapping[str, str | None]]) -> dict[str, list[ParquetRows]]:
@@ -82,7 +92,9 @@ def _is_plain_integer(text: str) -> bool:
 def _rows_in(path: str, in_folders: Mapping[str, str | None], texts: set[str]) -> Iterator[ParquetRows]:
     with _opened(path) as source:
         file = _parquet_file(source)
-        schema, metadata = file.schema_arrow, file.metadata
+        metadata = file.metadata
+        schema, index = pandas_metadata.with_range_index(file.schema_arrow, metadata.num_rows)
+        ranges = {schema.names[-1]: index} if index else {}
         partitions: dict[str, int | str | None] = {}
         for name, value in in_folders.items():
             if name not in schema.names:
@@ -93,10 +105,12 @@ def _rows_in(path: str, in_folders: Mapping[str, str | None], texts: set[str]) -
         for end, group in enumerate(groups, 1):
             size += sum(map(_record_bytes, _column_chunks(group)))
             if size >= _PART_BYTES or end == len(groups):
-                if any(each.num_rows for each in groups[first:end]):
+                if count := sum(each.num_rows for each in groups[first:end]):
+                    bounds = _bounds(groups[first:end])
                     yield ParquetRows(
-                        path, size, stored_schema, range(first, end), partitions, _bounds(groups[first:end])
+                        path, size, stored_schema, range(first, end), partitions, ranges, bounds
                     )
+                    ranges = {name: values[count:] for name, values in ranges.items()}
                 first, size = end, 0
 
 

@@ -30,7 +30,8 @@ def not_text(path: str, encoding: str) -> BalanceError:
     return BalanceError(
         f"{path} is no TFRecord or Parquet file, and no {encoding.upper()} text. Save it as 'CSV UTF-8', "
         f"or name its encoding, as in {arg('encoding', 'cp1252')} or {arg('encoding', 'utf-16')}. If it is "
-        "compressed, unpack it, or use GZIP and end its name in .gz."
+        "compressed, unpack it, or use GZIP and end its name in .gz. Save a workbook or a Feather file as CSV or "
+        "Parquet, or load it into a DataFrame."
     )
 
 

@@ -1,11 +1,8 @@
 """Tables whose columns have types already, such as Parquet files and frames: the feature that each column becomes."""
 
 import abc
-import contextlib
 import dataclasses
-import json
 import math
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,14 +13,11 @@ import pyarrow.compute as pc
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs.tables import arrow_types, chunks
+from tfx_balance.inputs.tables import arrow_types, chunks, pandas_metadata
 from tfx_balance.inputs.tables.arrow_types import is_list, is_string, plain
 from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, LARGEST_EXACT_FLOAT, LARGEST_FLOAT, TEXT, Spilled
 from tfx_balance.inputs.tables.options import ColumnRules
 from tfx_balance.records.columns import nested
-
-# What pandas calls an index that has no name.
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -295,7 +289,7 @@ def _features(rows: Rows, rules: ColumnRules, names: set[str]) -> list[tuple[str
             if arrow_types.feature_type(field.type) is not None
             and not is_list(arrow_types.plain_type(field.type))
         }
-    left_out = excluded | (_index_columns(rows.schema) - rules.named)
+    left_out = excluded | (pandas_metadata.index_columns(rows.schema) - rules.named)
     names.update(rows.schema.names)
     found = []
     for field in (field for field in rows.schema if field.name not in left_out):
@@ -319,12 +313,3 @@ def _unusable(rows: Rows, name: str, fault: str, way_out: str) -> BalanceError:
     return BalanceError(
         f"{rows.name}: column {name!r} has {fault}. {way_out}, or name it in {arg('exclude_columns')}."
     )
-
-
-def _index_columns(schema: pa.Schema) -> set[str]:
-    """The columns in which pandas stored an index. As a feature, it would make every copy of a row unique."""
-    found = set(filter(_UNNAMED_INDEX.fullmatch, schema.names))
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        stored = json.loads((schema.metadata or {})[b"pandas"])["index_columns"]
-        found.update(name for name in stored if isinstance(name, str))
-    return found
