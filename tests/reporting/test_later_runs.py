@@ -94,11 +94,14 @@ def test_replaced_records_are_counted(tmp_path):
     assert "Replaced by a later record of the same id: 10." in first.html
 
 
-@pytest.mark.parametrize(("key", "kind"), [("id_key", "ids"), ("group_key", "groups")])
+@pytest.mark.parametrize(
+    ("key", "kind"),
+    [({"id_key": "id"}, "ids"), ({"group_key": "id"}, "groups"), ({"records_never_change": True}, "records")],
+)
 def test_units_held_new_and_gone(tmp_path, key, kind):
     def run(first_id, *previous):
         records = [record(label=i % 2, id=i, x=i) for i in range(first_id, first_id + 100)]
-        return report_on(tmp_path / str(first_id), records, previous=previous, **{key: "id"}, **RATIOS)
+        return report_on(tmp_path / str(first_id), records, previous=previous, **key, **RATIOS)
 
     second = run(30, run(0))
     third = run(128, second)
@@ -111,6 +114,28 @@ def test_units_held_new_and_gone(tmp_path, key, kind):
     assert "70 stayed where earlier runs put them, and 30 are new" in second.html
     assert ("train", "few_returned") not in second.findings
     assert third.findings["train", "few_returned"]["message"].startswith(f"Only 2 of the 100 {kind}")
+
+
+def test_row_numbers_that_shifted_are_found_out(tmp_path):
+    def run(name, rows, *previous):
+        records = [record(label=x % 2, id=number, x=x) for number, x in enumerate(rows)]
+        return report_on(tmp_path / name, records, previous=previous, id_key="id", **RATIOS)
+
+    first = run("first", range(400))
+    assert run("corrected", [*range(390), *range(1000, 1020)], first).json["findings"] == []
+    message = run("shifted", range(2, 400), first).findings["train", "ids_crossed"]["message"]
+    assert 100 < int(message.split()[0]) < 200
+
+
+@pytest.mark.parametrize(("days", "found"), [(range(5), False), (range(6), True), (range(4, 9), True)])
+def test_held_records_that_put_a_cut_by_time_out_of_order(tmp_path, days, found):
+    def run(name, days, *previous):
+        records = [record(label=i % 2, id=f"{day}-{i}", day=day, x=i) for day in days for i in range(20)]
+        cut = {"time_key": "day", "split_ratios": {"train": 4, "eval": 1}}
+        return report_on(tmp_path / name, records, previous=previous, id_key="id", **cut)
+
+    assert (("eval", "times_overlap") in run("later", days, run("first", range(5))).findings) == found
+    assert ("eval", "times_overlap") not in run("anew", days).findings
 
 
 def test_records_that_split_times_leaves_out(tmp_path):

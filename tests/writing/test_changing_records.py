@@ -304,6 +304,15 @@ def test_previous_holds_the_y_of_each_class(tmp_path, days, y, cut):
     assert list(ClassSummary.load(results[-1].pattern()).y.items()) == list(y.items())
 
 
+def test_a_label_that_is_only_spelt_anew_gets_no_second_y(tmp_path):
+    first = without_beam(tmp_path / "1", sorted_records({"False": 9, "True": 9}), **RATIOS)
+    saved_again = sorted_records({"FALSE": 9, "TRUE": 9})
+    with pytest.raises(BalanceError, match=r"both 'False' and 'FALSE'.* as previous has the first"):
+        without_beam(tmp_path / "2", saved_again, previous=[first], **RATIOS)
+    listed = without_beam(tmp_path / "3", saved_again, previous=[first], classes=["FALSE", "TRUE"], **RATIOS)
+    assert ClassSummary.load(listed.pattern()).y == {"FALSE": 0, "TRUE": 1}
+
+
 def given_splits(shared=()):
     return {
         "train": payments([*range(80), *shared], id=int, user=lambda i: i // 4, at=int),

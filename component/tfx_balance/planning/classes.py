@@ -69,7 +69,9 @@ def resolve_classes(
     new = [label for label in found if label not in y]
     if isinstance(found[0], str) and new:
         where = f"upstream or, in a table, with {arg('rename_labels')}"
-        refuse_lookalikes(key, map(str, found), where, f"list all classes in {arg('classes', ...)}")
+        if_two = f"list all classes in {arg('classes', ...)}"
+        refuse_lookalikes(key, map(str, found), where, if_two)
+        refuse_lookalikes(key, map(str, [*y, *new]), f"{where}, as {arg('previous')} has the first", if_two)
     elif isinstance(found[0], int) and all(label == number for label, number in y.items()):
         if negative := [label for label in new if int(label) < 0]:
             raise BalanceError(

@@ -59,13 +59,21 @@ _KINDS = {
     "few_returned": _Kind(
         "Hardly anything of the last run came back",
         _Info.UNKNOWN_TYPE,
-        "If the key's values are now made or spelt in another way, what was trained on may be evaluated on. "
+        "If values are now made or spelt in another way, as times may be, what was trained on may be evaluated on. "
         "If this is simply new data, nothing is wrong.",
+    ),
+    "ids_crossed": _Kind(
+        "Ids with the content of another split",
+        _Info.UNKNOWN_TYPE,
+        "If ids are given out anew, as row numbers are, what was trained on is evaluated on. Use an id that stays with "
+        "its record. If corrections merely made some records equal, nothing is wrong.",
     ),
     "times_overlap": _Kind(
         "Splits overlap in time",
         _Info.UNKNOWN_TYPE,
         f"Scores may be too good for the future. Cut the splits by time, with {arg('split_times')}.",
+        f"Scores may be too good for the future, since {arg('previous')} keeps old records in their splits. To score "
+        "on the latest records, leave it out: as time moves on, those are new to every earlier model.",
     ),
     "past_cut": _Kind(
         "Records later than their split's end",
@@ -234,16 +242,16 @@ class _Finder:
                 _at(runs.labels, changed),
                 [f"from {percent(before[i])} to {percent(now[i])}" for i in changed[:_MOST_LABELS_NAMED]],
             )
-        if (
-            units
-            and units.kind != "records"
-            and units.new
-            and units.held < _HARDLY_ANY * (units.held + units.gone)
-        ):
+        if units and units.new and units.held < _HARDLY_ANY * (units.held + units.gone):
             yield _Fact(
                 "few_returned",
                 f"Only {units.held:,} of the {units.held + units.new:,} {units.kind} were in an earlier run, and "
                 f"{units.gone:,} of the last run's are gone.",
+            )
+        if crossed := outcome.crossed_ids:
+            yield _Fact(
+                "ids_crossed",
+                f"{crossed:,} ids stay in their split, but now have the content that an earlier run had in another.",
             )
         if conflicts := outcome.label_conflicts:
             yield _Fact("label_conflicts", f"{conflicts:,} records equal another in all but their label.")
@@ -297,7 +305,8 @@ class _Finder:
                 text += f", and some with {len(shared) - _MOST_SPLITS_NAMED:,} more splits"
             yield _Fact("identical_records", f"{text}.")
         if others := labels.listed(self._overlapping[split], _MOST_SPLITS_NAMED):
-            yield _Fact("times_overlap", f"The times in split {name} overlap those in {others}.")
+            fault = "overlap, or are out of order with," if self._outcome.units else "overlap"
+            yield _Fact("times_overlap", f"The times in split {name} {fault} those in {others}.")
         if self._outcome.past_cut is not None and (late := self._outcome.past_cut[split]):
             yield _Fact("past_cut", f"{late:,} of the records in split {name} lie past its cut in time.")
 

@@ -193,6 +193,7 @@ def _outcome(
         out_of_range=int(totals.records[OUT_OF_RANGE].sum()),
         tied_elsewhere=int(totals.records[TIED_ELSEWHERE].sum()),
         units=cut.turnover,
+        crossed_ids=cut.crossed_ids,
         previous=previous.last,
     )
     if not cut.clock:
@@ -205,8 +206,10 @@ def _outcome(
     if cut.ranges and settings.split_ratios and cut.turnover and cut.turnover.new:
         outcome.time_cuts = [cut.clock.time_at(tick) for tick in cut.ranges.starts[1:].tolist()]
         outcome.past_cut = totals.past_cut[splits].sum(axis=1)
-    if not settings.new_splits:
+    if not cut.turnover or (cut.turnover.held and settings.split_ratios):
         first, last = np.array(ticks, np.uint64).T
-        overlap = np.triu((first[:, None] <= last) & (first <= last[:, None]), 1)
-        outcome.overlapping_times = [(a, b) for a, b in np.argwhere(overlap).tolist()]
+        begins_by_end = first <= last[:, None]
+        # Given splits have no order, so either may be the later one.
+        overlap = begins_by_end if cut.turnover else begins_by_end & begins_by_end.T
+        outcome.overlapping_times = [(a, b) for a, b in np.argwhere(np.triu(overlap, 1)).tolist()]
     return outcome
