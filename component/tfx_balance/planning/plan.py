@@ -114,8 +114,8 @@ def _empty_splits(names: list[str], settings: Settings, found: str) -> BalanceEr
         return BalanceError(f"{fault}: the input has too few {lacking} {way_out}")
     return BalanceError(
         f"{fault}: the input has too few different records in each stratum {way_out} Records that differ only in "
-        f"their label, id or weight, or beyond the precision of float32, count as equal. "
-        f"If equal records are separate observations, pass "
+        "their label, id or weight, or beyond the precision of float32, count as equal, and a table's index is no "
+        f"feature until reset_index() makes it one. If equal records are separate observations, pass "
         f"{arg('separate_duplicates', True)}."
     )
 
