@@ -34,7 +34,7 @@ def balanced_dataset(
     """Returns an endless dataset of (x, y) in which every batch follows the recipe exactly.
 
     Its rows are those that `BalancedSampler` gives, and a new iterator goes on where the last one stopped.
-    The data is copied into memory once. For more than fits, let x be file paths and read them in a later `map`.
+    TensorFlow takes room for two copies of the data. For more than fits, let x be file paths, and read them in a `map`.
 
     Args:
         data: A pair (x, y) with a row for each example, or a finite dataset of single (x, y). x may be an array,
