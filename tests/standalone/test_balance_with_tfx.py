@@ -11,6 +11,7 @@ from tests.support.runs import examples_in
 from tests.support.stores import balance_while_another_run_tries
 from tfx_balance import BalanceError, balance
 from tfx_balance.artifact import check, files
+from tfx_balance.standalone import folder_locks, output_folder
 from tfx_balance.standalone.output_folder import OUTPUTS
 
 FRAME = pd.DataFrame({"id": range(100), "x": [i / 4 for i in range(100)], "label": ["a"] * 80 + ["b"] * 20})
@@ -65,3 +66,23 @@ def test_data_and_output_that_are_on_no_disk(tmp_path):
 def test_a_second_run_into_a_folder_on_no_disk_is_refused():
     result = balance_while_another_run_tries(FRAME, "ram://contested/out")
     assert check.check(result.examples) == []
+
+
+def test_a_run_that_was_taken_for_dead_fails_and_clears_nothing(monkeypatch):
+    monkeypatch.setattr(folder_locks, "RENEWAL_SECONDS", 1000)
+    monkeypatch.setattr(folder_locks, "LEASE_SECONDS", 0)
+    with pytest.raises(BalanceError, match="took it for dead"), output_folder.writing("ram://stalled/out"):
+        result = run(FRAME, "ram://stalled/out")
+    assert check.check(result.examples) == []
+
+
+def test_a_lease_that_cannot_be_removed_fails_no_run(monkeypatch):
+    remove_tree = files.remove_tree
+
+    def fail_for_a_lease(folder):
+        if ".lease-" in folder:
+            raise OSError("503")
+        remove_tree(folder)
+
+    monkeypatch.setattr(files, "remove_tree", fail_for_a_lease)
+    assert check.check(run(FRAME, "ram://unreleased/out").examples) == []

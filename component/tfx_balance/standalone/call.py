@@ -49,7 +49,9 @@ class CallOptions(Options[Never], total=False):
 
 
 # Where the defaults are not those of `Settings`.
-DEFAULTS = vars(TableOptions()) | {"feature_statistics": False}
+DEFAULTS = {field.name: field.default for field in dataclasses.fields(TableOptions)} | {
+    "feature_statistics": False
+}
 
 
 @dataclasses.dataclass(frozen=True)

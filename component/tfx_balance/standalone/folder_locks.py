@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError, arg
@@ -18,8 +18,11 @@ LEASE_SECONDS = 20.0
 _LEASE_PREFIX = ".tfx-balance.lease-"
 
 
-def locked(output: str) -> contextlib.AbstractContextManager[None]:
-    """The lock ends with the process, so whoever holds it knows that any work in the folder is a dead run's."""
+def locked(output: str) -> contextlib.AbstractContextManager[Callable[[], bool]]:
+    """The lock ends with the process, so whoever holds it knows that any work in the folder is a dead run's.
+
+    It gives a function that says whether it is still held, since a run that stalls can be taken for dead.
+    """
     return _file_lock(output) if files.is_local(output) else _lease(output)
 
 
@@ -30,7 +33,7 @@ def _in_use(output: str) -> BalanceError:
 
 
 @contextlib.contextmanager
-def _file_lock(output: str) -> Iterator[None]:
+def _file_lock(output: str) -> Iterator[Callable[[], bool]]:
     """The folders that had to be made are removed again if they stay empty."""
     if os.path.isfile(output):
         raise BalanceError(f"{output} is a file. Set {arg('output')} to a folder.")
@@ -55,7 +58,7 @@ def _file_lock(output: str) -> Iterator[None]:
         except OSError:
             # Some network file systems cannot lock a folder.
             pass
-        yield
+        yield lambda: True
     finally:
         _remove_empty(made[:-1])
         os.close(descriptor)
@@ -68,7 +71,7 @@ def _remove_empty(folders: list[str]) -> None:
 
 
 @contextlib.contextmanager
-def _lease(output: str) -> Iterator[None]:
+def _lease(output: str) -> Iterator[Callable[[], bool]]:
     """An object store has no locks, so a run keeps changing an object of its own.
 
     It writes that before it looks for others, so of two runs that start together, at least one sees the other.
@@ -83,6 +86,8 @@ def _lease(output: str) -> Iterator[None]:
             with contextlib.suppress(OSError):
                 renew()
 
+    # Unlike the token, this does not come back once another run has removed the lease.
+    files.write(f"{own}/held", b"held")
     renew()
     renewer = threading.Thread(target=keep_renewing, name="tfx-balance-lease", daemon=True)
     renewer.start()
@@ -91,11 +96,13 @@ def _lease(output: str) -> Iterator[None]:
             f"{output}/{each.name}" for each in files.entries(output) if each.name.startswith(_LEASE_PREFIX)
         )
         _outwait([lease for lease in leases if lease != own], output)
-        yield
+        yield lambda: files.size(f"{own}/held") is not None
     finally:
         ended.set()
         renewer.join()
-        files.remove_tree(own)
+        # A lease that stays behind only makes the next run wait.
+        with contextlib.suppress(OSError):
+            files.remove_tree(own)
 
 
 def _outwait(leases: list[str], output: str) -> None:

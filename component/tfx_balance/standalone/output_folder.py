@@ -29,7 +29,7 @@ def writing(output: str, names: Sequence[str] = OUTPUTS) -> Iterator[list[str]]:
     On a disk they are written in the work folder, and moved out at the end. An object store cannot move a folder.
     """
     work, local = work_folder(output), files.is_local(output)
-    with locked(output):
+    with locked(output) as is_held:
         _clear(output)
         _check_free(output, names)
         try:
@@ -42,8 +42,14 @@ def writing(output: str, names: Sequence[str] = OUTPUTS) -> Iterator[list[str]]:
                 files.write(f"{work}/{_UNFINISHED}", json.dumps(list(names)).encode())
                 for name in names:
                     os.rename(f"{work}/{name}", f"{output}/{name}")
-            files.remove_tree(work)
+            if is_held():
+                files.remove_tree(work)
         finally:
+            if not is_held():
+                raise BalanceError(
+                    f"This run stalled, and another took it for dead and began to write to {output}. The two may have "
+                    f"spoilt each other's files. Remove that folder, or set {arg('output')} to another, and run again."
+                )
             _clear(output)
 
 

@@ -6,12 +6,11 @@ import sys
 from collections import Counter
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs.tables import arrow_types, chunks, pandas_metadata
+from tfx_balance.inputs.tables import arrow_types, chunks
 from tfx_balance.inputs.tables.options import ColumnRules
 from tfx_balance.inputs.tables.typed import SpilledRows
 
@@ -38,9 +37,6 @@ def rows(data: Any, name: str, rules: ColumnRules, folder: str | None) -> list[S
     table = _from_pandas(data, name, rules) if is_from(data, "pandas", "DataFrame") else to_arrow(data, name)
     if not table.num_rows:
         raise BalanceError(f"There are no rows in {name}. Give a table that holds records.")
-    schema, index = pandas_metadata.with_range_index(table.schema, table.num_rows)
-    if index:
-        table = pa.table([*table.columns, np.arange(index.start, index.stop, index.step)], schema=schema)
     step = max(
         table.num_rows * chunks.chunk_bytes(table.num_columns) // max(arrow_types.table_bytes(table), 1), 1
     )

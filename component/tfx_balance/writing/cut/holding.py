@@ -71,18 +71,6 @@ class Holds:
             "was_known": (of_id != UNKNOWN) | (of_content != UNKNOWN).any(axis=0),
         }
 
-    def count_crossed(self, job: Job, partitions: int) -> Results[int] | None:
-        """Adds the steps that count the ids whose content is held in another split than they are."""
-        if not self.by_id or not self.by_content:
-            return None
-
-        def crossed(partition: int) -> int:
-            of_id = self.by_id[0].subsets[partition]
-            of_content = np.array([found.subsets[partition] for found in self.by_content])
-            return int(((of_id >= 0) & (of_content >= 0) & (of_content != of_id)).any(axis=0).sum())
-
-        return job.once("SumCrossed", combine.combine(job, "CountCrossed", partitions, crossed, sum))
-
     @property
     def gone_units(self) -> int:
         return sum(found.changes.value.gone_units for found in self.by_id or self.by_content)

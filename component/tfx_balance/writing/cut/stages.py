@@ -40,7 +40,6 @@ class Cut:
     Attributes:
         contents: What the records with equal content show.
         turnover: Where new splits were cut, their units.
-        crossed_ids: As in `Outcome`.
         ranges: Where times decided, the range of each split.
     """
 
@@ -48,7 +47,6 @@ class Cut:
     totals: Totals
     contents: KeySummary
     turnover: Turnover | None
-    crossed_ids: int
     ranges: TimeRanges | None
     clock: Clock | None
     ledgers: list[Ledger]
@@ -79,7 +77,6 @@ def cut(
     # 2. `previous` holds the records that it knows, by their ids or by their content.
     held = holding.look_up(job, index, previous, subsets, root)
     index = index.with_columns(job, "Hold", held.marks) if previous.files else index
-    crossed_ids = held.count_crossed(job, index.count)
     holding.check_changes(job, index, held, previous, counted.tally.features, settings)
 
     # 3. The units that are still free are cut. Given splits stay, and only their groups are checked.
@@ -114,7 +111,6 @@ def cut(
         totals.value,
         summaries.contents.value,
         turnover if settings.new_splits else None,
-        crossed_ids.value if crossed_ids else 0,
         ranges.value[0],
         clock,
         [ledger for ledger in written if any(file.size for file in ledger.files)],
