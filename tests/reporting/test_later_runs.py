@@ -123,7 +123,9 @@ def test_row_numbers_that_shifted_are_found_out(tmp_path):
 
     first = run("first", range(400))
     assert run("corrected", [*range(390), *range(1000, 1020)], first).json["findings"] == []
-    message = run("shifted", range(2, 400), first).findings["train", "ids_crossed"]["message"]
+    copied = run("copied", [*range(300), *range(100)], first)
+    assert {kind for _, kind in copied.findings} == {"identical_records"}
+    message = run("shifted", range(2, 400), first).findings["train", "content_moved"]["message"]
     assert 100 < int(message.split()[0]) < 200
 
 

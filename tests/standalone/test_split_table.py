@@ -154,14 +154,15 @@ def test_pandas_reads_the_splits_of_its_own_file_without_a_false_index_or_type(t
 
 
 @pytest.mark.parametrize("id_key", [None, "payment"])
-@pytest.mark.parametrize("as_file", [True, False])
-def test_a_named_index_that_pandas_stores_as_a_range_is_kept(tmp_path, monkeypatch, as_file, id_key):
+def test_a_named_index_that_pandas_stores_as_a_range_is_kept(tmp_path, monkeypatch, id_key):
     monkeypatch.setattr("tfx_balance.inputs.tables.parquet._PART_BYTES", 2000)
     frame = pd.DataFrame({"x": range(200), "label": [0, 1] * 100}, pd.RangeIndex(100, 700, 3, name="payment"))
     frame.to_parquet(tmp_path / "a.parquet", row_group_size=30)
-    parts = split_table(tmp_path / "a.parquet" if as_file else pa.table(frame), "label", id_key=id_key)
+    parts = split_table(tmp_path / "a.parquet", "label", id_key=id_key)
     for name, expected in split_table(frame, "label", id_key=id_key).items():
         pd.testing.assert_frame_equal(parts[name].to_pandas(), expected, check_index_type=False)
+    with pytest.raises(BalanceError, match="No record has the feature 'payment'"):
+        split_table(pa.table(frame).sort_by("label"), "label", id_key="payment")
 
 
 @pytest.mark.parametrize("function", [balance, split_table])

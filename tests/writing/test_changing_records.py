@@ -313,6 +313,12 @@ def test_a_label_that_is_only_spelt_anew_gets_no_second_y(tmp_path):
     assert ClassSummary.load(listed.pattern()).y == {"FALSE": 0, "TRUE": 1}
 
 
+def test_old_labels_that_look_alike_keep_no_new_one_out(tmp_path):
+    first = without_beam(tmp_path / "1", sorted_records({"us": 9, "US": 9}), classes=["us", "US"])
+    second = without_beam(tmp_path / "2", sorted_records({"us": 9, "uk": 9}), previous=[first])
+    assert ClassSummary.load(second.pattern()).y == {"us": 0, "US": 1, "uk": 2}
+
+
 def given_splits(shared=()):
     return {
         "train": payments([*range(80), *shared], id=int, user=lambda i: i // 4, at=int),

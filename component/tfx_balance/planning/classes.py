@@ -71,7 +71,8 @@ def resolve_classes(
         where = f"upstream or, in a table, with {arg('rename_labels')}"
         if_two = f"list all classes in {arg('classes', ...)}"
         refuse_lookalikes(key, map(str, found), where, if_two)
-        refuse_lookalikes(key, map(str, [*y, *new]), f"{where}, as {arg('previous')} has the first", if_two)
+        old = {_look(str(label)): label for label in y}.values()
+        refuse_lookalikes(key, map(str, [*old, *new]), f"{where}, as {arg('previous')} has the first", if_two)
     elif isinstance(found[0], int) and all(label == number for label, number in y.items()):
         if negative := [label for label in new if int(label) < 0]:
             raise BalanceError(
@@ -96,12 +97,14 @@ def _typed_like(found: Label, given: Iterable[Label]) -> list[Label]:
     ]
 
 
+def _look(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold()
+
+
 def refuse_lookalikes(feature: str, texts: Iterable[str], where: str, if_two: str) -> None:
     seen: dict[str, str] = {}
     for text in texts:
-        other = seen.setdefault(
-            unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold(), text
-        )
+        other = seen.setdefault(_look(text), text)
         if other != text:
             raise BalanceError(
                 f"Feature {feature!r} has both {labels.quoted(other)} and {labels.quoted(text)}, which differ "

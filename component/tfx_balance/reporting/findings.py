@@ -62,8 +62,8 @@ _KINDS = {
         "If values are now made or spelt in another way, as times may be, what was trained on may be evaluated on. "
         "If this is simply new data, nothing is wrong.",
     ),
-    "ids_crossed": _Kind(
-        "Ids with the content of another split",
+    "content_moved": _Kind(
+        "Records changed split under other ids",
         _Info.UNKNOWN_TYPE,
         "If ids are given out anew, as row numbers are, what was trained on is evaluated on. Use an id that stays with "
         "its record. If corrections merely made some records equal, nothing is wrong.",
@@ -72,8 +72,8 @@ _KINDS = {
         "Splits overlap in time",
         _Info.UNKNOWN_TYPE,
         f"Scores may be too good for the future. Cut the splits by time, with {arg('split_times')}.",
-        f"Scores may be too good for the future, since {arg('previous')} keeps old records in their splits. To score "
-        "on the latest records, leave it out: as time moves on, those are new to every earlier model.",
+        f"Scores may be too good for the future, since {arg('previous')} keeps what it placed, and a group goes by its "
+        f"earliest time. For splits that are wholly in order of time, cut with {arg('split_times')}.",
     ),
     "past_cut": _Kind(
         "Records later than their split's end",
@@ -248,10 +248,10 @@ class _Finder:
                 f"Only {units.held:,} of the {units.held + units.new:,} {units.kind} were in an earlier run, and "
                 f"{units.gone:,} of the last run's are gone.",
             )
-        if crossed := outcome.crossed_ids:
+        if moved := outcome.moved_records:
             yield _Fact(
-                "ids_crossed",
-                f"{crossed:,} ids stay in their split, but now have the content that an earlier run had in another.",
+                "content_moved",
+                f"{moved:,} records were in another split of an earlier run, under other ids.",
             )
         if conflicts := outcome.label_conflicts:
             yield _Fact("label_conflicts", f"{conflicts:,} records equal another in all but their label.")

@@ -193,7 +193,7 @@ def _outcome(
         out_of_range=int(totals.records[OUT_OF_RANGE].sum()),
         tied_elsewhere=int(totals.records[TIED_ELSEWHERE].sum()),
         units=cut.turnover,
-        crossed_ids=cut.crossed_ids,
+        moved_records=cut.contents.moved_records if settings.id_key else 0,
         previous=previous.last,
     )
     if not cut.clock:

@@ -62,7 +62,8 @@ class Outcome:
         tied_elsewhere: With `split_times`, those that were left out because their time is in the range of one
             split, and their group or `previous` ties them to another.
         units: Where new splits were cut, today's units. Without `previous`, all are new.
-        crossed_ids: The ids that `previous` holds in one split, and whose content it holds in another.
+        moved_records: The records whose content `previous` had in a split that now lacks it, as their ids hold them
+            in another.
         previous: The manifest of the last run, if there is one.
         time_cuts: Where `time_key` cut new units by ratios, the time from which each split after the first begins.
         past_cut: In that case, by split, the records whose own time belongs to a later split.
@@ -85,7 +86,7 @@ class Outcome:
     out_of_range: int = 0
     tied_elsewhere: int = 0
     units: Turnover | None = None
-    crossed_ids: int = 0
+    moved_records: int = 0
     previous: Manifest | None = None
     time_cuts: list[Time] | None = None
     past_cut: Counts | None = None

@@ -32,7 +32,10 @@ def index_columns(schema: pa.Schema) -> set[str]:
 
 
 def with_range_index(schema: pa.Schema, rows: int) -> tuple[pa.Schema, range | None]:
-    """Adds a last column for a named index of evenly spaced numbers, of which pandas stores only the range."""
+    """Adds a last column for a named index of evenly spaced numbers, of which pandas stores only the range.
+
+    This is for files alone. An Arrow table in memory keeps the range when it is sorted, and so would get wrong values.
+    """
     with contextlib.suppress(*_UNREADABLE):
         (index,) = (noted := _noted(schema))["index_columns"]
         name, values = index["name"], range(index["start"], index["stop"], index["step"])

@@ -92,14 +92,14 @@ def _is_plain_integer(text: str) -> bool:
 def _rows_in(path: str, in_folders: Mapping[str, str | None], texts: set[str]) -> Iterator[ParquetRows]:
     with _opened(path) as source:
         file = _parquet_file(source)
-        metadata = file.metadata
-        schema, index = pandas_metadata.with_range_index(file.schema_arrow, metadata.num_rows)
-        ranges = {schema.names[-1]: index} if index else {}
+        schema, metadata = file.schema_arrow, file.metadata
         partitions: dict[str, int | str | None] = {}
         for name, value in in_folders.items():
             if name not in schema.names:
                 partitions[name] = value if value is None or name in texts else int(value)
                 schema = schema.append(pa.field(name, pa.string() if name in texts else pa.int64()))
+        schema, index = pandas_metadata.with_range_index(schema, metadata.num_rows)
+        ranges = {schema.names[-1]: index} if index else {}
         stored_schema = schema.serialize().to_pybytes()
         first, size, groups = 0, 0, [metadata.row_group(i) for i in range(metadata.num_row_groups)]
         for end, group in enumerate(groups, 1):

@@ -118,6 +118,7 @@ class KeySummary:
 
     held_units: int
     new_units: int
+    moved_records: int
     duplicates: int
     label_conflicts: int
     shared_records: collections.Counter[tuple[int, int]]
@@ -204,6 +205,9 @@ def _summarise(
 
     def join(task: int, entries: Entries) -> KeySummary:
         asked, unit, units, records = Joined.of(entries)
+        then, now = units["subset"][unit], asked["subset"]
+        has_stayed = structs.sum_by(unit, then == now, len(units)) > 0
+        moved = int(asked["records"][(then >= 0) & (now >= 0) & ~has_stayed[unit]].sum())
         # Only ids can hold equal content in two splits. Later copies of it then join the safer one.
         units["subset"] = subsets.safest(
             np.append(units["subset"], asked["subset"]), np.append(np.arange(len(units)), unit)
@@ -218,6 +222,7 @@ def _summarise(
         return KeySummary(
             held_units=held,
             new_units=present - held,
+            moved_records=moved,
             duplicates=int(records.sum()) - present,
             label_conflicts=int(asked["records"][labelled][conflicting].sum()),
             shared_records=_shared(unit[used], asked["split"][used], asked["records"][used]),
