@@ -6,7 +6,8 @@ cd "$(dirname "$0")/.."
 
 prefix=$PWD/.tools/jax
 uv=.tools/uv/bin/uv
-[ -x "$prefix/bin/python" ] || "$uv" venv --quiet --python '>=3.12' "$prefix"
+python=$(.venv/bin/python -c 'from scripts.environment import *; print(find_python(("3.12", "3.13")))')
+[ -x "$prefix/bin/python" ] || "$uv" venv --quiet --no-project --python "$python" "$prefix"
 # TensorFlow 2.22 cannot be imported with NumPy 2.6.
 "$uv" pip install --quiet --python "$prefix" --requirement pyproject.toml \
   'keras>=3.16' 'numpy<2.6' jax scipy tensorflow-cpu pytest
