@@ -18,7 +18,6 @@ from tests.support.components import (
 )
 from tests.support.records import record
 from tfx_balance import BalanceError, ClassBalancer, ClassSummary
-from tfx_balance.artifact import manifest
 from tfx_balance.inputs.examples import transform_digest
 
 RATIOS = {"split_ratios": {"train": 3, "eval": 1}}
@@ -148,4 +147,4 @@ def test_new_splits_are_refused_through_an_earlier_balancer_unless_allowed(trans
         execute(kept, tmp_path / "refused", **RATIOS)
     allowed = execute(kept, tmp_path / "allowed", resplit_transformed=True, **RATIOS)
     assert allowed.counts("eval") == {0: 3, 1: 3}
-    assert manifest.load(allowed.root).origin.transform == transform_digest(transformed["monday"][0].uri)
+    assert transform_digest(allowed.root) == transform_digest(transformed["monday"][0].uri)

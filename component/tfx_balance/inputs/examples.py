@@ -58,8 +58,10 @@ def _all_shards(names: Sequence[str]) -> bool:
     return bool(names) and all(total <= len(totals) for total in totals)
 
 
-def _refuse_repeats(root: str, stored: manifest.Manifest) -> None:
-    for split in stored.splits.values():
+def refuse_repeats(root: str) -> None:
+    if not manifest.is_artifact(root):
+        return
+    for split in manifest.load(root).splits.values():
         if any(written > kept for written, kept in zip(split.written, split.kept, strict=True)):
             raise BalanceError(
                 f"{root} is already balanced, and its repeats would count as records of their own. "
@@ -71,15 +73,14 @@ def transform_digest(root: str, paths: Sequence[str] | None = None) -> str | Non
     """Names the encoding of records that came through Transform, and is None for all others.
 
     Equal digests mean equal encodings. Where the graph cannot be found, the digest stands for these very
-    files, so that they are pooled with no others. An artifact that holds repeats is no input, and is refused.
+    files, so that they are pooled with no others.
 
     Args:
         paths: The files that hold the records, if they are not those of the `Split-<name>/` folders.
     """
     root = root.rstrip("/")
     if manifest.is_artifact(root):
-        _refuse_repeats(root, stored := manifest.load(root))
-        return stored.origin.transform
+        return manifest.load(root).origin.transform
     if paths is None:
         paths = [path for name in split_names(root) for path in split_files(layout.split_folder(root, name))]
     folders = {folder for folder, name in map(posixpath.split, paths) if name.startswith(f"{TRANSFORMED}-")}
@@ -105,7 +106,9 @@ def _graph_folders(root: str) -> list[str]:
 
 
 def common_transform(paths_by_root: Mapping[str, Sequence[str]]) -> str | None:
-    """The `transform_digest` that all these artifacts have. Refuses any other mix."""
+    """The `transform_digest` that all these artifacts have. Refuses any other mix, and those that hold repeats."""
+    for root in paths_by_root:
+        refuse_repeats(root)
     digests = {root: transform_digest(root, paths) for root, paths in paths_by_root.items()}
     root_of = {digest: root for root, digest in digests.items()}
     if len(root_of) <= 1:
