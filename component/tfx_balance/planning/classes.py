@@ -71,8 +71,11 @@ def resolve_classes(
         where = f"upstream or, in a table, with {arg('rename_labels')}"
         if_two = f"list all classes in {arg('classes', ...)}"
         refuse_lookalikes(key, map(str, found), where, if_two)
-        old = {_look(str(label)): label for label in y}.values()
-        refuse_lookalikes(key, map(str, [*old, *new]), f"{where}, as {arg('previous')} has the first", if_two)
+        # Old labels may look alike among themselves, if `classes` listed them, so one stands for each look.
+        if old := {_look(str(label)): label for label in y}:
+            refuse_lookalikes(
+                key, map(str, [*old.values(), *new]), f"{where}, as {arg('previous')} has the first", if_two
+            )
     elif isinstance(found[0], int) and all(label == number for label, number in y.items()):
         if negative := [label for label in new if int(label) < 0]:
             raise BalanceError(

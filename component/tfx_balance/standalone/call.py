@@ -48,10 +48,13 @@ class CallOptions(Options[Never], total=False):
     quoting: bool | None
 
 
-# Where the defaults are not those of `Settings`.
-DEFAULTS = {field.name: field.default for field in dataclasses.fields(TableOptions)} | {
-    "feature_statistics": False
+_TABLE_DEFAULTS = {
+    field.name: field.default for field in dataclasses.fields(TableOptions) if field.name != "label_columns"
 }
+_OWN_DEFAULTS = {"feature_statistics": False}
+
+# Where the defaults are not those of `Settings`.
+DEFAULTS = _TABLE_DEFAULTS | _OWN_DEFAULTS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,13 +69,12 @@ class Call:
     @classmethod
     def of(cls, data: Any, label_key: str | Sequence[str], **options: Any) -> "Call":
         """`options` are those of `Settings`, those for tables and class folders, and `previous`."""
-        options = {"feature_statistics": False} | options
+        options = _OWN_DEFAULTS | options
         names = _column_names(data)
         label_key = _as_text(label_key, names)
         options |= {name: _as_text(options[name], names) for name in _NAMING_COLUMNS if name in options}
         previous = _previous(options.pop("previous", None))
-        of_tables = options.keys() & CallOptions.__annotations__.keys() - Options.__annotations__.keys()
-        tables = TableOptions(**{name: options.pop(name) for name in of_tables})
+        tables = TableOptions(**{name: options.pop(name) for name in _TABLE_DEFAULTS if name in options})
         if isinstance(label_key, list | tuple):
             tables.label_columns = _label_columns(label_key, options)
             label_key = JOINED_LABEL_KEY

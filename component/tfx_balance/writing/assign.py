@@ -193,7 +193,7 @@ def _outcome(
         out_of_range=int(totals.records[OUT_OF_RANGE].sum()),
         tied_elsewhere=int(totals.records[TIED_ELSEWHERE].sum()),
         units=cut.turnover,
-        moved_records=cut.contents.moved_records if settings.id_key else 0,
+        moved_records=cut.contents.moved_records,
         previous=previous.last,
     )
     if not cut.clock:

@@ -197,6 +197,8 @@ def _summarise(
 ) -> Results[KeySummary]:
     sketched_below = np.uint64(min(2**64 * SKETCH_KEYS // index.records, 2**64 - 1))
     subsets, is_labelled = rule.subsets, rule.categories.stratum < len(rule.categories.strata)
+    # Only an id can take content out of the split in which an earlier ledger has it.
+    can_move = bool(kind is SketchKind.RECORDS and settings.id_key and earlier)
 
     def ask(task: int) -> Entries:
         records = index.load(task)
@@ -205,9 +207,7 @@ def _summarise(
 
     def join(task: int, entries: Entries) -> KeySummary:
         asked, unit, units, records = Joined.of(entries)
-        then, now = units["subset"][unit], asked["subset"]
-        has_stayed = structs.sum_by(unit, then == now, len(units)) > 0
-        moved = int(asked["records"][(then >= 0) & (now >= 0) & ~has_stayed[unit]].sum())
+        moved = _moved(asked, unit, units["subset"]) if can_move else 0
         # Only ids can hold equal content in two splits. Later copies of it then join the safer one.
         units["subset"] = subsets.safest(
             np.append(units["subset"], asked["subset"]), np.append(np.arange(len(units)), unit)
@@ -236,6 +236,13 @@ def _summarise(
     )
 
     return job.once(f"Sum{name}", whole)
+
+
+def _moved(asked: Entries, unit: Indices, earlier_subset: Indices) -> int:
+    """The records of the units that have none left in their earlier subset."""
+    then, now = earlier_subset[unit], asked["subset"]
+    has_stayed = structs.sum_by(unit, then == now, len(earlier_subset)) > 0
+    return int(asked["records"][(then >= 0) & (now >= 0) & ~has_stayed[unit]].sum())
 
 
 def _shared(unit: Indices, split: Indices, records: Counts) -> collections.Counter[tuple[int, int]]:
