@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from benchmarks import scale
 from benchmarks.measure import Result, print_all
-from tfx_balance.artifact import files
 from tfx_balance.records import encoding, tfrecords
+from tfx_balance.storage import files
 
 IDS = 20_000_000
 RECORDS_PER_FILE = 200_000

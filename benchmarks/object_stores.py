@@ -18,7 +18,8 @@ from scripts import object_stores
 from scripts.hosts import Host
 from scripts.store_proxy import Proxy
 from tfx_balance import Equal, balanced_input_fn, eval_input_fn
-from tfx_balance.artifact import files, layout
+from tfx_balance.artifact import layout
+from tfx_balance.storage import files
 
 GIGABYTES = 2.0
 DELAY = 0.03

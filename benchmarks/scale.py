@@ -31,10 +31,11 @@ from scripts import object_stores
 from scripts.dask_cluster import DaskCluster, Worker
 from scripts.hosts import Host
 from tfx_balance import engine
-from tfx_balance.artifact import files, layout
+from tfx_balance.artifact import layout
 from tfx_balance.inputs import tfrecord_files
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import tfrecords
+from tfx_balance.storage import files
 from tfx_balance.writing.runners import shuffle
 from tfx_balance.writing.runners.beam import BeamRunner
 from tfx_balance.writing.runners.job import Job, Message

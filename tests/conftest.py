@@ -9,6 +9,7 @@ import pytest
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.imports import needs_tfx  # noqa: E402
+from tests.support.sizes import shrink  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -42,6 +43,4 @@ def small_pieces():
 @pytest.fixture
 def small_tasks(monkeypatch):
     """Makes a few hundred records fill many tasks, pool files and shards, and pass through relays."""
-    monkeypatch.setattr("tfx_balance.writing.runners.shuffle.TASK_BYTES", 4000)
-    monkeypatch.setattr("tfx_balance.writing.runners.shuffle._LARGEST_TASK_FACTOR", 1)
-    monkeypatch.setattr("tfx_balance.writing.runners.shuffle.MOST_PACKETS", 8)
+    shrink(monkeypatch, 4000, 8)

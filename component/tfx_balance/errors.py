@@ -1,8 +1,12 @@
 """The errors that this package raises, and the argument check that all its parts share."""
 
 import contextlib
+import decimal
+import math
+import numbers
 import operator
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 # No path can hold this character, and `repr` and `labels.display` escape it in all other text of a user's.
@@ -63,3 +67,11 @@ def whole_number(name: str, value: Any, least: int, most: int | None = None) -> 
             return number
     allowed = f"of at least {least:,}" if most is None else f"from {least:,} to {most:,}"
     raise BalanceError(f"{name} must be a whole number {allowed}, not {value!r}.")
+
+
+def to_weight(name: str, value: object) -> Fraction:
+    """Reads a number as it was typed: 0.1 is one tenth, not the float nearest to it."""
+    is_number = isinstance(value, numbers.Real | decimal.Decimal) and not isinstance(value, bool)
+    if is_number and 0 <= float(value) < math.inf:  # type: ignore[arg-type]
+        return Fraction(str(value))
+    raise BalanceError(f"{name} must be a finite number that is not negative, not {value!r}.")

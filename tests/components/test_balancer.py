@@ -19,11 +19,11 @@ from tfx.proto import example_gen_pb2
 from tests.support.components import balance, examples_at, execute, write_examples
 from tests.support.records import record, sorted_records, value
 from tests.support.runs import without_beam
+from tests.support.sizes import shrink
 from tfx_balance import BalanceError, eval_input_fn, limits
 from tfx_balance.planning.plan import make_plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.strata import Strata
-from tfx_balance.writing.runners import shuffle
 
 COUNTS = {"a": 200, "b": 31, "c": 8, "d": 1}
 
@@ -73,7 +73,7 @@ def test_counts_are_exact_and_repeats_even(tmp_path, per_class, expected):
 )
 def test_any_sizes_give_exact_counts(tmp_path_factory, counts, per_class, files, task_bytes):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shuffle, "TASK_BYTES", task_bytes)
+        shrink(patch, task_bytes)
         records = sorted_records(dict(enumerate(counts)))
         result = without_beam(tmp_path_factory.mktemp("sizes"), records, files=files, per_class=per_class)
     assert result.counts() == dict.fromkeys(range(len(counts)), per_class)

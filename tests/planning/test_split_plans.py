@@ -87,10 +87,12 @@ def test_each_subset_gets_one_stretch_of_a_sequence(quotas):
     targets, keys = np.array(quotas), np.zeros(len(quotas), np.uint64)
     free = np.outer(targets.sum(axis=1), [1, 0, 0])
     cuts = TieredCut(subsets([8, 1, 1]), targets, free, keys).with_next_tier(0 * targets)
-    for category, sizes in enumerate(quotas):
+    for combination, sizes in enumerate(quotas):
         expected = [subset for subset in (1, 0, 2) for _ in range(sizes[subset])]
         before = np.arange(len(expected))
-        assert cuts.subset_of(0 * before + category, 0 * before, before, 0 * before + 1).tolist() == expected
+        assert (
+            cuts.subset_of(0 * before + combination, 0 * before, before, 0 * before + 1).tolist() == expected
+        )
 
 
 TICKS = st.integers(0, 2**64 - 2) | st.integers(2**63 - 5, 2**63 + 5) | st.integers(10**9, 10**9 + 10**7)

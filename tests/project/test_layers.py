@@ -19,7 +19,8 @@ BUILDS_ON = {
     "planning": [],
     "batching": [],
     "records": ["planning"],
-    "artifact": ["records"],
+    "storage": [],
+    "artifact": ["records", "storage"],
     "reading": ["artifact", "batching"],
     "writing": ["artifact"],
     "inputs": ["artifact"],
@@ -33,9 +34,7 @@ BUILDS_ON = {
 EXCEPTIONS = {"reporting": {"tfx_balance.writing.outcome"}}
 
 # The modules that import the libraries of the extra `stores`.
-STORES = {
-    f"tfx_balance.artifact.stores.{name}" for name in ("accounts", "buckets", "gzip_objects", "objects")
-}
+STORES = {f"tfx_balance.storage.{name}" for name in ("accounts", "buckets", "gzip_objects", "objects")}
 
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
@@ -81,7 +80,9 @@ def test_a_layer_imports_only_what_it_builds_on():
 
 
 def test_the_lowest_layers_need_only_numpy_and_scipy():
-    lowest = [path for module, path in MODULES.items() if not below(layer(module))]
+    lowest = [
+        path for module, path in MODULES.items() if not below(layer(module)) and layer(module) != "storage"
+    ]
     assert distributions(used for path in lowest for used in imports(path)) <= {
         "numpy",
         "scipy",

@@ -18,6 +18,7 @@ from tests.support.components import write_examples
 from tests.support.recipe_cases import check_cycles, check_rounds, check_shares, counts_by_step, recipes_for
 from tests.support.records import record, sorted_records
 from tests.support.runs import take, without_beam
+from tests.support.sizes import shrink
 from tfx_balance import (
     ArtifactError,
     BalanceError,
@@ -38,7 +39,6 @@ from tfx_balance.batching import passes
 from tfx_balance.batching.stream import Stream
 from tfx_balance.reading.pooled_splits import PooledSplits
 from tfx_balance.reading.reader import Reader
-from tfx_balance.writing.runners import shuffle
 
 SIZES = [700, 256, 129, 100, 64, 33, 20, 13, 7, 5]
 CLASS_OF_ID = np.repeat(np.arange(10), SIZES)
@@ -48,7 +48,7 @@ CLASS_OF_ID = np.repeat(np.arange(10), SIZES)
 def ten(tmp_path_factory):
     """Ten classes in many blocks and several files."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shuffle, "TASK_BYTES", 100_000)
+        shrink(patch, 100_000)
         records = sorted_records(dict(enumerate(SIZES)), padding=bytes(400))
         return without_beam(tmp_path_factory.mktemp("ten"), records).pattern()
 
@@ -271,7 +271,7 @@ def test_a_reader_is_freed_with_an_iterator_that_outlives_its_dataset(ten, monke
 
 
 def test_streaming_20_000_classes_from_many_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle, "TASK_BYTES", 10_000)
+    shrink(monkeypatch, 10_000)
     template = record(label="000000", id="ABCDEF")
     records = [
         template.replace(b"000000", b"%06d" % (i // 2)).replace(b"ABCDEF", b"%06d" % i) for i in range(40_000)

@@ -29,7 +29,7 @@ from tfx_balance import (
 from tfx_balance.artifact import features, format_1
 from tfx_balance.artifact.features import Feature
 from tfx_balance.reading import specs
-from tfx_balance.records.values import Seen
+from tfx_balance.records.values import FeatureProfile
 
 Fixed, VarLen, Ragged = tf.io.FixedLenFeature, tf.io.VarLenFeature, tf.io.RaggedFeature
 
@@ -104,12 +104,12 @@ def test_the_schema_of_other_examples_is_refused(tmp_path, feature):
 
 
 SEEN = {
-    "label": Seen("int64", 9, 1, 1),
-    "i": Seen("int64", 9, 1, 3),
-    "j": Seen("int64", 9, 1, 3),
-    "v": Seen("float32", 9, 1, 3),
-    "w": Seen("float32", 5, 1, 1),
-    "steps": Seen("string", 9, 1, 4, in_sequence=True),
+    "label": FeatureProfile("int64", 9, 1, 1),
+    "i": FeatureProfile("int64", 9, 1, 3),
+    "j": FeatureProfile("int64", 9, 1, 3),
+    "v": FeatureProfile("float32", 9, 1, 3),
+    "w": FeatureProfile("float32", 5, 1, 1),
+    "steps": FeatureProfile("string", 9, 1, 4, in_sequence=True),
 }
 INDEXED = """
 feature { name: "i" type: INT int_domain { min: 0 max: 9 } }

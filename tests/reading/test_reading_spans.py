@@ -11,7 +11,7 @@ from tests.support.records import record, sorted_records
 from tests.support.runs import without_beam
 from tfx_balance import BalanceError, ClassSummary, Equal, Ratios, balanced_batches, eval_batches
 from tfx_balance.artifact import manifest, pooling
-from tfx_balance.artifact.units import Ledger
+from tfx_balance.artifact.ledgers import Ledger
 
 Fixed, VarLen = tf.io.FixedLenFeature, tf.io.VarLenFeature
 

@@ -14,7 +14,7 @@ from tfx_balance.limits import MAX_FEATURES
 from tfx_balance.records import decoding, encoding, fingerprints
 from tfx_balance.records.example_message import SequenceExample
 from tfx_balance.records.slices import Slices
-from tfx_balance.records.values import SEQUENCES, Seen, add_seen
+from tfx_balance.records.values import SEQUENCES, FeatureProfile, add_profile
 
 
 @pytest.fixture
@@ -186,11 +186,11 @@ def test_a_wrong_type_is_named():
 def test_what_is_seen_of_features_that_only_some_records_have():
     records = [record(a=[1, 300], b=[]), record(a=7, c="x"), record(a=[-1] * 3), with_i(field(0x1A, b""))]
     batch = decoding.decode_values(binary(records), "test")
-    assert dict(batch.seen(np.array([True, True, False, True]))) == {
-        "a": Seen("int64", 2, 1, 2, bits=64),
-        "b": Seen(None, 0, 0, 0, bits=0),
-        "c": Seen("string", 1, 1, 1),
-        "i": Seen("int64", 0, 0, 0, bits=0),
+    assert dict(batch.profiles(np.array([True, True, False, True]))) == {
+        "a": FeatureProfile("int64", 2, 1, 2, bits=64),
+        "b": FeatureProfile(None, 0, 0, 0, bits=0),
+        "c": FeatureProfile("string", 1, 1, 1),
+        "i": FeatureProfile("int64", 0, 0, 0, bits=0),
     }
     lengths, values = batch.values("c")
     assert (lengths.tolist(), values.to_pylist()) == ([0, 1, 0, 0], [b"x"])
@@ -206,7 +206,7 @@ def peak_bytes_of_counting(records):
     tracemalloc.start()
     try:
         batch = decoding.decode_values(records, "test")
-        dict(batch.seen(np.ones(len(records), bool)))
+        dict(batch.profiles(np.ones(len(records), bool)))
         fingerprints.terms_of(batch, "label", False, ())
         return tracemalloc.get_traced_memory()[1]
     finally:
@@ -231,7 +231,7 @@ def test_too_many_names_are_refused_in_one_chunk_or_over_several():
         BalanceError, match=r"more than 20,000 different feature names.* values of one feature"
     ):
         decoding.decode_values(binary([record(**dict.fromkeys(names, 1))]), "test")
-    seen = dict.fromkeys(names[2:], one := Seen("int64", 1, 1, 1))
-    add_seen(seen, names[1], one)
+    seen = dict.fromkeys(names[2:], one := FeatureProfile("int64", 1, 1, 1))
+    add_profile(seen, names[1], one)
     with pytest.raises(BalanceError, match="more than 20,000"):
-        add_seen(seen, names[0], one)
+        add_profile(seen, names[0], one)

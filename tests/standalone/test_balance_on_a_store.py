@@ -13,10 +13,10 @@ from scripts.hosts import Host
 from tests.support.records import sorted_records, write_tfrecords
 from tests.support.stores import balance_while_another_run_tries, contents_of, upload_with_gzip_encoding
 from tfx_balance import BalanceError, ClassSummary, Equal, balance, balanced_batches
-from tfx_balance.artifact import check, files
-from tfx_balance.artifact.stores import buckets
+from tfx_balance.artifact import check
 from tfx_balance.standalone import folder_locks
 from tfx_balance.standalone.output_folder import OUTPUTS
+from tfx_balance.storage import buckets, files
 
 pytestmark = pytest.mark.object_store
 

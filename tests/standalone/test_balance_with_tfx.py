@@ -10,9 +10,10 @@ from tests.support.records import write_files
 from tests.support.runs import examples_in
 from tests.support.stores import balance_while_another_run_tries
 from tfx_balance import BalanceError, balance
-from tfx_balance.artifact import check, files
+from tfx_balance.artifact import check
 from tfx_balance.standalone import folder_locks, output_folder
 from tfx_balance.standalone.output_folder import OUTPUTS
+from tfx_balance.storage import files
 
 FRAME = pd.DataFrame({"id": range(100), "x": [i / 4 for i in range(100)], "label": ["a"] * 80 + ["b"] * 20})
 

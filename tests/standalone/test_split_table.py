@@ -14,12 +14,12 @@ from pyarrow import parquet
 
 from tests.support.payments import counts, payments, rows_of_balance
 from tests.support.records import contents
+from tests.support.sizes import shrink
 from tfx_balance import BalanceError, balance, split_table
 from tfx_balance.records import tfrecords
 from tfx_balance.standalone import split_files as to_files
 from tfx_balance.standalone import split_rows
 from tfx_balance.standalone.split_files import split_files
-from tfx_balance.writing.runners import shuffle
 
 
 def derive(rows):
@@ -48,7 +48,7 @@ def small_steps(monkeypatch):
     """Several chunks, tasks, pieces and row groups, from a small table."""
     monkeypatch.setattr(tfrecords, "CHUNK_BYTES", 20_000)
     monkeypatch.setattr("tfx_balance.inputs.tables.chunks._BYTES_BY_COLUMN", 1)
-    monkeypatch.setattr(shuffle, "TASK_BYTES", 30_000)
+    shrink(monkeypatch, 30_000)
     monkeypatch.setattr(split_rows, "_PIECE_BYTES", 9_000)
     monkeypatch.setattr(to_files, "_WAITING_BYTES", 30_000)
 

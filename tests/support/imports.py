@@ -26,7 +26,7 @@ FRAMEWORKS = {
 # The only parts of the package that load a framework when they are imported.
 SHELL = {
     "tfx_balance.artifact.schemas",
-    "tfx_balance.artifact.stores.gfile",
+    "tfx_balance.storage.gfile",
     "tfx_balance.components",
     "tfx_balance.reading.tensorflow",
     "tfx_balance.reporting.feature_statistics",

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import google_crc32c
 
-from tfx_balance.artifact import files
 from tfx_balance.records.example_message import Example
+from tfx_balance.storage import files
 
 
 def record(**features):

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 from tests.support.records import read_tfrecords, value, write_splits
 from tfx_balance import engine
-from tfx_balance.artifact import files
 from tfx_balance.inputs import tfrecord_files
 from tfx_balance.planning.settings import Settings
+from tfx_balance.storage import files
 from tfx_balance.writing.runners import LocalRunner
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

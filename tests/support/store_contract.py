@@ -6,7 +6,7 @@ import pytest
 from hypothesis import strategies as st
 
 from tests.support.stores import fill, listed
-from tfx_balance.artifact import files
+from tfx_balance.storage import files
 
 NOISE = np.random.default_rng(0).bytes(20_000_000)
 SMALL = NOISE[:300]

@@ -6,7 +6,7 @@ import urllib.request
 import pytest
 
 from tfx_balance import BalanceError, balance
-from tfx_balance.artifact import files
+from tfx_balance.storage import files
 
 
 def fill(folder, names):

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from tests.support.records import record, value
 from tests.support.runs import without_beam
+from tests.support.sizes import shrink
 from tfx_balance import BalanceError
-from tfx_balance.writing.runners import shuffle
 
 SPELLINGS = ["u{}".format, "U{}".format, " u{} ".format]
 CUTS = [
@@ -142,7 +142,7 @@ def test_no_unit_that_was_trained_on_is_ever_evaluated(tmp_path_factory, mode, d
         records = world.records(with_ids)
         try:
             with pytest.MonkeyPatch.context() as patch:
-                patch.setattr(shuffle, "TASK_BYTES", task_bytes)
+                shrink(patch, task_bytes)
                 result = without_beam(tmp_path_factory.mktemp("day"), list(records.values()), **arguments)
         except BalanceError as error:
             # Refusing everything would meet the claim too.

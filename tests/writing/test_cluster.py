@@ -24,7 +24,7 @@ from tests.support.records import record, value
 from tests.support.runs import Balanced
 from tests.support.stores import contents_of, copy_tree
 from tfx_balance import ArtifactError, ClassSummary
-from tfx_balance.artifact.stores import buckets
+from tfx_balance.storage import buckets
 from tfx_balance.writing.runners import shuffle
 
 pytestmark = pytest.mark.cluster

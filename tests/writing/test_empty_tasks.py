@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.records import record
 from tests.support.runs import without_beam
-from tfx_balance.writing.runners import shuffle
+from tests.support.sizes import shrink
 
 RATIOS = {"split_ratios": {"train": 2, "eval": 1}}
 
@@ -30,6 +30,5 @@ def test_tasks_without_work_change_nothing(tmp_path, monkeypatch, cut):
         return [sorted(result.records(split)) for split in ("train", "eval")]
 
     expected = splits("large")
-    monkeypatch.setattr(shuffle, "TASK_BYTES", 500)
-    monkeypatch.setattr(shuffle, "_LARGEST_TASK_FACTOR", 1)
+    shrink(monkeypatch, 500)
     assert splits("tiny") == expected

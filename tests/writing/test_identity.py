@@ -13,9 +13,9 @@ from scipy import stats
 from tests.support.components import balance
 from tests.support.records import record, sorted_records, value
 from tests.support.runs import take, without_beam
+from tests.support.sizes import shrink
 from tfx_balance import BalanceError, Equal, balanced_input_fn
 from tfx_balance.records import tfrecords
-from tfx_balance.writing.runners import shuffle
 
 RATIOS = {"split_ratios": {"train": 4, "eval": 1}}
 CUTS = [
@@ -70,10 +70,9 @@ def test_order_files_and_serialisation_change_nothing(
     rng = np.random.default_rng(seed)
     arguments = {"per_class": 40, "seed": seed, **cut}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shuffle, "TASK_BYTES", 5000)
-        patch.setattr(shuffle, "_LARGEST_TASK_FACTOR", 1)
+        shrink(patch, 5000)
         plain = without_beam(tmp_path_factory.mktemp("plain"), [record(**row) for row in ROWS], **arguments)
-        patch.setattr(shuffle, "MOST_PACKETS", packets)
+        shrink(patch, 5000, packets)
         patch.setattr(tfrecords, "CHUNK_BYTES", chunk_bytes)
         records = [serialised(ROWS[i], rng) for i in rng.permutation(len(ROWS))]
         splits = {"b": records[:70], "a": records[70:]} if cut else records

@@ -25,11 +25,10 @@ from tests.support.components import (
 )
 from tests.support.records import record, sorted_records, write_tfrecords
 from tests.support.runs import examples_in, take
+from tests.support.sizes import shrink
 from tests.support.stores import contents_of, copy_tree
 from tfx_balance import BalanceError, ClassBalancer, Equal, balanced_input_fn, eval_input_fn
-from tfx_balance.artifact import files
-from tfx_balance.artifact.stores import buckets
-from tfx_balance.writing.runners import shuffle
+from tfx_balance.storage import buckets, files
 from tfx_balance.writing.runners.beam import BeamRunner
 from tfx_balance.writing.runners.job import Job
 from tfx_balance.writing.runners.scratch import Scratch
@@ -50,9 +49,7 @@ ROUTES = pytest.mark.parametrize("route", ["--balance_shuffle=files", "--balance
 def several_tasks():
     """The cut then has several partitions, so that it runs on the runner and not in this process."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(shuffle, "TASK_BYTES", 128 << 10)
-        patch.setattr(shuffle, "MOST_PACKETS", 4)
-        patch.setattr(shuffle, "_LARGEST_TASK_FACTOR", 1)
+        shrink(patch, 128 << 10, 4)
         yield
 
 

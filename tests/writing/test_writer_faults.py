@@ -14,7 +14,7 @@ from tests.support.components import BEAM_ARGS, examples_at, execute, write_exam
 from tests.support.records import contents, record, sorted_records, write_tfrecords
 from tests.support.runs import without_beam
 from tfx_balance import ArtifactError, BalanceError, ClassSummary
-from tfx_balance.artifact import files
+from tfx_balance.storage import files
 from tfx_balance.writing.cut import stages
 from tfx_balance.writing.runners import LocalRunner
 from tfx_balance.writing.runners.job import Send

@@ -8,11 +8,12 @@ import google_crc32c
 import numpy as np
 
 from tfx_balance.arrays import pack
-from tfx_balance.artifact import files, layout, manifest, record_files
+from tfx_balance.artifact import layout, manifest, record_files
 from tfx_balance.artifact.damage import DamageError, StoredFile, check_size
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
 from tfx_balance.artifact.pool_files import PoolFile, StoredPools
 from tfx_balance.errors import BalanceError
+from tfx_balance.storage import files
 
 _READ_BYTES = 4 << 20
 

@@ -5,8 +5,8 @@ import dataclasses
 import google_crc32c
 
 from tfx_balance.arrays import Array
-from tfx_balance.artifact import files
 from tfx_balance.errors import ArtifactError
+from tfx_balance.storage import files
 
 _COPIED_BYTES = 1 << 20
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfx_balance import labels
 from tfx_balance.arrays import Array
-from tfx_balance.records.values import NUMPY_TYPES, Seen, ValueType
+from tfx_balance.records.values import NUMPY_TYPES, FeatureProfile, ValueType
 
 # How a ragged feature's values are divided, and by the values of which feature or by which fixed length.
 Partition = tuple[str, str | int]
@@ -78,7 +78,11 @@ Features = dict[str, Feature]
 
 
 def describe(
-    seen: Mapping[str, Seen], labelled: int, label_key: str, schema: Any, beside_schema: Container[str] = ()
+    seen: Mapping[str, FeatureProfile],
+    labelled: int,
+    label_key: str,
+    schema: Any,
+    beside_schema: Container[str] = (),
 ) -> Features:
     """The manifest's `features`: all but the label, dense wherever every labelled record has one length.
 
@@ -97,7 +101,7 @@ def describe(
     return {name: inferred[name] for name in sorted(inferred) if name != label_key}
 
 
-def _infer(seen: Seen, value_type: ValueType, labelled: int) -> Feature:
+def _infer(seen: FeatureProfile, value_type: ValueType, labelled: int) -> Feature:
     if seen.in_sequence:
         return Feature("ragged", value_type, in_sequence=True)
     if seen.present == labelled and 0 < seen.least == seen.most:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from tfx_balance.arrays import Array, groups
-from tfx_balance.artifact import features, files, layout
+from tfx_balance.artifact import features, layout
 from tfx_balance.artifact.damage import DamageError
 from tfx_balance.artifact.pool_files import TABLE_ENTRY, crc32c
+from tfx_balance.storage import files
 
 # `index.bin` has one entry for each block, in order of class and then of row.
 INDEX_ENTRY = np.dtype(

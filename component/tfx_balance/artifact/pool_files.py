@@ -12,11 +12,12 @@ import numpy as np
 import pyarrow as pa
 
 from tfx_balance.arrays import Array, Counts, Indices, groups, pack, starts
-from tfx_balance.artifact import blocks, files
+from tfx_balance.artifact import blocks
 from tfx_balance.artifact.blocks import Blocks, Frame
 from tfx_balance.artifact.damage import DamageError
 from tfx_balance.records import slices
 from tfx_balance.records.slices import offsets_of
+from tfx_balance.storage import files
 
 # A block's bytes in the file, and the checksum of those.
 TABLE_ENTRY = np.dtype([("size", "<u4"), ("crc32c", "<u4")])

@@ -7,10 +7,11 @@ import numpy as np
 
 from tfx_balance import labels, structs
 from tfx_balance.arrays import Indices, Keys, owners
-from tfx_balance.artifact import files, layout, manifest
+from tfx_balance.artifact import layout, manifest
+from tfx_balance.artifact.ledgers import SKETCH, SketchKind, Units
 from tfx_balance.artifact.manifest import Manifest
-from tfx_balance.artifact.units import SKETCH, SketchKind, Units
 from tfx_balance.errors import BalanceError, arg
+from tfx_balance.storage import files
 from tfx_balance.structs import Entries
 
 _ALIKE = "Give ClassBalancer the same {} for every span."

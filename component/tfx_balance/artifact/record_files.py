@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 from tfx_balance.records import tfrecords
+from tfx_balance.storage import files
 
 
 class Stretch(NamedTuple):

@@ -19,10 +19,9 @@ from tfx_balance.batching.population import Population
 from tfx_balance.batching.ramp import Ramp
 from tfx_balance.batching.schedules import Runs, Schedule, Tasks, Turns
 from tfx_balance.batching.shares import Shares
-from tfx_balance.errors import BalanceError, whole_number
+from tfx_balance.errors import BalanceError, to_weight, whole_number
 from tfx_balance.limits import MAX_BATCH_SIZE, MAX_START_STEP
 from tfx_balance.strata import StratumName
-from tfx_balance.weights import to_weight
 
 # Resuming a `Progressive` counts the draws of all earlier steps.
 MAX_PROGRESSIVE_STEPS = 10_000_000

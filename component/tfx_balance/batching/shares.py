@@ -20,8 +20,7 @@ import numpy as np
 from tfx_balance import randomness
 from tfx_balance.arrays import Counts, Indices, Keys, ranges
 from tfx_balance.batching.schedules import Draws, Schedule
-from tfx_balance.errors import BalanceError
-from tfx_balance.weights import to_weight
+from tfx_balance.errors import BalanceError, to_weight
 
 # Up to this many classes for each place in a batch, it is quicker to count them all than to find those drawn.
 _CLASSES_A_PLACE = 8

@@ -18,7 +18,7 @@ from tfx_balance.components.executor import Executor
 from tfx_balance.components.properties import PROPERTY_TYPES, derive_digest, from_properties, to_properties
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.settings import Options, Settings, shows_options
-from tfx_balance.writing.count.keys import check_split_times
+from tfx_balance.writing.times import check_split_times
 
 # The options that may be given when the pipeline runs, as a number or as text.
 _LATE = ("per_class", "seed")

@@ -18,11 +18,11 @@ from tfx.components.example_gen import base_example_gen_executor, component, dri
 from tfx.dsl.components.base import executor_spec
 from tfx.proto import example_gen_pb2, range_config_pb2
 
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError, spelt
 from tfx_balance.inputs.folders import class_files, class_layout
 from tfx_balance.inputs.folders.class_layout import ClassFolders, FolderOptions, Tree
 from tfx_balance.planning.arguments import feature_name
+from tfx_balance.storage import files
 
 _MOST_PATHS_IN_PROPERTY = 100
 

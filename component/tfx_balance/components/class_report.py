@@ -3,9 +3,9 @@
 from tfx import types
 from tfx.orchestration.experimental.interactive import visualizations
 
-from tfx_balance.artifact import files
 from tfx_balance.artifact.layout import REPORT_HTML
 from tfx_balance.reporting import page
+from tfx_balance.storage import files
 
 
 class ClassReport(types.Artifact):

@@ -8,10 +8,11 @@ from tfx.components.util import examples_utils
 from tfx.proto import example_gen_pb2
 from tfx.types import artifact_utils
 
-from tfx_balance.artifact import files, manifest
+from tfx_balance.artifact import manifest
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import examples as folders
 from tfx_balance.inputs.sources import Artifact, Sources
+from tfx_balance.storage import files
 
 _FILE_FORMAT = "tfrecords_gzip"
 _SEQUENCES = "FORMAT_TF_SEQUENCE_EXAMPLE"

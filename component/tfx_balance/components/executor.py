@@ -10,11 +10,12 @@ from tfx.dsl.components.base import base_beam_executor
 from tfx.types import artifact_utils
 
 from tfx_balance import engine
-from tfx_balance.artifact import files, layout
+from tfx_balance.artifact import layout
 from tfx_balance.components import examples
 from tfx_balance.components.properties import from_properties
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import data
+from tfx_balance.storage import files
 from tfx_balance.writing.runners.beam import BeamRunner
 
 

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from tfx_balance import labels
-from tfx_balance.artifact import files, layout, manifest
+from tfx_balance.artifact import layout, manifest
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs import transform_graphs
+from tfx_balance.storage import files
 
 _BEAM_ATTEMPT = "beam-temp-"
 _SHARD = re.compile(r".*-\d{5,}-of-(\d{5,})(\..*)?")

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from isal import isal_zlib
 
-from tfx_balance.artifact import files, record_files
+from tfx_balance.artifact import record_files
+from tfx_balance.storage import files
 
 Result = TypeVar("Result")
 

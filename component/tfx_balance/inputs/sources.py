@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfx_balance import labels
-from tfx_balance.artifact import files, layout
+from tfx_balance.artifact import layout
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs import examples, file_kinds
 from tfx_balance.inputs.file_kinds import Kind
@@ -20,6 +20,7 @@ from tfx_balance.inputs.folders import class_layout
 from tfx_balance.inputs.folders.class_layout import ClassFolders, FolderOptions, Tree
 from tfx_balance.inputs.tables import frames
 from tfx_balance.planning.arguments import split_name
+from tfx_balance.storage import files
 
 # The name of the one split of data that has none of its own.
 UNSPLIT = "all"

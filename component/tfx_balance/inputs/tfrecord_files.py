@@ -4,9 +4,10 @@ import dataclasses
 import itertools
 from collections.abc import Iterator, Sequence
 
-from tfx_balance.artifact import files, record_files
+from tfx_balance.artifact import record_files
 from tfx_balance.errors import BalanceError
 from tfx_balance.records.parts import Part, RecordChunk
+from tfx_balance.storage import files
 
 # A file that is not compressed is read by one worker for each stretch of this many bytes.
 STRETCH_BYTES = 64 << 20

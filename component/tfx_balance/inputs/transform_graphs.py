@@ -13,7 +13,7 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from tfx_balance.artifact import files
+from tfx_balance.storage import files
 
 # Besides those that start with "_", these attributes say where and how a node runs, and not what it gives.
 _INCIDENTAL = ("shared_name", "container", "config_proto", "executor_type")

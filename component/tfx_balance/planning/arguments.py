@@ -17,9 +17,8 @@ from typing import Any
 import numpy as np
 
 from tfx_balance import labels
-from tfx_balance.errors import BalanceError, arg, whole_number
+from tfx_balance.errors import BalanceError, arg, to_weight, whole_number
 from tfx_balance.limits import MAX_CLASSES, MAX_SPLITS
-from tfx_balance.weights import to_weight
 
 NAMED_PER_CLASS = ("auto", "max", "min", "median")
 EXAMPLE_RATIOS = {"train": 8, "eval": 2}

@@ -1,6 +1,6 @@
-"""What the first pass finds: the categories, and their counts.
+"""What the first pass finds: the combinations, and their counts.
 
-A category is all records that have the same labels and attribute values. It is known by a hash of those, so that
+A combination is all records that have the same labels and attribute values. It is known by a hash of those, so that
 workers agree on it without asking one another.
 """
 
@@ -15,18 +15,18 @@ from tfx_balance import labels, limits
 from tfx_balance.arrays import Counts, Keys
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.labels import Label
-from tfx_balance.planning.classes import too_many_categories
+from tfx_balance.planning.classes import too_many_combinations
 from tfx_balance.planning.settings import Settings
 from tfx_balance.strata import AttributeValue
 
-# The key of the category without labels: the unlabelled records or, with `multi_label`, a stratum like any other.
+# The key of the combination without labels: the unlabelled records or, with `multi_label`, a stratum like any other.
 NO_LABELS = 0
 
 # With `bins`, every labelled record has this label until the edges are known.
 ANY_BIN = 0
 
 
-class Category(NamedTuple):
+class Combination(NamedTuple):
     labels: tuple[Label, ...]
     values: tuple[AttributeValue, ...]
 
@@ -45,12 +45,12 @@ class Census:
     """The counts of some or all of the input.
 
     Attributes:
-        categories, records: By key, what the category is, and how many records it has.
+        combinations, records: By key, what the combination is, and how many records it has.
         label_range: With `bins`, the range of the label.
         ignored: The entries of `ignore_labels` that were found.
     """
 
-    categories: dict[int, Category] = dataclasses.field(default_factory=dict)
+    combinations: dict[int, Combination] = dataclasses.field(default_factory=dict)
     records: dict[int, int] = dataclasses.field(default_factory=dict)
     label_range: Range | None = None
     ignored: set[str] = dataclasses.field(default_factory=set)
@@ -60,20 +60,20 @@ class Census:
         for key, count in zip(keys, counts, strict=True):
             self.records[key] = self.records.get(key, 0) + count
         if len(self.records) - (NO_LABELS in self.records) > limits.MAX_CLASSES:
-            raise too_many_categories(settings)
+            raise too_many_combinations(settings)
 
     def add(self, other: "Census", settings: Settings) -> None:
-        self.categories |= other.categories
+        self.combinations |= other.combinations
         self.count(other.records, other.records.values(), settings)
         self.label_range = (
             covering(other.label_range, self.label_range) if other.label_range else self.label_range
         )
         self.ignored |= other.ignored
 
-    def in_key_order(self) -> tuple[Keys, list[Category], Counts]:
+    def in_key_order(self) -> tuple[Keys, list[Combination], Counts]:
         keys = sorted(self.records)
         counts = np.array([self.records[key] for key in keys], np.int64)
-        return np.array(keys, np.uint64), [self.categories[key] for key in keys], counts
+        return np.array(keys, np.uint64), [self.combinations[key] for key in keys], counts
 
 
 def missing_feature(argument: str, name: str, found: Iterable[str]) -> BalanceError:

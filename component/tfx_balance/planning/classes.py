@@ -18,7 +18,7 @@ def not_a_class_label(label_key: str, reason: str) -> BalanceError:
     )
 
 
-def too_many_categories(settings: Settings) -> BalanceError:
+def too_many_combinations(settings: Settings) -> BalanceError:
     key, most = settings.label_key, f"more than {limits.MAX_CLASSES:,}"
     if settings.attributes:
         return too_many_strata(settings, most)

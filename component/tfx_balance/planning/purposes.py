@@ -4,7 +4,7 @@ import enum
 
 
 class Purpose(enum.IntEnum):
-    CATEGORIES = 0
+    COMBINATIONS = 0
     CUT_ORDER = 1
     POOL_ORDER = 2
     SHARD_ORDER = 3

@@ -1,7 +1,7 @@
-"""Cuts the units of each category into subsets. A subset is a split or, with `fold`, one of the k folds.
+"""Cuts the units of each combination into subsets. A subset is a split or, with `fold`, one of the k folds.
 
-The units of a category form a sequence, in the order of a seeded hash, and each subset gets one stretch of it. A few
-more records move each cut by a few places, and no category's cuts depend on another. That is why a record nearly
+The units of a combination form a sequence, in the order of a seeded hash, and each subset gets one stretch of it. A few
+more records move each cut by a few places, and no combination's cuts depend on another. That is why a record nearly
 always keeps its split when the data grows.
 
 A unit of many records cannot be cut exactly. So units are cut in tiers, the heaviest first, each with a sequence of
@@ -87,9 +87,9 @@ class Subsets:
         return np.insert(others, max(len(others) - 1, min(len(others), 1)), largest)
 
     def targets(self, counts: Counts, keys: Keys) -> Counts:
-        """By category and subset, the records that it should get.
+        """By combination and subset, the records that it should get.
 
-        A category with at least as many records as there are subsets is in every one. A smaller category puts one
+        A combination with at least as many records as there are subsets is in every one. A smaller combination puts one
         record into each of the largest.
         """
         shares = np.broadcast_to(self.shares, (len(counts), len(self)))
@@ -106,7 +106,7 @@ class Subsets:
 
 
 def apportion(counts: Counts, weights: Floats, keys: Keys) -> Counts:
-    """Divides each count by its row of weights, by largest remainder. The category's own key breaks ties.
+    """Divides each count by its row of weights, by largest remainder. The combination's own key breaks ties.
 
     17 by weights 8, 1, 1 is 13.6, 1.7, 1.7, which gives 13, 2, 2.
     """
@@ -133,9 +133,9 @@ class _Cuts:
     """The cuts of one tier.
 
     Attributes:
-        ends: By category and place in `order`, the records up to the end of that subset.
-        point: By category, the point of a unit, from 0 to 1, that decides on which side of a cut it goes.
-        is_last: By category, whether no lighter tier follows.
+        ends: By combination and place in `order`, the records up to the end of that subset.
+        point: By combination, the point of a unit, from 0 to 1, that decides on which side of a cut it goes.
+        is_last: By combination, whether no lighter tier follows.
     """
 
     ends: Counts
@@ -143,28 +143,30 @@ class _Cuts:
     point: Floats
     is_last: Mask
 
-    def subset_of(self, category: Indices, before: Counts, records: Counts) -> Indices:
+    def subset_of(self, combination: Indices, before: Counts, records: Counts) -> Indices:
         """For units of this tier that have these `records`, and `before` records ahead of them in their sequence."""
-        point = before + (records * self.point[category]).astype(np.int64)
+        point = before + (records * self.point[combination]).astype(np.int64)
         # Where nothing can make up for it later, a small subset at an end of the sequence gets the unit at that end.
-        total = self.ends[category, -1]
-        is_small = self.is_last[category] & (records * len(self.order) <= total)
+        total = self.ends[combination, -1]
+        is_small = self.is_last[combination] & (records * len(self.order) <= total)
         point = np.where(
             is_small & (before == 0), 0, np.where(is_small & (before + records == total), total - 1, point)
         )
         first = np.cumsum(self.ends[:, -1]) - self.ends[:, -1]
-        place = np.searchsorted((self.ends + first[:, None]).ravel(), first[category] + point, side="right")
+        place = np.searchsorted(
+            (self.ends + first[:, None]).ravel(), first[combination] + point, side="right"
+        )
         return self.order[place % len(self.order)]
 
 
 @dataclasses.dataclass(frozen=True)
 class TieredCut:
-    """The cuts of the first few tiers, such that every category comes as near to its targets as they allow.
+    """The cuts of the first few tiers, such that every combination comes as near to its targets as they allow.
 
     Attributes:
-        targets: By category and subset, the records that it should get.
-        free: By category and tier, the records to place.
-        keys: By category, a random key.
+        targets: By combination and subset, the records that it should get.
+        free: By combination and tier, the records to place.
+        keys: By combination, a random key.
     """
 
     subsets: Subsets
@@ -174,19 +176,19 @@ class TieredCut:
     tiers: tuple[_Cuts, ...] = ()
 
     def with_next_tier(self, placed: Counts) -> "TieredCut":
-        """`placed` are, by category and subset, the records that `previous` and the tiers so far have put there."""
+        """`placed` are, by combination and subset, the records that `previous` and the tiers so far have put there."""
         tier, order = len(self.tiers), self.subsets.order
         quotas = apportion(self.free[:, tier], shortfalls(self.targets, placed), self.keys)
         # A unit that straddles a cut goes where its middle is. Folds use a random point of it, or else all
-        # categories that consist of one unit would go to the middle fold.
+        # combinations that consist of one unit would go to the middle fold.
         point = randomness.fractions(self.keys) if self.subsets.are_folds else np.full(len(self.keys), 0.5)
         cuts = _Cuts(quotas[:, order].cumsum(axis=1), order, point, ~self.free[:, tier + 1 :].any(axis=1))
         return dataclasses.replace(self, tiers=(*self.tiers, cuts))
 
-    def subset_of(self, category: Indices, tier: Indices, before: Counts, records: Counts) -> Indices:
+    def subset_of(self, combination: Indices, tier: Indices, before: Counts, records: Counts) -> Indices:
         """For each free unit, or `NOT_PLACED` if its tier is still to be cut."""
-        subset = np.full(len(category), NOT_PLACED)
+        subset = np.full(len(combination), NOT_PLACED)
         for number, cuts in enumerate(self.tiers):
             own = np.flatnonzero(tier == number)
-            subset[own] = cuts.subset_of(category[own], before[own], records[own])
+            subset[own] = cuts.subset_of(combination[own], before[own], records[own])
         return subset

@@ -12,13 +12,14 @@ import numpy as np
 
 from tfx_balance import labels
 from tfx_balance.arrays import Array, Counts, Indices
-from tfx_balance.artifact import files, layout, manifest, pooling
+from tfx_balance.artifact import layout, manifest, pooling
 from tfx_balance.artifact.damage import check_size
 from tfx_balance.artifact.features import Feature, Features
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
 from tfx_balance.batching.population import Population
 from tfx_balance.errors import ArtifactError, BalanceError
 from tfx_balance.reading import merging, specs
+from tfx_balance.storage import files
 from tfx_balance.strata import Strata
 
 FilePattern = str | os.PathLike[str] | Sequence["FilePattern"]

@@ -25,7 +25,7 @@ from collections.abc import Generator
 import numpy as np
 
 from tfx_balance.arrays import Array, Floats, Indices, ranges
-from tfx_balance.artifact import blocks, files
+from tfx_balance.artifact import blocks
 from tfx_balance.batching.stream import Order
 from tfx_balance.reading.budget import Budget
 from tfx_balance.reading.columns import ChosenColumns, Key
@@ -35,6 +35,7 @@ from tfx_balance.reading.pools import BlockCache, Fetch, PoolReader
 from tfx_balance.reading.segments import Segment, SegmentPlanner
 from tfx_balance.records.lists import Lists
 from tfx_balance.records.slices import Slices
+from tfx_balance.storage import files
 
 # Pools of up to this many bytes take no time to load, so they are loaded, and thereby checked, on opening.
 _LOADED_AT_ONCE_BYTES = 4 << 20

@@ -16,7 +16,7 @@ import pyarrow as pa
 from tfx_balance.arrays import Array, Counts, Indices, Mask, pack
 from tfx_balance.records.lists import reduce_runs
 from tfx_balance.records.slices import offsets_of
-from tfx_balance.records.values import Seen, ValueType
+from tfx_balance.records.values import FeatureProfile, ValueType
 
 TYPES: dict[pa.DataType, ValueType] = {
     pa.int64(): "int64",
@@ -124,7 +124,7 @@ class Decoded:
         which[feature.rows] = np.arange(len(feature.lists))
         return feature.lists.take(pa.array(which, mask=which < 0))
 
-    def seen(self, labelled: Mask) -> Iterator[tuple[str, Seen]]:
+    def profiles(self, labelled: Mask) -> Iterator[tuple[str, FeatureProfile]]:
         """An empty list has a type too, which must agree with the others, or no parser would read them together."""
         for group in self.groups:
             lengths, values = unpack(group.lists)
@@ -142,7 +142,7 @@ class Decoded:
                 lengths, present = lengths[counted], reduce_runs(np.add, counted.astype(np.int64), present)
             least, most = (reduce_runs(end, lengths, present).tolist() for end in (np.minimum, np.maximum))
             for i, (name, records) in enumerate(zip(group.names, present.tolist(), strict=True)):
-                yield name, Seen(value_type, records, least[i], most[i], group.in_sequence, bits[i])
+                yield name, FeatureProfile(value_type, records, least[i], most[i], group.in_sequence, bits[i])
 
 
 def nested(counts: Counts, values: pa.Array, valid: Mask | None = None) -> pa.LargeListArray:

@@ -44,7 +44,7 @@ class Slices:
         lengths = self.end - self.begin
         if (total := lengths.sum()) >= _LARGE_BYTES * len(self):
             return from_lengths(lengths, join(self._views()))
-        # Seen through these offsets, every second value is a slice, and the others are never looked at.
+        # FeatureProfile through these offsets, every second value is a slice, and the others are never looked at.
         # Arrow sets aside room by the distance from the first offset to the last.
         offsets = np.zeros(2 * len(self) + 2, np.int64)
         offsets[1:-1:2], offsets[2::2] = self.begin, self.end

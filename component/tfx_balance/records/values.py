@@ -20,7 +20,7 @@ CONTENT_KEY, PATH_KEY = "content", "path"
 
 
 @dataclasses.dataclass(frozen=True)
-class Seen:
+class FeatureProfile:
     """What the labelled records hold under one name.
 
     Attributes:
@@ -39,7 +39,7 @@ class Seen:
     bits: int = 64
 
 
-def add_seen(features: dict[str, Seen], name: str, new: Seen) -> None:
+def add_profile(features: dict[str, FeatureProfile], name: str, new: FeatureProfile) -> None:
     old = features.setdefault(name, new)
     if old is new:
         check_feature_count(len(features))
@@ -52,7 +52,9 @@ def add_seen(features: dict[str, Seen], name: str, new: Seen) -> None:
         raise mixed_types(f"feature {name!r} holds {old.type} in some and {new.type} in others")
     least = min(old.least, new.least) if old.present and new.present else old.least + new.least
     most, bits = max(old.most, new.most), max(old.bits, new.bits)
-    features[name] = Seen(old.type or new.type, old.present + new.present, least, most, old.in_sequence, bits)
+    features[name] = FeatureProfile(
+        old.type or new.type, old.present + new.present, least, most, old.in_sequence, bits
+    )
 
 
 def mixed_types(detail: str) -> BalanceError:

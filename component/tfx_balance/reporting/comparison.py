@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from tfx_balance.arrays import Array, Counts, Floats, Indices, Mask, owners, ranges
 from tfx_balance.records.columns import Decoded, unpack
-from tfx_balance.records.values import Seen
+from tfx_balance.records.values import FeatureProfile
 from tfx_balance.reporting.samples import Sample
 
 # A category is compared by so many of its most frequent values. All others count as one.
@@ -40,7 +40,9 @@ class Comparison(NamedTuple):
     of_pool: dict[int, list[Distance]]
 
 
-def compare(batch: Decoded, sample: Sample, kept: Counts, features: Mapping[str, Seen]) -> Comparison:
+def compare(
+    batch: Decoded, sample: Sample, kept: Counts, features: Mapping[str, FeatureProfile]
+) -> Comparison:
     """`batch` holds the sample, stratum after stratum. A pool is the first `kept` records of the same order."""
     sliced, stratum, rank = sample.sliced, owners(sample.counts), ranges(0, sample.counts)
     in_all, in_slice = rank < sample.in_all[stratum], rank < sample.in_slice[stratum]

@@ -5,12 +5,13 @@ import json
 import logging
 from collections.abc import Iterator
 
-from tfx_balance.artifact import files, layout
+from tfx_balance.artifact import layout
 from tfx_balance.planning.settings import Settings
 from tfx_balance.reporting import class_statistics, findings, page
 from tfx_balance.reporting.findings import Finding
 from tfx_balance.reporting.names import Names
 from tfx_balance.reporting.report import Report, build_report
+from tfx_balance.storage import files
 from tfx_balance.writing.outcome import Outcome
 
 _LOG = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from tfx_balance.arrays import Counts
 from tfx_balance.planning.plan import Plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import decoding
-from tfx_balance.records.values import Seen
+from tfx_balance.records.values import FeatureProfile
 from tfx_balance.reporting import comparison, samples
 from tfx_balance.reporting.comparison import Comparison
 from tfx_balance.reporting.samples import Sample
@@ -43,7 +43,7 @@ class SplitStatistics(NamedTuple):
 
 
 def tasks(
-    plan: Plan, features: dict[str, Seen], settings: Settings, schema: schema_pb2.Schema | None
+    plan: Plan, features: dict[str, FeatureProfile], settings: Settings, schema: schema_pb2.Schema | None
 ) -> list[SampleTask]:
     """One for each split that has a sample. Each gives a `SplitStatistics`."""
     compared = samples.to_compare(plan, len(features))
@@ -84,7 +84,7 @@ class _StudySplit:
     natural: Counts
     kept: Counts
     compared: Sample | None
-    compared_features: dict[str, Seen]
+    compared_features: dict[str, FeatureProfile]
     described: Sample | None
     described_features: list[str]
     slice_features: int

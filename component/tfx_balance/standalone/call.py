@@ -10,7 +10,6 @@ from typing import Any
 from typing_extensions import Never
 
 from tfx_balance import engine, labels
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs import data as input_data
 from tfx_balance.inputs.data import InputData, Progress
@@ -21,6 +20,7 @@ from tfx_balance.inputs.tables.options import JOINED_LABEL_KEY, TableOptions, co
 from tfx_balance.planning import arguments
 from tfx_balance.planning.settings import CUTS, Options, Settings
 from tfx_balance.standalone.result import Balanced, absolute, examples_in
+from tfx_balance.storage import files
 
 Path = str | os.PathLike[str]
 

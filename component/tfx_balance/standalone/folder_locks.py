@@ -8,8 +8,8 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError, arg
+from tfx_balance.storage import files
 
 # Google's store takes at most one write a second to an object.
 RENEWAL_SECONDS = 2.0

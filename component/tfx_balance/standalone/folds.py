@@ -157,14 +157,14 @@ def _folds(call: Call, k: int) -> Iterator[tuple[Indices, Indices]]:
     settings, scratch, runner = call.settings, MemoryScratch(), LocalRunner()
     given = assign.Input(call.read(None).splits)
     earlier = assign.open_previous([], given, settings)
-    counted, categories = assign.count(given, settings, earlier, scratch, runner)
+    counted, combinations = assign.count(given, settings, earlier, scratch, runner)
     subsets = Subsets([Fraction(1)] * k, [0] * k, ["train"], are_folds=True)
-    cut = stages.cut(counted, categories, subsets, settings, earlier, None, scratch, runner)
+    cut = stages.cut(counted, combinations, subsets, settings, earlier, None, scratch, runner)
 
     places = cut.places.read(0, counted.records)
     stratum, fold = places["pool"], places["subset"]
     totals, total_bytes = (
-        categories.by_stratum(each[:1])[0] for each in (cut.totals.records, cut.totals.bytes)
+        combinations.by_stratum(each[:1])[0] for each in (cut.totals.records, cut.totals.bytes)
     )
     if (filled := len(np.unique(fold))) < k:
         units = "groups" if settings.group_key else "different rows"
@@ -176,8 +176,8 @@ def _folds(call: Call, k: int) -> Iterator[tuple[Indices, Indices]]:
         raise BalanceError(
             f"There are too few {units} for {k} folds: only {filled} got any. Use a smaller k{way_out}."
         )
-    if categories.strata.task != "multi_label":
-        _check_classes_are_spread(categories.strata, stratum, fold)
+    if combinations.strata.task != "multi_label":
+        _check_classes_are_spread(combinations.strata, stratum, fold)
     by_rank = np.empty(len(places), np.int64)
     by_rank[starts(totals)[stratum] + places["rank"]] = np.arange(len(places))
 
@@ -187,7 +187,7 @@ def _folds(call: Call, k: int) -> Iterator[tuple[Indices, Indices]]:
         natural_bytes = (natural * (total_bytes / np.maximum(totals, 1))).astype(np.int64)
         # Only the report and the readers use the totals of the labels.
         plan = make_plan(
-            settings, categories.strata, settings.new_splits, natural, natural_bytes, natural[:, :0]
+            settings, combinations.strata, settings.new_splits, natural, natural_bytes, natural[:, :0]
         )
         copies = np.zeros(len(places), np.int64)
         copies[train] = plan.copies(stratum[train], ranges(0, natural[0]))

@@ -6,9 +6,9 @@ import os
 from collections.abc import Iterator, Sequence
 
 from tfx_balance import engine
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.standalone.folder_locks import locked
+from tfx_balance.storage import files
 
 OUTPUTS = engine.Outputs._fields
 

@@ -6,9 +6,10 @@ import os
 from typing import Any
 
 from tfx_balance import labels
-from tfx_balance.artifact import files, layout
+from tfx_balance.artifact import layout
 from tfx_balance.errors import BalanceError
 from tfx_balance.reporting import table
+from tfx_balance.storage import files
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-from tfx_balance.artifact import files, layout
+from tfx_balance.artifact import layout
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.tables.arrow_types import table_bytes
 from tfx_balance.reporting import outputs
@@ -19,6 +19,7 @@ from tfx_balance.standalone import output_folder
 from tfx_balance.standalone.call import Call, folder_path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.split_rows import SplitRows
+from tfx_balance.storage import files
 from tfx_balance.writing import write
 from tfx_balance.writing.runners.scratch import Scratch
 from tfx_balance.writing.store.stages import Stored

@@ -17,9 +17,9 @@ from tfx_balance.standalone.call import Call
 from tfx_balance.structs import Entries
 from tfx_balance.writing import assign
 from tfx_balance.writing.assign import Assignment, Input
-from tfx_balance.writing.count.bundles import BundleReader
-from tfx_balance.writing.count.columns import Columns
+from tfx_balance.writing.bundles import BundleReader
 from tfx_balance.writing.cut.places import NO_POOL
+from tfx_balance.writing.derived import Columns
 from tfx_balance.writing.previous import Previous
 from tfx_balance.writing.runners import LocalRunner
 from tfx_balance.writing.runners.scratch import Scratch

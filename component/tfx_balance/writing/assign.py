@@ -12,14 +12,15 @@ from tfx_balance.artifact import features
 from tfx_balance.artifact.features import Features
 from tfx_balance.artifact.manifest import Manifest
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.planning.categories import Categories, number_categories
 from tfx_balance.planning.census import NO_LABELS
+from tfx_balance.planning.combinations import Combinations, number_combinations
 from tfx_balance.planning.plan import Plan, make_plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.planning.splits import Subsets
 from tfx_balance.records.parts import Part
 from tfx_balance.structs import Entries
-from tfx_balance.writing.count import first_pass, keys
+from tfx_balance.writing import times
+from tfx_balance.writing.count import first_pass
 from tfx_balance.writing.count.first_pass import Counted
 from tfx_balance.writing.cut import stages
 from tfx_balance.writing.cut.places import NO_POOL, FixedPoint
@@ -73,7 +74,7 @@ class Assignment:
     """`cut.places` has the pool and the rank of each record, and `plan.copies` says how often that is written."""
 
     counted: Counted
-    categories: Categories
+    combinations: Combinations
     features: Features
     subsets: Subsets
     cut: Cut
@@ -84,7 +85,7 @@ class Assignment:
 def open_previous(roots: Sequence[str], given: Input, settings: Settings) -> Previous:
     """Also makes every check of the arguments that needs no record."""
     settings.check_split_names(settings.new_splits or list(given.splits))
-    keys.check_split_times(settings.split_times)
+    times.check_split_times(settings.split_times)
     if given.transform:
         settings.check_transformed()
     return Previous.open(roots, settings, given.transform)
@@ -92,19 +93,19 @@ def open_previous(roots: Sequence[str], given: Input, settings: Settings) -> Pre
 
 def count(
     given: Input, settings: Settings, previous: Previous, scratch: Scratch, runner: Runner
-) -> tuple[Counted, Categories]:
+) -> tuple[Counted, Combinations]:
     _LOG.info("Counting the classes.")
     counted = first_pass.count(given.splits, given.spans, settings, previous, scratch, runner)
     label = counted.features[settings.label_key]
     census, strata = counted.tally.census, previous.strata(settings.label_key)
-    return counted, number_categories(census, settings, str(label.type), (label.least, label.most), strata)
+    return counted, number_combinations(census, settings, str(label.type), (label.least, label.most), strata)
 
 
 def assign(
     given: Input, settings: Settings, previous: Previous, root: str | None, scratch: Scratch, runner: Runner
 ) -> Assignment:
     """`root` is the artifact that gets the ledgers, if there is one."""
-    counted, categories = count(given, settings, previous, scratch, runner)
+    counted, combinations = count(given, settings, previous, scratch, runner)
     labelled = counted.records - (
         0 if settings.multi_label else counted.tally.census.records.get(NO_LABELS, 0)
     )
@@ -112,32 +113,32 @@ def assign(
     described = features.describe(counted.features, labelled, settings.label_key, given.schema, beside_schema)
 
     subsets = Subsets.of(settings, list(given.splits))
-    cut = stages.cut(counted, categories, subsets, settings, previous, root, scratch, runner)
+    cut = stages.cut(counted, combinations, subsets, settings, previous, root, scratch, runner)
     previous.check_given_splits(cut.sketch, subsets.splits)
 
     totals, used = cut.totals, slice(len(subsets.splits))
-    natural, natural_bytes = (categories.by_stratum(each[used]) for each in (totals.records, totals.bytes))
+    natural, natural_bytes = (combinations.by_stratum(each[used]) for each in (totals.records, totals.bytes))
     plan = make_plan(
         settings,
-        categories.strata,
+        combinations.strata,
         subsets.splits,
         natural,
         natural_bytes,
-        categories.label_totals(totals.records[used]),
+        combinations.label_totals(totals.records[used]),
     )
     if settings.weight_key:
         plan.natural_weight, plan.squared_weight = (
-            categories.by_stratum(each[used]) for each in (totals.weight, totals.squared_weight)
+            combinations.by_stratum(each[used]) for each in (totals.weight, totals.squared_weight)
         )
-        plan.label_weights = categories.label_totals(totals.weight[used])
+        plan.label_weights = combinations.label_totals(totals.weight[used])
     return Assignment(
         counted,
-        categories,
+        combinations,
         described,
         subsets,
         cut,
         plan,
-        _outcome(counted, categories, cut, plan, settings, previous),
+        _outcome(counted, combinations, cut, plan, settings, previous),
     )
 
 
@@ -173,7 +174,7 @@ def sum_weights(job: Job, assigned: Assignment) -> Results[tuple[Floats, Floats]
 
 
 def _outcome(
-    counted: Counted, categories: Categories, cut: Cut, plan: Plan, settings: Settings, previous: Previous
+    counted: Counted, combinations: Combinations, cut: Cut, plan: Plan, settings: Settings, previous: Previous
 ) -> Outcome:
     totals, splits = cut.totals, range(len(plan.splits))
     outcome = Outcome(
@@ -183,7 +184,9 @@ def _outcome(
         counted.features,
         sampled=[],
         unused_ignore_labels=sorted(set(settings.ignore_labels) - counted.tally.census.ignored),
-        label_sets=None if categories.label_sets is None else (categories.label_sets, totals.records[splits]),
+        label_sets=None
+        if combinations.label_sets is None
+        else (combinations.label_sets, totals.records[splits]),
         duplicates=cut.contents.duplicates,
         label_conflicts=cut.contents.label_conflicts,
         shared_records={}

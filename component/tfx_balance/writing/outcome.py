@@ -9,7 +9,7 @@ import pyarrow as pa
 from tfx_balance.arrays import Counts
 from tfx_balance.artifact.manifest import Manifest
 from tfx_balance.planning.plan import Plan
-from tfx_balance.records.values import Seen
+from tfx_balance.records.values import FeatureProfile
 
 Time = int | float | str
 # Takes a count for each stratum of a split, with the unlabelled last. Gives that many of its first records.
@@ -75,7 +75,7 @@ class Outcome:
     plan: Plan
     input_records: dict[str, int]
     label_type: str
-    features: dict[str, Seen]
+    features: dict[str, FeatureProfile]
     sampled: list[Any]
     unused_ignore_labels: list[str] = dataclasses.field(default_factory=list)
     label_sets: tuple[Any, Counts] | None = None

@@ -8,14 +8,14 @@ import numpy as np
 
 from tfx_balance import labels, randomness
 from tfx_balance.arrays import Keys
-from tfx_balance.artifact import manifest, pooling, units
+from tfx_balance.artifact import ledgers, manifest, pooling
+from tfx_balance.artifact.ledgers import Ledger, LedgerKind
 from tfx_balance.artifact.manifest import Manifest
-from tfx_balance.artifact.units import Ledger, LedgerKind
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.purposes import Purpose
 from tfx_balance.planning.settings import GIVE_A_CUT, Settings
 from tfx_balance.planning.splits import NOT_PLACED
-from tfx_balance.records.values import Seen
+from tfx_balance.records.values import FeatureProfile
 from tfx_balance.strata import Strata
 from tfx_balance.structs import Entries
 from tfx_balance.writing.count.record_index import RecordIndex
@@ -58,7 +58,7 @@ class LedgerFile(NamedTuple):
     @property
     def units(self) -> int:
         """About how many it has."""
-        return self.ledger.files[self.number].size // units.UNIT.itemsize
+        return self.ledger.files[self.number].size // ledgers.UNIT.itemsize
 
     def read(self) -> Entries:
         entries = self.ledger.read(self.root, self.number)
@@ -150,9 +150,9 @@ class Previous:
 
     @property
     def ledger_bytes(self) -> int:
-        return sum(file.units for ledger in self.files.values() for file in ledger) * units.UNIT.itemsize
+        return sum(file.units for ledger in self.files.values() for file in ledger) * ledgers.UNIT.itemsize
 
-    def change_of_form(self, features: Mapping[str, Seen]) -> str | None:
+    def change_of_form(self, features: Mapping[str, FeatureProfile]) -> str | None:
         """What has changed that changes the content of every record, for a message.
 
         A feature without any value has no type, so an empty column is no change.
@@ -193,7 +193,7 @@ class Previous:
                 )
 
 
-def _checked(root: str, stored: Manifest, settings: Settings) -> units.Units:
+def _checked(root: str, stored: Manifest, settings: Settings) -> ledgers.Units:
     if (cut := stored.units) is None:
         raise BalanceError(
             f"{PREVIOUS} is {root}, which does not say where its records went: it kept its input's splits, or has "

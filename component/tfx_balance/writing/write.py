@@ -11,15 +11,16 @@ import numpy as np
 
 from tfx_balance import structs
 from tfx_balance.arrays import Counts, ceil_div
-from tfx_balance.artifact import files, layout, manifest, pooling
+from tfx_balance.artifact import layout, manifest, pooling
 from tfx_balance.artifact.damage import StoredFile
+from tfx_balance.artifact.ledgers import Units
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
-from tfx_balance.artifact.units import Units
 from tfx_balance.errors import BalanceError
-from tfx_balance.planning.categories import Categories
+from tfx_balance.planning.combinations import Combinations
 from tfx_balance.planning.plan import LABELLED, UNLABELLED, Plan
 from tfx_balance.planning.settings import Settings
-from tfx_balance.records.values import Seen
+from tfx_balance.records.values import FeatureProfile
+from tfx_balance.storage import files
 from tfx_balance.writing import assign
 from tfx_balance.writing.assign import Assignment, Input
 from tfx_balance.writing.outcome import Outcome, SampleTask
@@ -38,7 +39,7 @@ def writing(
     given: Input,
     settings: Settings,
     previous_roots: Sequence[str],
-    sample_tasks: Callable[[Plan, dict[str, Seen]], list[SampleTask]],
+    sample_tasks: Callable[[Plan, dict[str, FeatureProfile]], list[SampleTask]],
     runner: Runner,
 ) -> Iterator[Outcome]:
     """The manifest follows only if the block succeeds, so the artifact opens only once everything has.
@@ -148,7 +149,7 @@ def _split(root: str, assigned: Assignment, stored: Stored, split: int) -> Store
         shards=stored.shards[split],
         pools=stored.pool_files[split],
         label_pairs=_write_pairs(
-            layout.label_pairs_path(root, plan.splits[split]), assigned.categories, natural
+            layout.label_pairs_path(root, plan.splits[split]), assigned.combinations, natural
         ),
     )
 
@@ -162,13 +163,13 @@ def _is_thinned(plan: Plan, split: int) -> bool:
     )
 
 
-def _write_pairs(path: str, categories: Categories, natural: Counts) -> StoredFile | None:
+def _write_pairs(path: str, combinations: Combinations, natural: Counts) -> StoredFile | None:
     """For multi-label data, how many records of each stratum have each label."""
-    if categories.label_sets is None:
+    if combinations.label_sets is None:
         return None
-    members = categories.label_sets.tocoo()
+    members = combinations.label_sets.tocoo()
     columns = {
-        "stratum": categories.stratum[members.row],
+        "stratum": combinations.stratum[members.row],
         "class": members.col,
         "count": natural[members.row],
     }

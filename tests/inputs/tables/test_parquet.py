@@ -14,7 +14,7 @@ import pytest
 from tests.support.records import write_files
 from tests.support.tables import chunks_in, own_rows, read_data, rows_of
 from tfx_balance import BalanceError
-from tfx_balance.artifact import files
+from tfx_balance.storage import files
 
 
 def test_a_large_file_comes_in_parts_and_chunks(tmp_path):

@@ -11,13 +11,14 @@ from google.protobuf.message import DecodeError
 
 from tfx_balance import labels
 from tfx_balance.arrays import pack
-from tfx_balance.artifact import files, record_files
+from tfx_balance.artifact import record_files
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.file_kinds import TFRECORD_NAME, holds_records, may_hold_records
 from tfx_balance.inputs.folders.class_layout import ClassFolders
 from tfx_balance.records import example_message, tfrecords
 from tfx_balance.records.parts import Part, RecordChunk
 from tfx_balance.records.values import CONTENT_KEY, PATH_KEY
+from tfx_balance.storage import files
 
 # Opening a file costs about as much as reading this many bytes.
 _OPENING_BYTES = 4 << 10

@@ -8,9 +8,9 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from tfx_balance import labels
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.file_kinds import TFRECORD_NAME
+from tfx_balance.storage import files
 
 _TRAINING = {"train", "training"}
 _HELD_OUT = {"eval", "val", "valid", "validation", "dev", "test", "testing"}

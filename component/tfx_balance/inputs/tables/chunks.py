@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 import xxhash
 
 from tfx_balance.arrays import ceil_div
-from tfx_balance.artifact import files
 from tfx_balance.records import encoding, tfrecords
 from tfx_balance.records.columns import Decoded
 from tfx_balance.records.parts import Part
 from tfx_balance.records.slices import offsets_of
+from tfx_balance.storage import files
 
 # The types of a feature's values.
 INTEGER, FLOAT, TEXT = pa.int64(), pa.float32(), pa.large_binary()

@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tfx_balance import labels
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs.file_kinds import PARQUET_MAGIC, each_file
 from tfx_balance.inputs.tables import chunks, pandas_metadata
 from tfx_balance.inputs.tables.typed import Rows
+from tfx_balance.storage import files
 
 _PART_BYTES = 16 << 20
 _READ_BYTES = 1 << 20

@@ -8,8 +8,8 @@ from typing import Any, TextIO
 from isal import igzip, isal_zlib
 
 from tfx_balance import limits
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError, arg
+from tfx_balance.storage import files
 
 _DAMAGED_GZIP: Any = (EOFError, igzip.BadGzipFile, isal_zlib.error)
 

@@ -1,4 +1,4 @@
-"""The first pass over the input. It counts the categories, describes the features, and writes the record index."""
+"""The first pass over the input. It counts the combinations, describes the features, and writes the record index."""
 
 import collections
 import dataclasses
@@ -16,16 +16,17 @@ from tfx_balance.planning.census import NO_LABELS, Census, Range, covering, miss
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import fingerprints
 from tfx_balance.records.parts import Part
-from tfx_balance.records.values import Seen, add_seen
-from tfx_balance.writing.count import bundles, keys
-from tfx_balance.writing.count.bundles import BundleReader, Source
-from tfx_balance.writing.count.columns import Columns, Deriver
-from tfx_balance.writing.count.labelling import Labeller
+from tfx_balance.records.values import FeatureProfile, add_profile
+from tfx_balance.writing import bundles, keys, times
+from tfx_balance.writing.bundles import BundleReader, Source
 from tfx_balance.writing.count.record_index import OVERHEAD, RecordIndex
+from tfx_balance.writing.derived import Columns, Deriver
+from tfx_balance.writing.labelling import Labeller
 from tfx_balance.writing.previous import Previous, left_out_of_content
 from tfx_balance.writing.runners import combine, shuffle
 from tfx_balance.writing.runners.job import Progress, Runner, Work
 from tfx_balance.writing.runners.scratch import Scratch
+from tfx_balance.writing.times import TimeKind
 
 _IF_ABSENT = {
     "weight_key": " If a ClassBalancer upstream wrote these weights, this one needs them too: have the Transform "
@@ -67,18 +68,18 @@ class Tally:
 
     census: Census = dataclasses.field(default_factory=Census)
     records: collections.Counter[int] = dataclasses.field(default_factory=collections.Counter)
-    features: dict[str, Seen] = dataclasses.field(default_factory=dict)
-    derived: dict[str, Seen] = dataclasses.field(default_factory=dict)
+    features: dict[str, FeatureProfile] = dataclasses.field(default_factory=dict)
+    derived: dict[str, FeatureProfile] = dataclasses.field(default_factory=dict)
     lacking: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    times: dict[keys.TimeKind, Range] = dataclasses.field(default_factory=dict)
+    times: dict[TimeKind, Range] = dataclasses.field(default_factory=dict)
     largest_weight: float = 0.0
     usual_layout: bool = True
 
     def see(self, columns: Columns, labelled: Mask) -> None:
         self.usual_layout &= columns.stored.usual_layout
         for features, batch in ((self.features, columns.stored), (self.derived, columns.made)):
-            for name, seen in batch.seen(labelled):
-                add_seen(features, name, seen)
+            for name, seen in batch.profiles(labelled):
+                add_profile(features, name, seen)
 
     def add(self, other: "Tally", settings: Settings) -> None:
         self.census.add(other.census, settings)
@@ -89,7 +90,7 @@ class Tally:
         self.largest_weight = max(self.largest_weight, other.largest_weight)
         for features, more in ((self.features, other.features), (self.derived, other.derived)):
             for name, seen in more.items():
-                add_seen(features, name, seen)
+                add_profile(features, name, seen)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Counted:
         return sum(self.records_by_split.values())
 
     @property
-    def features(self) -> dict[str, Seen]:
+    def features(self) -> dict[str, FeatureProfile]:
         return dict(sorted((self.tally.features | self.tally.derived).items()))
 
 
@@ -167,8 +168,8 @@ def _features_in(sources: list[Source]) -> Tally:
         columns = Columns.of(chunk)
         tally.see(columns, np.ones(columns.num_rows, bool))
         tally.records[source.split] += columns.num_rows
-        for name, seen in columns.only_in_the_source().seen(np.ones(columns.num_rows, bool)):
-            add_seen(tally.features, name, seen)
+        for name, seen in columns.only_in_the_source().profiles(np.ones(columns.num_rows, bool)):
+            add_profile(tally.features, name, seen)
     return tally
 
 
@@ -212,7 +213,7 @@ def _check(counted: Counted, settings: Settings) -> None:
 
 
 class _Indexer:
-    """Holds one chunk of records, half a partition of the index, and the categories that it has found."""
+    """Holds one chunk of records, half a partition of the index, and the combinations that it has found."""
 
     def __init__(self, settings: Settings, previous: Previous) -> None:
         self._settings, self._previous, self._labeller = settings, previous, Labeller(settings)
@@ -244,8 +245,8 @@ class _Indexer:
 
     def _index(self, columns: Columns, source: Source) -> RecordIndex:
         settings, rows = self._settings, columns.num_rows
-        category, label = self._labeller.count(columns)
-        self.tally.see(columns, (category != NO_LABELS) | settings.multi_label)
+        combination, label = self._labeller.count(columns)
+        self.tally.see(columns, (combination != NO_LABELS) | settings.multi_label)
         self.tally.records[source.split] += rows
 
         older = self._previous.older_left_outs
@@ -267,7 +268,7 @@ class _Indexer:
             identity,
             version,
             np.array([terms.without(left_out) for left_out in older], np.uint64).reshape(-1, 2, rows),
-            category,
+            combination,
             terms.size.astype(np.uint32),
             np.full(rows, source.split, np.int16),
             label=label,
@@ -285,7 +286,7 @@ class _Indexer:
         if settings.time_key:
             found["time"] = np.zeros(rows, np.int64)
             if (values := self._complete(columns, settings.time_key)) is not None:
-                kind, found["time"] = keys.read_times(values, settings.time_key)
+                kind, found["time"] = times.read_times(values, settings.time_key)
                 seen = Range(found["time"].min().item(), found["time"].max().item())
                 tally.times[kind] = covering(seen, tally.times.get(kind))
         if settings.weight_key:

@@ -24,7 +24,7 @@ class RecordIndex:
         identity: The 128-bit hash of the id or, without `id_key`, the fingerprint of all features.
         version: 64 bits that tell apart records of one identity.
         older: In the shape (ledgers, 2, records), the fingerprints by which earlier artifacts know the record.
-        category: The key of its category, and from the cut on that category's number.
+        combination: The key of its combination, and from the cut on that combination's number.
         size: About its bytes.
         split, span: Where in the input it is. Once the cut has decided, `split` is where it goes.
         label: With `bins`, its number.
@@ -39,7 +39,7 @@ class RecordIndex:
     identity: Keys
     version: Any
     older: Keys
-    category: Array
+    combination: Array
     size: Counts
     split: Indices
     span: Any = None

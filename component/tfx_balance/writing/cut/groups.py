@@ -1,7 +1,7 @@
 """Cuts new splits where a unit is a group, or checks that given splits keep each group together.
 
 The groups are counted apart from the records, so a huge one costs no more than a small one. One task holds a
-few numbers for each pair of group and category, and cuts them all. `planning.groups` has the method.
+few numbers for each pair of group and combination, and cuts them all. `planning.groups` has the method.
 """
 
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from scipy import sparse
 
 from tfx_balance import limits, randomness, structs
 from tfx_balance.arrays import Indices, Keys
-from tfx_balance.artifact.units import UNIT, Ledger
+from tfx_balance.artifact.ledgers import UNIT, Ledger
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning import groups
 from tfx_balance.planning.purposes import Purpose
@@ -30,11 +30,11 @@ from tfx_balance.writing.runners import combine
 from tfx_balance.writing.runners.job import Job, Results
 
 # `alias` is another key under which a ledger may have the group. `fixed` is where these records must go, if anywhere.
-_BY = ["group", "category", "fixed", "alias"]
+_BY = ["group", "combination", "fixed", "alias"]
 _PAIR = np.dtype(
     [
         ("group", "<u8"),
-        ("category", "<u4"),
+        ("combination", "<u4"),
         ("fixed", "<i2"),
         ("alias", "<u8"),
         ("records", "<i8"),
@@ -66,7 +66,9 @@ def cut_groups(
 
     def pairs_of(task: int) -> Entries:
         records = index.load(task)
-        pairs = structs.make(_PAIR, len(records), group=records.group, category=records.category, records=1)
+        pairs = structs.make(
+            _PAIR, len(records), group=records.group, combination=records.combination, records=1
+        )
         pairs["fixed"] = records.subset if settings.new_splits else records.split
         pairs["alias"] = records.format_2_group if previous.has_format_2_groups else records.group
         pairs["earliest"] = rule.times_to_cut_by(records)
@@ -113,7 +115,7 @@ def _cut(pairs: Entries, rule: Rule, settings: Settings, previous: Previous, roo
     if settings.new_splits and rule.ticks:
         ranges, subset = _by_time(pairs, np.flatnonzero(opens), subset, rule, rule.ticks)
     elif settings.new_splits:
-        subset = _by_category(pairs, group, today, subset, rule)
+        subset = _by_combination(pairs, group, today, subset, rule)
 
     ledger["records"][alias[has_alias]] = ledger["records"][own] = 0
     held, gone = int(was_known.sum()), int(np.count_nonzero(ledger["records"]))
@@ -177,18 +179,18 @@ def _by_time(
     return ranges, np.where(free, ranges.subset_at(earliest), subset)
 
 
-def _by_category(pairs: Entries, group: Indices, today: Keys, subset: Indices, rule: Rule) -> Indices:
-    categories, keys = rule.categories, rule.categories.keys
+def _by_combination(pairs: Entries, group: Indices, today: Keys, subset: Indices, rule: Rule) -> Indices:
+    combinations, keys = rule.combinations, rule.combinations.keys
     counts = sparse.csr_matrix(
-        (pairs["records"], (group, pairs["category"])), shape=(len(today), len(categories))
+        (pairs["records"], (group, pairs["combination"])), shape=(len(today), len(combinations))
     )
-    if categories.label_sets is not None:
+    if combinations.label_sets is not None:
         # Each label counts as a class. One more, which every record has, keeps the sizes of the splits.
         counts = counts @ sparse.hstack(
-            [categories.label_sets, np.ones((len(categories), 1), np.int64)], "csr"
+            [combinations.label_sets, np.ones((len(combinations), 1), np.int64)], "csr"
         )
         keys = randomness.seed_key(
-            rule.seed, Purpose.CATEGORIES, np.append(categories.class_keys, np.uint64(0))
+            rule.seed, Purpose.COMBINATIONS, np.append(combinations.class_keys, np.uint64(0))
         )
     order = randomness.seed_key(rule.seed, Purpose.CUT_ORDER, today)
     return groups.cut_groups(counts, subset, rule.subsets, order, keys)

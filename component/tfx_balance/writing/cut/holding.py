@@ -9,11 +9,11 @@ import numpy as np
 from tfx_balance import structs
 from tfx_balance.arrays import Array
 from tfx_balance.artifact.damage import StoredFile
-from tfx_balance.artifact.units import Ledger
+from tfx_balance.artifact.ledgers import Ledger
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.settings import Settings
 from tfx_balance.planning.splits import Subsets
-from tfx_balance.records.values import Seen
+from tfx_balance.records.values import FeatureProfile
 from tfx_balance.structs import Entries
 from tfx_balance.writing.count.record_index import RecordIndex
 from tfx_balance.writing.cut import copies
@@ -159,7 +159,7 @@ def check_changes(
     index: Partitions,
     holds: Holds,
     previous: Previous,
-    features: Mapping[str, Seen],
+    features: Mapping[str, FeatureProfile],
     settings: Settings,
 ) -> None:
     """Without an id or a group, nothing tells a corrected record from one that left and one that came."""

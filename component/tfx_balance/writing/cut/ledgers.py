@@ -12,11 +12,12 @@ import numpy as np
 
 from tfx_balance import structs
 from tfx_balance.arrays import Counts, Indices
-from tfx_balance.artifact import files, layout
+from tfx_balance.artifact import layout
 from tfx_balance.artifact.damage import StoredFile
-from tfx_balance.artifact.units import SKETCH, SKETCH_KEYS, UNIT, Ledger, LedgerKind, SketchKind
+from tfx_balance.artifact.ledgers import SKETCH, SKETCH_KEYS, UNIT, Ledger, LedgerKind, SketchKind
 from tfx_balance.errors import BalanceError
 from tfx_balance.planning.settings import Settings
+from tfx_balance.storage import files
 from tfx_balance.structs import Entries
 from tfx_balance.writing.cut.lookup import FROM_LEDGER, Lookup, Partitions, question_dtype
 from tfx_balance.writing.cut.units import Rule
@@ -38,8 +39,8 @@ UNKNOWN = -2
 
 # What a question needs, beside its key and its records, to carry an entry of a ledger.
 LEDGER_FIELDS = ("subset", "<i2"), ("expected", "<u4")
-_BY = ["subset", "split", "category", "was_known"]
-_PLACED = question_dtype(*LEDGER_FIELDS, ("split", "<i2"), ("category", "<i4"), ("was_known", "?"))
+_BY = ["subset", "split", "combination", "was_known"]
+_PLACED = question_dtype(*LEDGER_FIELDS, ("split", "<i2"), ("combination", "<i4"), ("was_known", "?"))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -196,7 +197,7 @@ def _summarise(
     earlier: Sequence[LedgerFile] = (),
 ) -> Results[KeySummary]:
     sketched_below = np.uint64(min(2**64 * SKETCH_KEYS // index.records, 2**64 - 1))
-    subsets, is_labelled = rule.subsets, rule.categories.stratum < len(rule.categories.strata)
+    subsets, is_labelled = rule.subsets, rule.combinations.stratum < len(rule.combinations.strata)
     # Only an id can take content out of the split in which an earlier ledger has it.
     can_move = bool(kind is SketchKind.RECORDS and settings.id_key and earlier)
 
@@ -215,9 +216,9 @@ def _summarise(
         units["records"] = np.minimum(records, 2**32 - 1)
         units["expected"] = still_expected(units, settings)
         held, present = int(structs.opens_run(unit[asked["was_known"]]).sum()), int(np.count_nonzero(records))
-        labelled, used = is_labelled[asked["category"]], asked["split"] >= 0
+        labelled, used = is_labelled[asked["combination"]], asked["split"] >= 0
         low = asked[used & (asked["high"] <= sketched_below)]
-        conflicting = structs.differ_in_run(asked["category"][labelled], structs.opens_run(unit[labelled]))
+        conflicting = structs.differ_in_run(asked["combination"][labelled], structs.opens_run(unit[labelled]))
         sketch = structs.make(SKETCH, len(low), key=low["high"], split=low["split"], kind=kind)
         return KeySummary(
             held_units=held,

@@ -79,7 +79,7 @@ class FixedPoint:
 
 @dataclasses.dataclass
 class Totals:
-    """By split and category. Two more rows come last, so that `TIED_ELSEWHERE` and `OUT_OF_RANGE` index them.
+    """By split and combination. Two more rows come last, so that `TIED_ELSEWHERE` and `OUT_OF_RANGE` index them.
 
     Attributes:
         past_cut: The records whose own time belongs to a later split.
@@ -99,8 +99,8 @@ def place(
     job: Job, index: Partitions, rule: Rule, decision: Decision, largest_weight: float, saved: Places
 ) -> Results[Totals]:
     """Adds the steps that rank the records, save their places, and count them."""
-    categories, pools_each = rule.categories, len(rule.categories.strata) + 1
-    shape = len(rule.subsets.splits) + 2, len(categories)
+    combinations, pools_each = rule.combinations, len(rule.combinations.strata) + 1
+    shape = len(rule.subsets.splits) + 2, len(combinations)
     weights, squares = FixedPoint(largest_weight), FixedPoint(largest_weight**2)
     dtype = np.dtype(
         [
@@ -112,7 +112,7 @@ def place(
 
     def pool_of(records: RecordIndex) -> Indices:
         split = records.split.astype(np.int64)
-        return np.where(split < 0, NO_POOL, split * pools_each + categories.stratum[records.category])
+        return np.where(split < 0, NO_POOL, split * pools_each + combinations.stratum[records.combination])
 
     def ask(task: int) -> Entries:
         records = index.load(task)
@@ -126,7 +126,7 @@ def place(
         own = structs.make(
             PLACE, len(records), pool=pool_of(records), rank=ranks[task], subset=records.subset, weight=1
         )
-        cell = records.split.astype(np.int64) % shape[0] * shape[1] + records.category
+        cell = records.split.astype(np.int64) % shape[0] * shape[1] + records.combination
         totals = structs.make(dtype, len(records), cell=cell, records=1, bytes=records.size)
         if records.weight is not None:
             own["weight"], totals["weight"] = records.weight, weights.encode(records.weight)

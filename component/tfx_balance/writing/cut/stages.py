@@ -11,15 +11,14 @@ import numpy as np
 
 from tfx_balance import limits, structs
 from tfx_balance.arrays import Indices, pack
-from tfx_balance.artifact.units import SKETCH, Ledger
+from tfx_balance.artifact.ledgers import SKETCH, Ledger
 from tfx_balance.errors import BalanceError
-from tfx_balance.planning.categories import Categories
+from tfx_balance.planning.combinations import Combinations
 from tfx_balance.planning.settings import Settings
 from tfx_balance.planning.splits import Subsets
 from tfx_balance.planning.times import TimeRanges
 from tfx_balance.structs import Entries
 from tfx_balance.writing.count.first_pass import Counted
-from tfx_balance.writing.count.keys import Clock
 from tfx_balance.writing.count.record_index import OVERHEAD, RecordIndex
 from tfx_balance.writing.cut import copies, holding, ledgers, places, units
 from tfx_balance.writing.cut.ledgers import KeySummary
@@ -31,6 +30,7 @@ from tfx_balance.writing.previous import Previous, id_of, left_out_of_units
 from tfx_balance.writing.runners import shuffle
 from tfx_balance.writing.runners.job import Runner
 from tfx_balance.writing.runners.scratch import Scratch
+from tfx_balance.writing.times import Clock
 
 
 @dataclasses.dataclass
@@ -55,7 +55,7 @@ class Cut:
 
 def cut(
     counted: Counted,
-    categories: Categories,
+    combinations: Combinations,
     subsets: Subsets,
     settings: Settings,
     previous: Previous,
@@ -65,8 +65,8 @@ def cut(
 ) -> Cut:
     """`root` is the artifact that gets the ledgers, if there is one."""
     clock = Clock.of(settings.time_key, counted.tally.times) if settings.time_key else None
-    rule = _rule(counted, categories, subsets, settings, clock)
-    index, edges = _partitions(counted, categories, clock, scratch)
+    rule = _rule(counted, combinations, subsets, settings, clock)
+    index, edges = _partitions(counted, combinations, clock, scratch)
     is_small = index.count <= OVERHEAD and previous.ledger_bytes <= shuffle.TASK_BYTES
     runner = runner.for_small_jobs() if is_small else runner
     job = runner.new_job(scratch)
@@ -119,24 +119,24 @@ def cut(
 
 
 def _rule(
-    counted: Counted, categories: Categories, subsets: Subsets, settings: Settings, clock: Clock | None
+    counted: Counted, combinations: Combinations, subsets: Subsets, settings: Settings, clock: Clock | None
 ) -> Rule:
-    if len(subsets) * len(categories) > limits.MAX_PLAN_ENTRIES:
+    if len(subsets) * len(combinations) > limits.MAX_PLAN_ENTRIES:
         raise BalanceError(
-            f"{len(subsets):,} splits or folds of {len(categories):,} strata or sets of labels make more than "
+            f"{len(subsets):,} splits or folds of {len(combinations):,} strata or sets of labels make more than "
             f"{limits.MAX_PLAN_ENTRIES:,} counts. Use fewer splits or folds."
         )
     if clock is None:
-        return Rule(settings.seed, subsets, categories, None, None)
+        return Rule(settings.seed, subsets, combinations, None, None)
     ticks = np.concatenate([clock.ticks(np.array(each)) for each in counted.tally.times.values()])
     ranges = clock.ranges(settings.split_times) if settings.split_times else None
-    return Rule(settings.seed, subsets, categories, ranges, (int(ticks.min()), int(ticks.max())))
+    return Rule(settings.seed, subsets, combinations, ranges, (int(ticks.min()), int(ticks.max())))
 
 
 def _partitions(
-    counted: Counted, categories: Categories, clock: Clock | None, scratch: Scratch
+    counted: Counted, combinations: Combinations, clock: Clock | None, scratch: Scratch
 ) -> tuple[Partitions, Indices]:
-    """The whole index, with its categories numbered and its times as ticks, and the first record of each partition."""
+    """The index, with its combinations numbered and its times as ticks, and the first record of each partition."""
     files = [file for bundle in counted.bundles for file in bundle.index_files]
     by_partition = [
         files[some] for some in pack([file.size for file in files], shuffle.TASK_BYTES // OVERHEAD)
@@ -144,9 +144,9 @@ def _partitions(
 
     def load_file(name: str) -> RecordIndex:
         index: RecordIndex = pickle.loads(scratch.read(name))
-        category = categories.numbers(index.category, index.label).astype(np.int32)
+        combination = combinations.numbers(index.combination, index.label).astype(np.int32)
         time = clock.ticks(index.time) if clock else None
-        return dataclasses.replace(index, category=category, label=None, time=time)
+        return dataclasses.replace(index, combination=combination, label=None, time=time)
 
     def load(partition: int) -> RecordIndex:
         return RecordIndex.join([load_file(file.name) for file in by_partition[partition]])

@@ -13,7 +13,7 @@ import numpy as np
 from tfx_balance import randomness, structs
 from tfx_balance.arrays import Array, Counts, Indices, Keys
 from tfx_balance.planning import splits
-from tfx_balance.planning.categories import Categories
+from tfx_balance.planning.combinations import Combinations
 from tfx_balance.planning.purposes import Purpose
 from tfx_balance.planning.splits import NOT_PLACED, TIERS, Subsets, TieredCut
 from tfx_balance.planning.times import TimeRanges, TimeSearch
@@ -25,7 +25,7 @@ from tfx_balance.writing.previous import KeyOf
 from tfx_balance.writing.runners import combine
 from tfx_balance.writing.runners.job import Job, Results
 
-_ASKED = question_dtype(("category", "<u4"), ("held", "<i2"), ("by_id", "?"), ("earliest", "<u8"))
+_ASKED = question_dtype(("combination", "<u4"), ("held", "<i2"), ("by_id", "?"), ("earliest", "<u8"))
 _COUNT = np.dtype([("cell", "<i8"), ("records", "<i8")])
 
 
@@ -43,7 +43,7 @@ class Rule(NamedTuple):
 
     seed: int
     subsets: Subsets
-    categories: Categories
+    combinations: Combinations
     given_ranges: TimeRanges | None
     ticks: tuple[int, int] | None
 
@@ -77,7 +77,7 @@ class _Units:
         asked, unit: The questions, and the unit of each.
         subset: By question, where it is held, or `NOT_PLACED`.
         free: The free units. The other arrays run over these.
-        home, at_home: The category with which the unit is cut, which is its rarest, and its records there.
+        home, at_home: The combination with which the unit is cut, which is its rarest, and its records there.
     """
 
     asked: Entries
@@ -91,14 +91,14 @@ class _Units:
 
     @classmethod
     def of(cls, asked: Entries, order: Keys, subsets: Subsets, rarity: Indices) -> "_Units":
-        asked = asked.take(structs.order_by(order, asked["high"], asked["low"], rarity[asked["category"]]))
+        asked = asked.take(structs.order_by(order, asked["high"], asked["low"], rarity[asked["combination"]]))
         opens = structs.opens_run(asked["high"], asked["low"])
         unit, firsts = opens.cumsum(dtype=np.int32) - 1, np.flatnonzero(opens)
-        held, home = subsets.safest(asked["held"], unit), asked["category"][firsts].astype(np.int32)
+        held, home = subsets.safest(asked["held"], unit), asked["combination"][firsts].astype(np.int32)
         free, records = np.flatnonzero(held == NOT_PLACED), asked["records"].astype(np.int64)
-        at_home = records * (asked["category"] == home[unit])
+        at_home = records * (asked["combination"] == home[unit])
         return cls(
-            without_keys(asked, "category"),
+            without_keys(asked, "combination"),
             unit,
             np.where(asked["by_id"], asked["held"], held[unit]).astype(np.int16),
             free.astype(np.int32),
@@ -125,16 +125,22 @@ _Choice = Callable[[int, _Units], Indices]
 
 def cut_units(job: Job, index: Partitions, key_of: KeyOf, rule: Rule) -> Decision:
     sizes = _count(
-        job, "Categories", index.count, (len(rule.categories), 1), lambda t: (index.load(t).category, 0, 1)
+        job,
+        "Combinations",
+        index.count,
+        (len(rule.combinations), 1),
+        lambda t: (index.load(t).combination, 0, 1),
     )
-    rarity = job.once("RankCategories", lambda: np.argsort(np.lexsort((rule.categories.keys, sizes()[:, 0]))))
+    rarity = job.once(
+        "RankCombinations", lambda: np.argsort(np.lexsort((rule.combinations.keys, sizes()[:, 0])))
+    )
 
     def ask(task: int) -> Entries:
         records = index.load(task)
         high, low = key_of(records)
         asked = structs.make(_ASKED, len(high), high=high, low=low, earliest=rule.times_to_cut_by(records))
-        asked["category"], asked["held"], asked["by_id"] = (
-            records.category,
+        asked["combination"], asked["held"], asked["by_id"] = (
+            records.combination,
             records.subset,
             records.held_by_id,
         )
@@ -143,14 +149,14 @@ def cut_units(job: Job, index: Partitions, key_of: KeyOf, rule: Rule) -> Decisio
     def order(asked: Entries) -> Keys:
         return randomness.seed_key(rule.seed, Purpose.CUT_ORDER, asked["high"], asked["low"])
 
-    lookup = Lookup(job, "Units", index, _ASKED, ask, ["category", "held", "by_id"])
+    lookup = Lookup(job, "Units", index, _ASKED, ask, ["combination", "held", "by_id"])
     units = lookup.gather(lambda _, asked: _Units.of(asked, order(asked), rule.subsets, rarity.value), order)
 
     if rule.ticks:
         ranges = _find_times(job, units, rule, rule.ticks)
         subset_of_free: _Choice = lambda _, own: ranges().subset_at(own.earliest)  # noqa: E731
     else:
-        subset_of_free = _cut_by_category(job, units, index.records, rule)
+        subset_of_free = _cut_by_combination(job, units, index.records, rule)
 
     def answer(task: int) -> Entries:
         own = units[task]
@@ -160,40 +166,40 @@ def cut_units(job: Job, index: Partitions, key_of: KeyOf, rule: Rule) -> Decisio
     return Decision(lambda task, _: chosen[task], ranges if rule.ticks else lambda: None)
 
 
-def _cut_by_category(job: Job, units: Results[_Units], records: int, rule: Rule) -> _Choice:
-    categories, subsets = rule.categories, rule.subsets
+def _cut_by_combination(job: Job, units: Results[_Units], records: int, rule: Rule) -> _Choice:
+    combinations, subsets = rule.combinations, rule.subsets
 
     def sequences(task: int) -> tuple[Indices, Counts]:
         return (own := units[task]).home * TIERS + own.tier, own.at_home
 
-    most_totals = min(records, units.tasks * len(categories) * TIERS)
+    most_totals = min(records, units.tasks * len(combinations) * TIERS)
     before = job.map("OrderUnits", units.tasks, positions(job, "Units", units.tasks, sequences, most_totals))
 
     def chosen(cut: TieredCut, task: int, own: _Units) -> Indices:
         return cut.subset_of(own.home, own.tier, before[task], own.at_home)
 
     def count_placed(name: str, subset_of: Callable[[int, _Units], Indices]) -> Callable[[], Counts]:
-        """By category, the records that are still free, and then those of each subset."""
+        """By combination, the records that are still free, and then those of each subset."""
 
         def cells(task: int) -> tuple[Indices, Indices, Counts]:
             own = units[task]
-            return own.asked["category"], subset_of(task, own) + 1, own.asked["records"]
+            return own.asked["combination"], subset_of(task, own) + 1, own.asked["records"]
 
-        return _count(job, name, units.tasks, (len(categories), len(subsets) + 1), cells)
+        return _count(job, name, units.tasks, (len(combinations), len(subsets) + 1), cells)
 
     held = count_placed("Held", lambda _, own: own.subset)
     free = _count(
         job,
         "Tiers",
         units.tasks,
-        (len(categories), TIERS),
+        (len(combinations), TIERS),
         lambda t: ((u := units[t]).home, u.tier, u.at_home),
     )
 
     def start() -> TieredCut:
         unplaced, placed = (counts := held())[:, 0], counts[:, 1:]
         return TieredCut(
-            subsets, categories.targets(subsets, unplaced, placed), free(), categories.keys
+            subsets, _targets(combinations, subsets, unplaced, placed), free(), combinations.keys
         ).with_next_tier(placed)
 
     def next_tier(so_far: Results[TieredCut], name: str) -> Results[TieredCut]:
@@ -204,6 +210,20 @@ def _cut_by_category(job: Job, units: Results[_Units], records: int, rule: Rule)
     for tier in range(1, TIERS):
         cut = next_tier(cut, f"Tier{tier}")
     return lambda task, own: chosen(cut.value, task, own)
+
+
+def _targets(combinations: Combinations, subsets: Subsets, free: Counts, placed: Counts) -> Counts:
+    """By combination and subset, the records that it should get, with those that it has already."""
+    if combinations.label_sets is None:
+        return subsets.targets(free + placed.sum(axis=1), combinations.keys)
+    from scipy import sparse
+
+    from tfx_balance.planning.label_sets import cut_label_sets
+
+    cut = cut_label_sets(
+        combinations.label_sets, free, sparse.csr_matrix(placed), subsets.ratios, combinations.keys
+    )
+    return np.asarray(placed + cut.toarray())
 
 
 def _find_times(

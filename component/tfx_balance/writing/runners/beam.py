@@ -15,8 +15,8 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.direct import direct_runner
 from apache_beam.runners.portability import fn_api_runner
 
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
+from tfx_balance.storage import files
 from tfx_balance.writing.runners.job import Job, Runner, Send
 from tfx_balance.writing.runners.local import LocalRunner
 from tfx_balance.writing.runners.scratch import Scratch

@@ -18,7 +18,7 @@ import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from tfx_balance.artifact import files
+from tfx_balance.storage import files
 from tfx_balance.writing.runners.scratch import Scratch
 
 T = TypeVar("T")

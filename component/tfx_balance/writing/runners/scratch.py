@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from tfx_balance.artifact import files
+from tfx_balance.storage import files
 
 
 @dataclasses.dataclass(frozen=True)

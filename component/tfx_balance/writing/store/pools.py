@@ -9,16 +9,17 @@ import numpy as np
 import pyarrow as pa
 
 from tfx_balance.arrays import Counts, Indices, owners, ranges, starts
-from tfx_balance.artifact import files, layout, pool_files
+from tfx_balance.artifact import layout, pool_files
 from tfx_balance.artifact.pool_files import PoolFile, StoredPools
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.records import encoding
 from tfx_balance.records.slices import offsets_of
+from tfx_balance.storage import files
+from tfx_balance.writing import bundles
 from tfx_balance.writing.assign import Assignment
-from tfx_balance.writing.count import bundles
-from tfx_balance.writing.count.columns import Columns
 from tfx_balance.writing.count.first_pass import Counted
 from tfx_balance.writing.cut.places import Places
+from tfx_balance.writing.derived import Columns
 from tfx_balance.writing.runners import shuffle
 from tfx_balance.writing.runners.job import Job, Results, expect
 from tfx_balance.writing.runners.shuffle import Routed

@@ -12,12 +12,13 @@ import pyarrow as pa
 
 from tfx_balance import randomness
 from tfx_balance.arrays import Counts, Floats, Indices, ceil_div, owners, ranges, starts
-from tfx_balance.artifact import files, layout
+from tfx_balance.artifact import layout
 from tfx_balance.artifact.damage import StoredFile
 from tfx_balance.planning.plan import Plan
 from tfx_balance.planning.purposes import Purpose
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import decoding, encoding, tfrecords
+from tfx_balance.storage import files
 from tfx_balance.writing.runners import shuffle
 from tfx_balance.writing.runners.job import Progress, Work
 from tfx_balance.writing.store.layout import RECORD_OVERHEAD

@@ -15,7 +15,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfx_balance import labels
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.file_kinds import each_file
 from tfx_balance.inputs.tables import chunks
@@ -24,6 +23,7 @@ from tfx_balance.inputs.tables.csv import columns, header, rows
 from tfx_balance.inputs.tables.csv.blocks import Block, CsvFiles, Header, QuoteError
 from tfx_balance.inputs.tables.options import ColumnRules
 from tfx_balance.records.columns import nested
+from tfx_balance.storage import files
 
 # Each thread holds a block several times over, and one thread reads for all.
 _MOST_THREADS = 8

@@ -1,4 +1,4 @@
-"""From the categories that the first pass found to the strata."""
+"""From the combinations that the first pass found to the strata."""
 
 import collections
 import dataclasses
@@ -13,10 +13,9 @@ from tfx_balance.arrays import Counts, Floats, Indices, Keys, owners, starts
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.labels import Label
 from tfx_balance.planning import classes
-from tfx_balance.planning.census import NO_LABELS, Category, Census, Range
+from tfx_balance.planning.census import NO_LABELS, Census, Combination, Range
 from tfx_balance.planning.purposes import Purpose
 from tfx_balance.planning.settings import Settings
-from tfx_balance.planning.splits import Subsets
 from tfx_balance.strata import NO_CLASS, AttributeValue, Strata, rarest, sort_key
 
 if TYPE_CHECKING:
@@ -24,18 +23,18 @@ if TYPE_CHECKING:
 
 
 @dataclasses.dataclass
-class Categories:
-    """The categories, numbered. Splits are stratified by category, and pools by stratum.
+class Combinations:
+    """The combinations, numbered. Splits are stratified by combination, and pools by stratum.
 
-    With `multi_label` a category is a set of labels, and several make a stratum. Otherwise category i is stratum i, and
-    one more category, the last, holds the unlabelled records.
+    With `multi_label` a combination is a set of labels, and several make a stratum. Otherwise combination i is
+    stratum i, and one more combination, the last, holds the unlabelled records.
 
     Attributes:
         found: The keys under which the first pass counted, in ascending order.
-        number: By found key and bin, the category's number. Without bins it has one column.
-        keys: By category, a random key that depends on the seed and on what the category is, and on no other category.
-        stratum: By category, its stratum, or `len(strata)` for the unlabelled records.
-        label_sets: With `multi_label`, by category and class, 1 where the category has that label.
+        number: By found key and bin, the combination's number. Without bins it has one column.
+        keys: By combination, a random key that depends on the seed and on what it is, and on no other combination.
+        stratum: By combination, its stratum, or `len(strata)` for the unlabelled records.
+        label_sets: With `multi_label`, by combination and class, 1 where the combination has that label.
     """
 
     strata: Strata
@@ -50,7 +49,7 @@ class Categories:
         return len(self.keys)
 
     def numbers(self, keys: Keys, values: Floats | None) -> Indices:
-        """The category of each record, from the key that the first pass gave it and, with bins, its label's value."""
+        """Each record's combination, from the key that the first pass gave it and, with bins, its label's value."""
         bins = 0 if values is None else np.searchsorted(self.inner_edges, values, side="right")
         return self.number[np.searchsorted(self.found, keys), bins]
 
@@ -58,25 +57,14 @@ class Categories:
     def class_keys(self) -> Keys:
         return np.array([labels.key_of(label) for label in self.strata.labels], np.uint64)
 
-    def targets(self, subsets: Subsets, free: Counts, placed: Counts) -> Counts:
-        """By category and subset, the records that it should get, with those that it has already."""
-        if self.label_sets is None:
-            return subsets.targets(free + placed.sum(axis=1), self.keys)
-        from scipy import sparse
-
-        from tfx_balance.planning.label_sets import cut_label_sets
-
-        cut = cut_label_sets(self.label_sets, free, sparse.csr_matrix(placed), subsets.ratios, self.keys)
-        return np.asarray(placed + cut.toarray())
-
-    def by_stratum(self, by_category: Counts) -> Counts:
-        """Sums counts by split and category. The last column is the unlabelled records."""
-        sums = np.zeros((len(by_category), len(self.strata) + 1), by_category.dtype)
-        np.add.at(sums.T, self.stratum, by_category.T)
+    def by_stratum(self, by_combination: Counts) -> Counts:
+        """Sums counts by split and combination. The last column is the unlabelled records."""
+        sums = np.zeros((len(by_combination), len(self.strata) + 1), by_combination.dtype)
+        np.add.at(sums.T, self.stratum, by_combination.T)
         return sums
 
     def label_totals(self, natural: Counts) -> Counts:
-        """From the records by split and category, those by split and class."""
+        """From the records by split and combination, those by split and class."""
         if self.label_sets is not None:
             return np.asarray(natural @ self.label_sets)
         totals = np.zeros((len(natural), len(self.strata.labels)), natural.dtype)
@@ -84,19 +72,19 @@ class Categories:
         return totals
 
 
-def number_categories(
+def number_combinations(
     census: Census,
     settings: Settings,
     label_type: str,
     label_lengths: tuple[int, int],
     earlier: Strata | None,
-) -> Categories:
+) -> Combinations:
     """`label_lengths` are the fewest and the most values of a label. `earlier` are the strata of `previous`."""
-    found, categories, counts = census.in_key_order()
-    keys = randomness.seed_key(settings.seed, Purpose.CATEGORIES, found)
+    found, combinations, counts = census.in_key_order()
+    keys = randomness.seed_key(settings.seed, Purpose.COMBINATIONS, found)
     by_label: collections.Counter[Label] = collections.Counter()
-    for category, count in zip(categories, counts.tolist(), strict=True):
-        for label in category.labels:
+    for combination, count in zip(combinations, counts.tolist(), strict=True):
+        for label in combination.labels:
             by_label[label] += count
     if settings.multi_label:
         if settings.one_hot and not settings.classes:
@@ -107,7 +95,7 @@ def number_categories(
                 f"Feature {settings.label_key!r} has {label_lengths[1]:,} values on every record, all 0 or 1, so it "
                 f"is a multi-hot vector and no list of labels. Pass {arg('one_hot', True)} too."
             )
-        return _label_sets(found, categories, keys, by_label, settings, earlier)
+        return _label_sets(found, combinations, keys, by_label, settings, earlier)
 
     edges = _edges(settings, census.label_range, earlier.edges if earlier else []) if settings.bins else []
     bins = max(len(edges) - 1, 1)
@@ -115,12 +103,14 @@ def number_categories(
         ([*range(bins)], [*range(bins)]) if edges else classes.resolve_classes(by_label, settings, earlier)
     )
     labelled = np.flatnonzero(found != NO_LABELS)
-    _check_attributes([categories[i] for i in labelled], bins, by_label.total(), settings)
+    _check_attributes([combinations[i] for i in labelled], bins, by_label.total(), settings)
 
     # A stratum is a class with values of the attributes. Without attributes, every class has one.
     position = {label: i for i, label in enumerate(class_labels)}
     pairs = [
-        (position[categories[i].labels[0]] + b, categories[i].values) for i in labelled for b in range(bins)
+        (position[combinations[i].labels[0]] + b, combinations[i].values)
+        for i in labelled
+        for b in range(bins)
     ]
     if settings.attributes:
         ordered = sorted(pairs, key=lambda pair: sort_key(*pair))
@@ -133,11 +123,13 @@ def number_categories(
     stratum_of = {pair: stratum for stratum, pair in enumerate(ordered)}
     number = np.full((len(found), bins), len(strata))
     number[labelled] = np.reshape([stratum_of[pair] for pair in pairs], (-1, bins))
-    category_keys = np.zeros(len(strata) + 1, np.uint64)
-    category_keys[number] = randomness.derive(keys[:, None], np.arange(bins))
+    combination_keys = np.zeros(len(strata) + 1, np.uint64)
+    combination_keys[number] = randomness.derive(keys[:, None], np.arange(bins))
     # A value that is typed like an edge is on it, though float32 holds neither exactly.
     inner_edges = np.array(edges[1:-1], np.float32 if label_type == "float32" else float).astype(float)
-    return Categories(strata, found, number, category_keys, np.arange(len(category_keys)), inner_edges)
+    return Combinations(
+        strata, found, number, combination_keys, np.arange(len(combination_keys)), inner_edges
+    )
 
 
 def _edges(settings: Settings, span: Range | None, earlier: Sequence[float]) -> list[float]:
@@ -153,9 +145,11 @@ def _edges(settings: Settings, span: Range | None, earlier: Sequence[float]) -> 
     return list(np.linspace(span.least, span.most, settings.bins + 1).tolist())
 
 
-def _check_attributes(categories: Sequence[Category], bins: int, records: int, settings: Settings) -> None:
+def _check_attributes(
+    combinations: Sequence[Combination], bins: int, records: int, settings: Settings
+) -> None:
     for i, name in enumerate(settings.attributes):
-        values: set[AttributeValue] = {category.values[i] for category in categories} - {None}
+        values: set[AttributeValue] = {combination.values[i] for combination in combinations} - {None}
         if not values:
             raise BalanceError(f"The attribute {name!r} is missing in every labelled record. Leave it out.")
         if labels.look_like_ids(len(values), records):
@@ -166,31 +160,33 @@ def _check_attributes(categories: Sequence[Category], bins: int, records: int, s
         texts = sorted(value for value in values if isinstance(value, str))
         classes.refuse_lookalikes(name, texts, "upstream", "give one of them another name")
     if settings.attributes and (
-        len(categories) * bins > limits.MAX_CLASSES or labels.look_like_ids(len(categories), records)
+        len(combinations) * bins > limits.MAX_CLASSES or labels.look_like_ids(len(combinations), records)
     ):
-        raise classes.too_many_strata(settings, f"{len(categories) * bins:,} for {records:,} records")
+        raise classes.too_many_strata(settings, f"{len(combinations) * bins:,} for {records:,} records")
 
 
 def _label_sets(
     found: Keys,
-    categories: Sequence[Category],
+    combinations: Sequence[Combination],
     keys: Keys,
     by_label: dict[Label, int],
     settings: Settings,
     earlier: Strata | None,
-) -> Categories:
+) -> Combinations:
     from scipy import sparse
 
     class_labels, y = classes.resolve_classes(by_label, settings, earlier)
     position = {label: i for i, label in enumerate(class_labels)}
     order = np.argsort(keys)
-    sizes = np.array([len(categories[i].labels) for i in order])
-    members = np.array([position[label] for i in order for label in categories[i].labels], np.int64)
+    sizes = np.array([len(combinations[i].labels) for i in order])
+    members = np.array([position[label] for i in order for label in combinations[i].labels], np.int64)
     matrix = (np.ones_like(members), members, np.append(starts(sizes), len(members)))
-    label_sets = sparse.csr_matrix(matrix, shape=(len(categories), len(class_labels)))
+    label_sets = sparse.csr_matrix(matrix, shape=(len(combinations), len(class_labels)))
 
     totals = np.array([by_label.get(label, 0) for label in class_labels])
-    stratum = rarest(totals, owners(sizes), members, len(categories))
+    stratum = rarest(totals, owners(sizes), members, len(combinations))
     label_sets.sort_indices()
     strata = Strata(settings.label_key, "multi_label", class_labels, y, [*range(len(class_labels)), NO_CLASS])
-    return Categories(strata, found, np.argsort(order)[:, None], keys[order], stratum, label_sets=label_sets)
+    return Combinations(
+        strata, found, np.argsort(order)[:, None], keys[order], stratum, label_sets=label_sets
+    )

@@ -16,7 +16,7 @@ from typing import Any
 import requests
 import urllib3
 
-from tfx_balance.artifact.stores import buckets
+from tfx_balance.storage import buckets
 
 
 def content(path: str) -> memoryview:

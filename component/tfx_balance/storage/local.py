@@ -9,8 +9,8 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
 
-from tfx_balance.artifact.stores.base import Buffer, Entry, Range, Store, not_utf8, visible
 from tfx_balance.errors import BalanceError
+from tfx_balance.storage.store import Buffer, Entry, Range, Store, not_utf8, visible
 
 
 def _plain(path: str) -> str:

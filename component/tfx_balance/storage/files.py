@@ -14,9 +14,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import BinaryIO, TypeVar
 
 from tfx_balance import extras
-from tfx_balance.artifact.stores.base import Buffer, Entry, Range, Store, not_utf8
-from tfx_balance.artifact.stores.base import visible as visible
-from tfx_balance.artifact.stores.local import LocalStore
+from tfx_balance.storage.local import LocalStore
+from tfx_balance.storage.store import Buffer, Entry, Range, Store, not_utf8
+from tfx_balance.storage.store import visible as visible
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -37,7 +37,7 @@ def _store(path: str) -> Store:
 def _new_store(scheme: str, root: str) -> Store:
     if scheme in ("s3", "gs"):
         extras.require("stores", root)
-        from tfx_balance.artifact.stores.objects import ObjectStore
+        from tfx_balance.storage.objects import ObjectStore
 
         return ObjectStore()
     # A plug-in imports TensorFlow to add its scheme, so without TensorFlow there is none to look for.
@@ -48,7 +48,7 @@ def _new_store(scheme: str, root: str) -> Store:
             "local path, or use s3:// or gs://."
         )
     extras.require("tfx", root, only="tensorflow")
-    from tfx_balance.artifact.stores.gfile import GFileStore
+    from tfx_balance.storage.gfile import GFileStore
 
     return GFileStore()
 

@@ -17,7 +17,7 @@ from tfx_balance.planning import arguments
 from tfx_balance.records import fingerprints
 from tfx_balance.records.columns import Decoded
 from tfx_balance.records.parts import Chunk
-from tfx_balance.records.values import Seen
+from tfx_balance.records.values import FeatureProfile
 
 _DERIVE_FN = arg("derive_fn")
 
@@ -89,7 +89,7 @@ class Deriver:
     """Calls `derive_fn`. It knows the features of all `records`, so a column has one NumPy type in every call."""
 
     function: Callable[[Any], Any] | str
-    features: Mapping[str, Seen]
+    features: Mapping[str, FeatureProfile]
     records: int
 
     def derive(self, columns: Columns, check: bool) -> dict[str, pa.Array]:

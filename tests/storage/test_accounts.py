@@ -12,8 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from scripts.object_stores import Bucket
 from scripts.store_proxy import Proxy
-from tfx_balance.artifact import files
-from tfx_balance.artifact.stores import buckets
+from tfx_balance.storage import buckets, files
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

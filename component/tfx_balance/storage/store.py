@@ -42,7 +42,7 @@ def not_utf8(folder: str, name: bytes) -> BalanceError:
 
 
 class Store(Protocol):
-    """The functions of `artifact.files` with the same names say what each method promises.
+    """The functions of `files` with the same names say what each method promises.
 
     They also sort the entries, and refuse a range that comes back short because it passes the end of its file.
     """

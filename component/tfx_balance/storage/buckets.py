@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 import obstore.exceptions
 import obstore.store
 
-from tfx_balance.artifact.stores import accounts
 from tfx_balance.errors import BalanceError
+from tfx_balance.storage import accounts
 
 _Result = TypeVar("_Result")
 

@@ -9,8 +9,8 @@ import pytest
 
 from tests.support.store_contract import NOISE, Contract
 from tests.support.stores import fill, listed
-from tfx_balance.artifact import files
 from tfx_balance.errors import BalanceError
+from tfx_balance.storage import files
 
 
 class TestLocal(Contract):

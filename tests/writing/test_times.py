@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from tfx_balance import BalanceError
-from tfx_balance.records import times
+from tfx_balance.writing import times
 
 SPELLINGS = {
     "2031-01-10 08:00:00 UTC": "2031-01-10T08:00",

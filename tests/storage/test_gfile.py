@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from tests.support.store_contract import Contract
-from tfx_balance.artifact import files
+from tfx_balance.storage import files
 
 
 class TestTensorFlowScheme(Contract):

@@ -16,9 +16,9 @@ from scripts.hosts import Host
 from scripts.processes import wait_until
 from tests.support.store_contract import NOISE, SMALL, Contract
 from tests.support.stores import fill, listed, upload_with_gzip_encoding
-from tfx_balance.artifact import files, pool_files
-from tfx_balance.artifact.stores import buckets, gzip_objects
+from tfx_balance.artifact import pool_files
 from tfx_balance.errors import BalanceError
+from tfx_balance.storage import buckets, files, gzip_objects
 
 pytestmark = pytest.mark.object_store
 on_s3 = pytest.mark.parametrize("server", ["s3"], indirect=True)

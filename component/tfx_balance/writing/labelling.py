@@ -1,4 +1,4 @@
-"""Finds each record's category: its labels and its values of the attributes."""
+"""Finds each record's combination: its labels and its values of the attributes."""
 
 import dataclasses
 import functools
@@ -12,10 +12,10 @@ from tfx_balance import labels, limits, randomness, structs
 from tfx_balance.arrays import Counts, Floats, Indices, Keys, owners, starts
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.labels import Label
-from tfx_balance.planning.census import ANY_BIN, NO_LABELS, Category, Census, Range, covering
+from tfx_balance.planning.census import ANY_BIN, NO_LABELS, Census, Combination, Range, covering
 from tfx_balance.planning.classes import not_a_class_label
 from tfx_balance.planning.settings import Settings
-from tfx_balance.writing.count.columns import Columns
+from tfx_balance.writing.derived import Columns
 
 # Beyond this, float32 cannot tell neighbouring whole numbers apart.
 _LARGEST_FLOAT_LABEL = 2**24
@@ -58,7 +58,7 @@ class Labeller:
         }
 
     def count(self, batch: Columns) -> tuple[Keys, Floats | None]:
-        """Returns the key of each record's category and, with bins, the value of its label."""
+        """Returns the key of each record's combination and, with bins, the value of its label."""
         label_column, numbers = self._numbers(batch) if self._settings.bins else (self._labels(batch), None)
         attribute_columns = [self._attribute(batch, name) for name in self._attributes]
         keys = label_column.summed_keys(batch.num_rows)
@@ -67,10 +67,10 @@ class Labeller:
             keys += randomness.derive(column.summed_keys(batch.num_rows), place) * labelled
 
         found, first, counts = np.unique(keys, return_index=True, return_counts=True)
-        new = first[[key not in self.census.categories for key in found.tolist()]]
+        new = first[[key not in self.census.combinations for key in found.tolist()]]
         described = (column.of_records(new) for column in (label_column, *attribute_columns))
         for key, own, *values in zip(keys[new].tolist(), *described, strict=True):
-            self.census.categories[key] = Category(
+            self.census.combinations[key] = Combination(
                 tuple(own), tuple(each[0] if each else None for each in values if own)
             )
         self.census.count(found.tolist(), counts.tolist(), self._settings)

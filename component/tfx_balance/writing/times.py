@@ -1,94 +1,99 @@
-"""Ids, groups, times and weights, as numbers that are the same however a source spells or types them."""
+"""Times that are written as text."""
 
 import dataclasses
-import decimal
+import datetime
 import itertools
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import xxhash
 
 from tfx_balance import labels
-from tfx_balance.arrays import Array, Floats, Keys, Mask
+from tfx_balance.arrays import Array, Keys
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.arguments import Time
 from tfx_balance.planning.times import NO_TIME, TimeRanges
-from tfx_balance.records import times
+
+_PAST_MICROSECONDS = r"(\.\d{6})\d+"
+_HAS_ZONE = r"[T ].*[Z+-]"
+
+# BigQuery writes " UTC" and Snowflake " -0800", where ISO 8601 has "Z" and "-0800".
+_ZONE_AFTER_SPACE = ((r"(:\d\d(?:\.\d+)?) UTC$", r"\1Z"), (r"(:\d\d(?:\.\d+)?) ([+-][\d:]+)$", r"\1\2"))
+
+# "UTC+3" is east of Greenwich to most people, and west of it to POSIX. Of two dates, as in the weeks that pandas
+# prints, dateutil would read the second as a time of day and a zone.
+_AMBIGUOUS = re.compile(r"(UTC|GMT)[+-]|(\d{4}[-/]\d\d?[-/]\d.*){2}")
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+_MOST_CHARACTERS = 100
+
+
+def microseconds(texts: pa.Array, time_key: str) -> np.ndarray:
+    """A time without a zone counts as UTC. Nanoseconds would overflow at a date such as 9999-12-31."""
+    try:
+        return _parse_iso(texts)
+    except pa.ArrowInvalid:
+        distinct = texts.cast(pa.large_binary()).dictionary_encode()
+    numbers = [_parse(labels.from_bytes(text), time_key) for text in distinct.dictionary.to_pylist()]
+    return np.array(numbers, np.int64)[distinct.indices.to_numpy()]
+
+
+def _parse_iso(texts: pa.Array) -> np.ndarray:
+    """Arrow knows only ISO 8601, but is a hundred times as fast as dateutil."""
+    texts = texts.cast(pa.large_string())
+    for pattern, replacement in ((_PAST_MICROSECONDS, r"\1"), *_ZONE_AFTER_SPACE):
+        texts = pc.replace_substring_regex(texts, pattern, replacement)
+    has_zone = pc.match_substring_regex(texts, _HAS_ZONE).to_numpy(zero_copy_only=False)
+    numbers = np.empty(len(texts), np.int64)
+    for chosen, zone in ((has_zone, "UTC"), (~has_zone, None)):
+        numbers[chosen] = (
+            texts.filter(pa.array(chosen)).cast(pa.timestamp("us", zone)).view(pa.int64()).to_numpy()
+        )
+    return numbers
+
+
+def _parse(text: str, time_key: str) -> int:
+    """Takes a time that can mean only one thing: its year has four digits, and its month follows that or is a word."""
+    from dateutil import parser
+
+    fault = "is no time"
+    try:
+        time = parser.parse(text[:_MOST_CHARACTERS], default=_EPOCH, tzinfos=_zone)
+        year, month = f"{time.year:04}", parser.parserinfo.MONTHS[time.month - 1][0].lower()
+        is_plain = text.lstrip().startswith(year) or (year in text and month in text.lower())
+        if is_plain and len(text) <= _MOST_CHARACTERS and not _AMBIGUOUS.search(text):
+            since = time.replace(tzinfo=None) - _EPOCH - (time.utcoffset() or datetime.timedelta())
+            return since // datetime.timedelta(microseconds=1)
+        fault = "could mean more than one time"
+    except _UnknownZoneError:
+        fault = "names a zone that could have more than one offset"
+    except (ValueError, ArithmeticError):
+        pass
+    raise BalanceError(
+        f"{arg('time_key', time_key)} holds {labels.quoted(text[:60])}, which {fault}. Write times as numbers, or "
+        f"as calendar dates of ISO 8601, such as 2024-03-31 or 2024-03-31T14:05:00Z, or make them with "
+        f"{arg('derive_fn')}."
+    )
+
+
+class _UnknownZoneError(Exception):
+    pass
+
+
+def _zone(name: str | None, offset: int | None) -> datetime.tzinfo | None:
+    """Without this, dateutil would take a name such as "CST" for the zone of this machine, or pass over it."""
+    if name and offset is None:
+        raise _UnknownZoneError
+    return None if offset is None else datetime.timezone(datetime.timedelta(seconds=offset))
+
 
 TimeKind = Literal["integer", "float", "date"]
 
 _SIGN = 1 << 63
-_NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,3})?")
-_EXACT = decimal.Context(prec=decimal.MAX_PREC)
-
-
-def usable(values: pa.Array) -> Mask:
-    """Whether each value is there, and neither blank, NaN nor infinite."""
-    if values.type == pa.large_binary():
-        is_there = pc.match_substring_regex(values, r"\S")
-    else:
-        is_there = pc.is_finite(values) if pa.types.is_floating(values.type) else values.is_valid()
-    return np.asarray(is_there.fill_null(False).to_numpy(zero_copy_only=False))
-
-
-def id_hashes(values: pa.Array, id_key: str) -> Keys:
-    """128 bits for each id, in the shape (2, ids). 7, 7.0 and "7" are one id, and any other text is taken as it is."""
-    if pa.types.is_floating(values.type):
-        numbers = values.to_numpy()
-        if (largest := np.abs(numbers).max(initial=0)) > 2 ** (np.finfo(numbers.dtype).nmant + 1):
-            raise BalanceError(
-                f"{arg('id_key', id_key)} holds floats as large as {largest:,.0f}, where {numbers.dtype} cannot tell "
-                "neighbouring ids apart. Write the ids as integers or text."
-            )
-        values = pa.array(
-            [np.format_float_positional(number + 0) + "0" * number.is_integer() for number in numbers]
-        )
-    if values.type == pa.int64():
-        values = values.cast(pa.large_string())
-    elif pc.any(pc.ends_with(values, "0")).as_py():
-        values = pc.replace_substring_regex(values, r"^(-?[0-9]+)\.0+$", r"\1")
-    digests = b"".join(
-        map(xxhash.xxh3_128_digest, values.cast(pa.large_binary()).to_numpy(zero_copy_only=False))
-    )
-    return np.frombuffer(digests, "<u8").reshape(-1, 2).T
-
-
-def group_hashes(values: pa.Array) -> Keys:
-    """64 bits for each group. A collision only joins two groups."""
-    encoded = values.dictionary_encode()
-    if values.type == pa.int64():
-        names = encoded.dictionary.cast(pa.string()).cast(pa.binary()).to_numpy(zero_copy_only=False)
-    else:
-        names = map(_group_name, encoded.dictionary.to_numpy(zero_copy_only=False))
-    return np.fromiter(map(xxhash.xxh3_64_intdigest, names), np.uint64)[encoded.indices.to_numpy()]
-
-
-def _group_name(value: Any) -> bytes:
-    """Letter case, outer spaces and the spelling of a number make no difference: " U1" is "u1", and 7.0 is "007"."""
-    text = labels.from_bytes(value).strip().casefold() if isinstance(value, bytes) else str(value)
-    if text.isascii() and text.isdigit():
-        text = text.lstrip("0") or "0"
-    elif _NUMBER.fullmatch(text):
-        text = format(_EXACT.normalize(_EXACT.plus(decimal.Decimal(text))), "f")
-    return text.encode("utf-8", "surrogateescape")
-
-
-def weights_of(values: pa.Array, weight_key: str) -> Floats:
-    """As float32, which is what a reader finds in the record."""
-    if values.type == pa.large_binary():
-        raise BalanceError(f"{arg('weight_key', weight_key)} holds text. Name a feature that holds numbers.")
-    weights = values.cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-    if (negative := weights[weights < 0]).size:
-        raise BalanceError(
-            f"{arg('weight_key', weight_key)} holds {negative[0]:g}, but a weight says how many real records one "
-            "stands for, so it cannot be negative. Mend it upstream."
-        )
-    return np.asarray(weights)
 
 
 def read_times(values: pa.Array, time_key: str) -> tuple[TimeKind, Array]:
@@ -99,7 +104,7 @@ def read_times(values: pa.Array, time_key: str) -> tuple[TimeKind, Array]:
             is_whole = pc.all(pc.match_substring_regex(texts, r"^-?[0-9]+$")).as_py()
             values = texts.cast(pa.int64() if is_whole else pa.float64())
         except pa.ArrowInvalid:
-            return "date", times.microseconds(values, time_key)
+            return "date", microseconds(values, time_key)
     if values.type == pa.int64():
         return "integer", values.to_numpy()
     if not np.isfinite(numbers := values.cast(pa.float64()).to_numpy()).all():
