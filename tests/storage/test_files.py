@@ -81,7 +81,7 @@ def test_threads_start_only_for_three_items_or_more(count):
 def test_local_paths_and_unknown_schemes_import_no_store_library(tmp_path):
     code = """
 import contextlib, sys
-from tfx_balance.artifact import files
+from tfx_balance.storage import files
 files.publish("a/b", b"1", "staging")
 assert list(files.in_threads(files.read, files.glob("a/*"))) == [b"1"]
 with contextlib.suppress(OSError):
