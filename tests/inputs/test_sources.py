@@ -5,10 +5,9 @@ import pytest
 from tests.support.records import write_files
 from tests.support.tables import read_data, rows_of
 from tfx_balance import BalanceError
-from tfx_balance.inputs.file_kinds import Kind
 from tfx_balance.inputs.folders.class_layout import FolderOptions
-from tfx_balance.inputs.sources import Sources
-from tfx_balance.storage.local import LocalStore
+from tfx_balance.inputs.sources import Kind, Sources
+from tfx_balance.storage.files import LocalStore
 
 
 def find(folder, paths, **options):

@@ -12,7 +12,7 @@ from tests.support.records import masked_crc, record, sorted_records, write_tfre
 from tests.support.runs import without_beam
 from tests.support.wire import mutated
 from tfx_balance import BalanceError
-from tfx_balance.artifact import manifest, record_files
+from tfx_balance.artifact import manifest
 from tfx_balance.inputs import tfrecord_files
 from tfx_balance.records import tfrecords
 from tfx_balance.records.example_message import SequenceExample
@@ -39,7 +39,7 @@ def test_zlib_files_of_every_window_and_level_are_read(tmp_path, window_bits):
     for level in (0, 1, 3, 6, 9):
         deflater = zlib.compressobj(level, wbits=window_bits)
         path.write_bytes(deflater.compress(plain(records)) + deflater.flush())
-        assert record_files.starts_like_tfrecords(str(path))
+        assert tfrecord_files.holds_records(str(path))
         assert read(path) == records
 
 
@@ -97,7 +97,7 @@ def test_joined_gzip_files_are_one(tmp_path):
 @pytest.mark.parametrize("text", ["x^2 + y^2 = 1, and so on", "HK,label\n1,2\n3,4\n", "80,label", "hb"])
 def test_text_that_opens_like_zlib_is_no_record_file(tmp_path, text):
     (tmp_path / "text").write_text(text)
-    assert record_files.starts_like_tfrecords(str(tmp_path / "text")) is False
+    assert tfrecord_files.holds_records(str(tmp_path / "text")) is False
 
 
 PAYLOADS = (

@@ -7,7 +7,7 @@ from scipy.spatial.distance import jensenshannon
 from tests.support.records import record
 from tests.support.reports import measured, report_on
 from tfx_balance.planning.plan import Plan
-from tfx_balance.reporting import samples
+from tfx_balance.reporting import statistics
 from tfx_balance.strata import Strata
 
 
@@ -62,8 +62,8 @@ def test_the_work_is_bounded_at_any_width_and_number_of_splits(splits, width):
         record_bytes=np.full(101, 100),
         label_totals=natural[:, :-1],
     )
-    described, compared = samples.to_describe(plan, width), samples.to_compare(plan, width)
+    described, compared = statistics.to_describe(plan, width), statistics.to_compare(plan, width)
     assert min(splits, 4) <= len(described) <= 20_000 / min(width, 5000)
-    assert sum(len(each.sliced) for each in described.values()) * samples.slice_features(described) <= 5000
+    assert sum(len(each.sliced) for each in described.values()) * statistics.slice_features(described) <= 5000
     assert sum(each.counts.sum() for each in described.values()) <= min(600_000, 500_000_000 / width)
     assert sum(each.counts.sum() for each in compared.values()) <= min(splits, 4) * 6000

@@ -12,7 +12,8 @@ from tensorflow_metadata.proto.v0 import schema_pb2
 from tests.support.records import record, sorted_records
 from tests.support.reports import by_region, measured, report_on, with_label_sets, with_numbers
 from tfx_balance.records import decoding
-from tfx_balance.reporting import class_statistics, samples
+from tfx_balance.reporting import outputs
+from tfx_balance.reporting import statistics as samples
 
 
 def feature_of(dataset, name):
@@ -125,7 +126,7 @@ def test_labels_that_display_alike_stay_apart(tmp_path):
     statistics = report_on(tmp_path, sorted_records(counts), feature_statistics=True).statistics()
     assert sorted(class_counts(statistics).values()) == sorted(counts.values())
     assert sorted(sizes_of(statistics).values()) == [*sorted(counts.values()), 27]
-    assert class_statistics.NOT_UTF8 == constants.NON_UTF8_PLACEHOLDER
+    assert outputs.NOT_UTF8 == constants.NON_UTF8_PLACEHOLDER
     values = feature_of(statistics.datasets[0], "label").string_stats.top_values
     assert [value.frequency for value in values] == [7, 6, 5, 4, 3, 2]
 

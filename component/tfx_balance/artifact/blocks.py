@@ -74,8 +74,8 @@ def compress(records: pa.LargeBinaryArray, rows_by_block: Counts) -> Iterator[by
     headers = (offsets[ranges(first, entries)] + shift[owners(entries)]).astype("<u4").data
     data = memoryview(records.buffers()[2] or b"")
     compressor = zstandard.ZstdCompressor(level=_LEVEL)
-    spans = (starts(entries), np.cumsum(entries), offsets[first], offsets[first + rows_by_block])
-    for header, header_end, start, end in np.column_stack(spans).tolist():
+    bounds = (starts(entries), np.cumsum(entries), offsets[first], offsets[first + rows_by_block])
+    for header, header_end, start, end in np.column_stack(bounds).tolist():
         yield compressor.compress(b"".join((headers[header:header_end], data[start:end])))
 
 

@@ -8,11 +8,12 @@ import google_crc32c
 import numpy as np
 
 from tfx_balance.arrays import pack
-from tfx_balance.artifact import layout, manifest, record_files
-from tfx_balance.artifact.damage import DamageError, StoredFile, check_size
+from tfx_balance.artifact import layout, manifest
+from tfx_balance.artifact.damage import DamageError, StoredFile, check_size, read_file
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
 from tfx_balance.artifact.pool_files import PoolFile, StoredPools
 from tfx_balance.errors import BalanceError
+from tfx_balance.records import tfrecords
 from tfx_balance.storage import files
 
 _READ_BYTES = 4 << 20
@@ -82,9 +83,11 @@ def _check_file(path: str, stored: StoredFile) -> None:
     if stored.crc32c is None:
         # A shard of format 1, which has only the checksums of GZIP and of each record.
         try:
-            for _ in record_files.read(path):
-                pass
-        except BalanceError:
+            with files.open_read(path) as file:
+                read = functools.partial(tfrecords.inflated(file).read, _READ_BYTES)
+                for _ in tfrecords.unframe(iter(read, b""), path):
+                    pass
+        except (BalanceError, *tfrecords.FAULTS):
             raise DamageError(path, "fails its checksum") from None
         return
     crc32c = 0
@@ -107,9 +110,8 @@ def _check_report(path: str, stored: StoredFile | None) -> None:
     if stored:
         _check_file(path, stored)
         return
+    data = read_file(path)
     try:
-        json.loads(files.read(path))
-    except FileNotFoundError:
-        raise DamageError(path, "is missing") from None
+        json.loads(data)
     except (ValueError, RecursionError):
         raise DamageError(path, "is no JSON") from None

@@ -24,6 +24,14 @@ class DamageError(ArtifactError):
         )
 
 
+def read_file(path: str) -> bytes:
+    """A file that the artifact must have."""
+    try:
+        return files.read(path)
+    except FileNotFoundError:
+        raise DamageError(path, "is missing") from None
+
+
 def check_size(path: str, found: int | None, size: int) -> None:
     if found != size:
         raise DamageError(path, "is missing" if found is None else f"has {found:,} bytes, not {size:,}")
@@ -50,10 +58,6 @@ class StoredFile:
         return cls.of(data)
 
     def read(self, path: str) -> bytes:
-        try:
-            data = files.read(path)
-        except FileNotFoundError:
-            raise DamageError(path, "is missing") from None
-        if self.of(data) != self:
+        if self.of(data := read_file(path)) != self:
             raise DamageError(path, "fails its checksum")
         return data

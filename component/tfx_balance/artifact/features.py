@@ -78,7 +78,7 @@ Features = dict[str, Feature]
 
 
 def describe(
-    seen: Mapping[str, FeatureProfile],
+    profiles: Mapping[str, FeatureProfile],
     labelled: int,
     label_key: str,
     schema: Any,
@@ -91,7 +91,7 @@ def describe(
     Raises:
         BalanceError: The schema contradicts the records.
     """
-    inferred = {name: _infer(found, found.type, labelled) for name, found in seen.items() if found.type}
+    inferred = {name: _infer(found, found.type, labelled) for name, found in profiles.items() if found.type}
     if schema is not None:
         # This imports TensorFlow and Transform, which takes seconds, and most runs have no schema.
         from tfx_balance.artifact import schemas
@@ -101,12 +101,12 @@ def describe(
     return {name: inferred[name] for name in sorted(inferred) if name != label_key}
 
 
-def _infer(seen: FeatureProfile, value_type: ValueType, labelled: int) -> Feature:
-    if seen.in_sequence:
+def _infer(profile: FeatureProfile, value_type: ValueType, labelled: int) -> Feature:
+    if profile.in_sequence:
         return Feature("ragged", value_type, in_sequence=True)
-    if seen.present == labelled and 0 < seen.least == seen.most:
-        return Feature("dense", value_type, shape=(int(seen.most),))
-    return Feature("list", value_type, least=int(seen.least), most=int(seen.most))
+    if profile.present == labelled and 0 < profile.least == profile.most:
+        return Feature("dense", value_type, shape=(int(profile.most),))
+    return Feature("list", value_type, least=int(profile.least), most=int(profile.most))
 
 
 def from_tensorflow(entry: Any) -> Feature | None:

@@ -8,9 +8,8 @@ import numpy as np
 
 from tfx_balance.arrays import Array, groups
 from tfx_balance.artifact import features, layout
-from tfx_balance.artifact.damage import DamageError
+from tfx_balance.artifact.damage import DamageError, read_file
 from tfx_balance.artifact.pool_files import TABLE_ENTRY, crc32c
-from tfx_balance.storage import files
 
 # `index.bin` has one entry for each block, in order of class and then of row.
 INDEX_ENTRY = np.dtype(
@@ -52,10 +51,7 @@ def upgrade(root: str, content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _load_index(path: str, split: dict[str, Any]) -> Array:
-    try:
-        data = files.read(path)
-    except FileNotFoundError:
-        raise DamageError(path, "is missing") from None
+    data = read_file(path)
     if hashlib.sha256(data).hexdigest() != split["index_sha256"]:
         raise DamageError(path, "fails its checksum")
     index: Array = np.frombuffer(data, INDEX_ENTRY)

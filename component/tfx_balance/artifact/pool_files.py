@@ -131,8 +131,8 @@ class StoredPools:
 
     def _load_tables(self, numbers: list[int]) -> None:
         ends = {n: self._files[n].blocks * TABLE_ENTRY.itemsize for n in numbers if not self._files[n].table}
-        spans = [(self._paths[n], self._files[n].size - size, size) for n, size in ends.items()]
-        fetched = dict(zip(ends, _read_ranges(spans), strict=True)) if spans else {}
+        ranges = [(self._paths[n], self._files[n].size - size, size) for n, size in ends.items()]
+        fetched = dict(zip(ends, _read_ranges(ranges), strict=True)) if ranges else {}
         for number in numbers:
             data = self._files[number].table or fetched[number]
             if crc32c(data) != self._files[number].table_crc32c:
@@ -144,11 +144,11 @@ class StoredPools:
             self._tables[number] = table
 
 
-def _read_ranges(spans: list[tuple[str, int, int]]) -> list[Frame]:
+def _read_ranges(ranges: list[files.Range]) -> list[Frame]:
     try:
-        return files.read_ranges(spans)
+        return files.read_ranges(ranges)
     except (FileNotFoundError, EOFError):
-        for path, end in {path: offset + size for path, offset, size in sorted(spans)}.items():
+        for path, end in {path: offset + size for path, offset, size in sorted(ranges)}.items():
             if (found := files.size(path)) is None or found < end:
                 raise DamageError(path, "is missing" if found is None else "was cut short") from None
         raise

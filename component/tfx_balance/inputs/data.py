@@ -3,19 +3,18 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import pyarrow as pa
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs import tfrecord_files
-from tfx_balance.inputs.file_kinds import Kind
 from tfx_balance.inputs.folders import class_files
-from tfx_balance.inputs.sources import Location, Sources
-from tfx_balance.inputs.tables import arrow_types, frames
+from tfx_balance.inputs.sources import Kind, Location, Sources
+from tfx_balance.inputs.tables import arrow_types, frames, text_files
 from tfx_balance.inputs.tables.chunks import TablePart
-from tfx_balance.inputs.tables.csv.reader import CsvReader
+from tfx_balance.inputs.tables.csv_files import CsvReader
 from tfx_balance.inputs.tables.options import CSV_OPTIONS, ColumnRules, TableOptions
 from tfx_balance.inputs.tables.typed import Rows, TypedTables
 from tfx_balance.planning.settings import Settings
@@ -101,9 +100,9 @@ def read(
         [*sources.notes, *_notes_on_partitions(sources)],
     )
 
-    def add(split: str, span: int, parts: list[Part] | Iterator[Part]) -> None:
+    def add(split: str, span: int, parts: Sequence[Part]) -> None:
         found.splits[split] += parts
-        found.spans[split] += [span] * (len(found.splits[split]) - len(found.spans[split]))
+        found.spans[split] += [span] * len(parts)
 
     old_labels: set[str] = set()
     for split, span, paths in _by_span(sources, Kind.TFRECORD):
@@ -114,7 +113,7 @@ def read(
         for (split, span, _), parts in zip(
             groups, reader.parts([paths for _, _, paths in groups]), strict=True
         ):
-            add(split, span, iter(parts))
+            add(split, span, parts)
         found.notes += reader.notes
         old_labels |= reader.old_labels
     if typed := list(_typed_rows(sources, rules, folder, with_json=Kind.JSON_LINES not in as_csv)):
@@ -145,7 +144,7 @@ def _of_kind(sources: Sources, *kinds: Kind) -> list[Location]:
 def _typed_rows(
     sources: Sources, rules: ColumnRules, folder: str | None, with_json: bool
 ) -> Iterator[tuple[str, int, Rows]]:
-    """Arrow's readers of Parquet and JSON take a while to import, so only their files do that."""
+    """Arrow's reader of Parquet takes a while to import, so only such files do that."""
     if in_parquet := _of_kind(sources, Kind.PARQUET):
         from tfx_balance.inputs.tables import parquet
 
@@ -153,9 +152,9 @@ def _typed_rows(
         for split, span, paths in _by_span(sources, Kind.PARQUET):
             yield from ((split, span, each) for path in paths for each in rows[path])
     for split, span, paths in _by_span(sources, Kind.JSON_LINES) if with_json else ():
-        from tfx_balance.inputs.tables import json_lines
-
-        yield from ((split, span, each) for path in paths for each in json_lines.rows(path, rules, folder))
+        yield from (
+            (split, span, each) for path in paths for each in text_files.json_rows(path, rules, folder)
+        )
     for split, found in sources.splits.items():
         for name, table in found.frames:
             yield from ((split, 0, each) for each in frames.rows(table, name, rules, folder))

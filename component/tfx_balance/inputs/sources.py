@@ -4,6 +4,7 @@ Finding them reads listings and the first bytes of files, and nothing more.
 """
 
 import dataclasses
+import enum
 import os
 import posixpath
 import re
@@ -11,16 +12,24 @@ import urllib.parse
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from isal import isal_zlib
+
 from tfx_balance import labels
 from tfx_balance.artifact import layout
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs import examples, file_kinds
-from tfx_balance.inputs.file_kinds import Kind
+from tfx_balance.inputs import examples, tfrecord_files
 from tfx_balance.inputs.folders import class_layout
 from tfx_balance.inputs.folders.class_layout import ClassFolders, FolderOptions, Tree
 from tfx_balance.inputs.tables import frames
 from tfx_balance.planning.arguments import split_name
 from tfx_balance.storage import files
+
+PARQUET_MAGIC = b"PAR1"
+
+_START_BYTES = 4096
+_DAMAGED_GZIP: Any = isal_zlib.error
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+_JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
 
 # The name of the one split of data that has none of its own.
 UNSPLIT = "all"
@@ -36,6 +45,13 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 # What Spark, Databricks and Dask keep beside a table's files, such as `_metadata` and `_committed_123`.
 _BOOKKEEPING = re.compile(r"(^|/)_((common_|spark_)?metadata|temporary|(committed|started)_\w+)(/|$)")
 _DELTA_LOG = "_delta_log"
+
+
+class Kind(enum.Enum):
+    CSV = "CSV"
+    JSON_LINES = "JSON Lines"
+    PARQUET = "Parquet"
+    TFRECORD = "TFRecord"
 
 
 class Location(NamedTuple):
@@ -128,7 +144,7 @@ class Sources:
     def _add_artifact(self, artifact: Artifact) -> None:
         for name, paths in artifact.paths.items():
             split = self.splits.setdefault(name, Split())
-            for path, kind in file_kinds.each_file(file_kinds.kind_of, paths).items():
+            for path, kind in files.map_paths(_kind_of, paths).items():
                 # Anything else is a damaged TFRecord file, and reading it says so.
                 kind = kind if kind is Kind.PARQUET else Kind.TFRECORD
                 split.files[kind].append(Location(path, path, artifact.span))
@@ -185,7 +201,7 @@ class Sources:
             raise BalanceError(
                 f"{tree.path} has splits of its own. Give it alone, or give one of its splits."
             )
-        if files.size(layout.manifest_path(tree.path)) is not None:
+        if tree.holds(layout.manifest_path(tree.path)):
             raise BalanceError(
                 f"{tree.path} was written by `tfx-balance split`, so its tables may hold repeats. Give the data that "
                 f"went into it and, to keep its splits, this folder as {arg('previous')}."
@@ -224,7 +240,7 @@ class Sources:
         paths = [each.path for each in found]
         if len(paths) == 1 and not files.size(paths[0]):
             raise BalanceError(f"{paths[0]} is empty, or is a pipe. Give a file that holds records.")
-        kinds = {kind: path for path, kind in file_kinds.each_file(file_kinds.kind_of, paths).items() if kind}
+        kinds = {kind: path for path, kind in files.map_paths(_kind_of, paths).items() if kind}
         if len(kinds) > 1:
             (kind, path), (other_kind, other) = list(kinds.items())[:2]
             raise BalanceError(
@@ -251,6 +267,29 @@ class Sources:
                     raise BalanceError(
                         f"{path} is in both {other!r} and {name!r}. Give it to one split only."
                     )
+
+
+def _kind_of(path: str) -> Kind | None:
+    """Goes by the first bytes, and is None for an empty file.
+
+    One with a faulty start counts by its name, so that the right reader refuses it.
+    """
+    with files.open_read(path) as file:
+        start = file.read(_START_BYTES)
+    if (
+        tfrecord_files.may_hold_records(path, start)
+        and (of_records := tfrecord_files.holds_records(path)) is not False
+    ):
+        return Kind.TFRECORD if of_records else None
+    if start.startswith(PARQUET_MAGIC):
+        return Kind.PARQUET
+    if start.startswith(tfrecord_files.GZIP_MAGIC):
+        try:
+            start = isal_zlib.decompressobj(16 + isal_zlib.MAX_WBITS).decompress(start, _START_BYTES)
+        except _DAMAGED_GZIP:
+            # The reader of text names the damage.
+            return Kind.CSV
+    return Kind.JSON_LINES if _JSON.match(start) or _JSON_NAME.search(path) else Kind.CSV
 
 
 def _delta_table(folder: str) -> BalanceError:

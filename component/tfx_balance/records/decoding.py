@@ -14,10 +14,18 @@ import pyarrow as pa
 
 from tfx_balance.arrays import Counts, Floats, Indices, pack, ranges, starts
 from tfx_balance.errors import BalanceError
-from tfx_balance.records import wire
 from tfx_balance.records.columns import LISTS_IN_A_GROUP, TYPES, Decoded, FeatureGroup, nested, unpack
 from tfx_balance.records.lists import Lists, Values
-from tfx_balance.records.parser import ExampleParser, FeatureEntries, WrongTypeError
+from tfx_balance.records.parser import (
+    ExampleParser,
+    FeatureEntries,
+    IrregularError,
+    WrongTypeError,
+    floats,
+    integers,
+    repeated,
+    require,
+)
 from tfx_balance.records.slices import Slices, at_every_byte, from_offsets
 from tfx_balance.records.values import (
     NUMPY_TYPES,
@@ -37,7 +45,7 @@ def decode_values(records: pa.LargeBinaryArray, source: str) -> Decoded:
         raise mixed_types(
             f"in {source}, feature {error.name!r} holds {error.expected} in some and {error.found} in others"
         ) from None
-    except wire.IrregularError:
+    except IrregularError:
         raise not_examples(f"{source} holds records that are not tf.Example") from None
     # TFX's own decoder cuts a name short at a NUL, so no later component could read the feature.
     if odd := [name for group in groups for name in group.names if "\0" in name]:
@@ -81,13 +89,13 @@ def _in_any_layout(read: Callable[[Slices], _Result], records: Slices) -> tuple[
     """Reads the records as they are or, if that fails, as protobuf writes them. Also says whether the first worked."""
     try:
         return read(records), True
-    except wire.IrregularError:
+    except IrregularError:
         pass
     # Protobuf takes a while to load, and most records never need it.
     from tfx_balance.records.example_message import written_again
 
     if None in (regular := list(map(written_again, records.to_objects()))):
-        raise wire.IrregularError
+        raise IrregularError
     return read(Slices.padded(pa.array(regular, pa.large_binary()))), False
 
 
@@ -105,7 +113,7 @@ def _grouped(entries: FeatureEntries, parser: ExampleParser, records: int) -> It
     try:
         names, types = [name.decode() for name in parser.numbers], parser.types()
     except UnicodeDecodeError:
-        raise wire.IrregularError from None
+        raise IrregularError from None
     order, sizes = _by_feature(entries.feature, entries.record, len(names)), np.bincount(entries.feature)
     first_entry = starts(sizes)
     first_step = None if entries.steps is None else starts(entries.steps)
@@ -130,7 +138,7 @@ def _by_feature(feature: Indices, record: Indices, features: int) -> Indices:
     keys = feature.astype(np.min_scalar_type(features))
     order = np.argsort(keys, kind="stable")
     keys, record = keys.take(order), record.take(order)
-    wire.require((keys[1:] != keys[:-1]) | (record[1:] != record[:-1]))
+    require((keys[1:] != keys[:-1]) | (record[1:] != record[:-1]))
     return order
 
 
@@ -144,9 +152,9 @@ def _arrow_lists(entries: FeatureEntries, which: Indices, value_type: ValueType 
 
 def _lists(values: Slices, value_type: ValueType, as_strings: Callable[[Slices], Values]) -> Lists:
     if value_type == "string":
-        counts, strings = wire.repeated(values)
+        counts, strings = repeated(values)
         return Lists(as_strings(strings), counts)
-    return wire.floats(values) if value_type == "float32" else wire.integers(values)
+    return floats(values) if value_type == "float32" else integers(values)
 
 
 def columns_of(batch: pa.RecordBatch) -> Iterator[tuple[str, pa.Array, bool]]:
@@ -209,7 +217,7 @@ class Decoder:
             return _in_any_layout(self._decode, records)[0]
         except WrongTypeError as error:
             raise _misfit(error.name, error.expected, error.found) from None
-        except wire.IrregularError:
+        except IrregularError:
             raise not_examples("The artifact holds records that are not tf.Example") from None
 
     def _decode(self, records: Slices) -> tuple[list[Lists], list[SparseLists]]:

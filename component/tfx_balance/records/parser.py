@@ -12,9 +12,11 @@ says where the values lie. Each field is a tag, a length n and a body:
                12 n ( 0A n ( 1A n ( ... ) )      one feature for each step
                       ... ) ) )
 
-Both outer fields may come several times. Any other layout raises `wire.IrregularError`.
+Both outer fields may come several times. Numbers are packed end to end in one body, and each string is a field of
+its own. Any other layout that protobuf allows raises `IrregularError`.
 """
 
+import array
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -22,20 +24,190 @@ from collections.abc import Mapping
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Array, Counts, Indices, Mask, ceil_div, owners
-from tfx_balance.records import wire
+from tfx_balance.arrays import Array, Counts, Indices, Mask, ceil_div, owners, starts
+from tfx_balance.records.lists import Lists
 from tfx_balance.records.slices import PADDING_BYTES, Slices, at_every_byte
 from tfx_balance.records.values import ValueType, check_feature_count
-from tfx_balance.records.wire import FIRST, SECOND, THIRD, body_of, require
 
-_TYPE_OF_TAG: dict[int, ValueType] = {FIRST: "string", SECOND: "float32", THIRD: "int64"}
+# The tags of a message's fields 1, 2 and 3.
+_FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A
+
+_LONGEST_LENGTH = 5
+_LONGEST_INTEGER = 10
+
+# With fewer messages than this, a loop in Python is quicker than NumPy's steps.
+_FEW_MESSAGES = 16
+
+# The arrays for the integers in this many bytes stay in the processor's cache.
+_BYTES_AT_ONCE = 1 << 17
+
+_TYPE_OF_TAG: dict[int, ValueType] = {_FIRST: "string", _SECOND: "float32", _THIRD: "int64"}
 _TAG_OF_TYPE = {value_type: tag for tag, value_type in _TYPE_OF_TAG.items()}
 
 # The arrays for this many entries stay in the processor's cache.
 _ENTRIES_AT_ONCE = 1 << 14
 
+# In an entry of up to this many bytes, each length takes one. Its prefix is then its name and at most 10 bytes.
+_SHORT_ENTRY_BYTES = 129
+_NAME_LENGTH_AT = 3
+_AROUND_NAME_BYTES = 10
 
-class WrongTypeError(wire.IrregularError):
+# With this many buckets for each name, few prefixes push each other out.
+_BUCKETS_BY_NAME = 32
+_LEAST_BUCKETS = 1 << 14
+_MOST_BUCKETS = 1 << 18
+_HASH_FACTORS = randomness.derive(0, np.arange(PADDING_BYTES // 8)) | np.uint64(1)
+
+
+class IrregularError(Exception):
+    """Some message is malformed, or is not laid out as protobuf's own writers do it."""
+
+
+def require(holds: Mask) -> None:
+    if np.count_nonzero(holds) < len(holds):
+        raise IrregularError
+
+
+def _body_of(data: Array, at: Indices) -> tuple[Indices, Indices]:
+    """Where the body of the field at each of these offsets begins and ends."""
+    byte, body = data[1:].take(at, mode="clip"), at + 2
+    # This asks whether all bytes are below 128, and takes a tenth of the time of NumPy's `max`.
+    if byte.tobytes().isascii():
+        return body, body + byte
+    # A length has 7 bits in each byte, the lowest first. The eighth says that another byte follows.
+    length, going = (byte & 127).astype(np.int64), byte >> 7
+    for shift in range(7, 7 * _LONGEST_LENGTH, 7):
+        byte = data.take(body, mode="clip") * going
+        length |= (byte & 127).astype(np.int64) << shift
+        body += going
+        if not np.count_nonzero(going := byte >> 7):
+            return body, body + length
+    raise IrregularError
+
+
+def _fields_of(messages: Slices) -> tuple[Counts, Slices]:
+    """How many fields each message has, and all those fields in order, each from its tag on.
+
+    Only a field's length says where the next begins, so step n finds field n of every message that has one.
+    """
+    data, counts = messages.data, np.zeros(len(messages), np.int64)
+    owner = (messages.begin < messages.end).nonzero()[0]
+    at, stop = messages.begin.take(owner), messages.end.take(owner)
+    # Each entry has some messages, a number n, and where their fields n, n + 1, ... begin.
+    found: list[tuple[Indices, int, Array]] = []
+    depth = 0
+    while len(owner) >= _FEW_MESSAGES:
+        steps = [at]
+        while np.count_nonzero(going := (at := _body_of(data, at)[1]) < stop) == len(at):
+            steps.append(at)
+        require(at <= stop)
+        found.append((owner, depth, np.array(steps)))
+        counts[owner] = depth = depth + len(steps)
+        owner, at, stop = owner[going], at[going], stop[going]
+    for one, first, last in zip(owner.tolist(), at.tolist(), stop.tolist(), strict=True):
+        rest = _fields_of_one(data.data, first, last)
+        found.append((np.array([one]), depth, rest[:, None]))
+        counts[one] = depth + len(rest)
+
+    first_field = starts(counts)
+    if len(found) == 1:
+        begin = found[0][2].T.ravel()
+    else:
+        begin = np.empty(counts.sum(), np.int64)
+        for owner, depth, offsets in found:
+            begin[first_field.take(owner) + np.arange(depth, depth + len(offsets))[:, None]] = offsets
+    end, filled = np.empty_like(begin), counts.nonzero()[0]
+    end[:-1] = begin[1:]
+    end[(first_field + counts - 1).take(filled)] = messages.end.take(filled)
+    return counts, Slices(data, begin, end)
+
+
+def _fields_of_one(data: memoryview, at: int, stop: int) -> Indices:
+    found = array.array("q")
+    while at < stop:
+        found.append(at)
+        length = byte = data[at + 1]
+        at, shift = at + 2, 7
+        while byte > 127:
+            if shift == 7 * _LONGEST_LENGTH:
+                raise IrregularError
+            byte = data[at]
+            # The subtraction takes away the bit that said that this byte follows.
+            length += (byte - 1) << shift
+            at, shift = at + 1, shift + 7
+        at += length
+    if at > stop:
+        raise IrregularError
+    return np.frombuffer(found, np.int64)
+
+
+def repeated(messages: Slices) -> tuple[Counts, Slices]:
+    """For messages that hold only a repeated field 1: how many values each has, and their bodies."""
+    data, counts, at = messages.data, np.ones(len(messages), np.int64), messages.begin
+    begin, end = _body_of(data, at) if (at < messages.end).all() else (at, at - 1)
+    if not np.array_equal(end, messages.end):
+        counts, fields = _fields_of(messages)
+        at = fields.begin
+        begin, end = _body_of(data, at)
+    require(data.take(at) == _FIRST)
+    return counts, Slices(data, begin, end)
+
+
+def floats(packed: Slices) -> Lists:
+    lengths = packed.end - packed.begin
+    if np.bitwise_or.reduce(lengths) & 3:
+        raise IrregularError
+    return Lists(packed.joined().view("<f4"), lengths >> 2)
+
+
+def integers(packed: Slices) -> Lists:
+    """Integers are written as lengths are, so each ends at a byte below 128."""
+    lengths = packed.end - packed.begin
+    filled = slice(None) if lengths.all() else lengths.nonzero()[0]
+    require(packed.data.take(packed.end[filled] - 1) < 128)
+    if lengths.max(initial=0) <= _LONGEST_INTEGER:
+        values, sizes = _integers_at(packed.data, packed.begin[filled])
+        if (sizes == lengths[filled]).all():
+            return Lists(values, np.minimum(lengths, 1))
+
+    # A zero in front makes every integer begin after a byte below 128.
+    data = np.concatenate([np.zeros(1, np.uint8), packed.joined(), np.zeros(3, np.uint8)])
+    opens, ends = data[:-4] < 128, lengths.cumsum()
+    values, before, done = np.empty(np.count_nonzero(opens), np.int64), np.zeros(len(ends) + 1, np.int64), 0
+    for low in range(0, len(opens), _BYTES_AT_ONCE):
+        at = opens[low : low + _BYTES_AT_ONCE].nonzero()[0]
+        values[done : done + len(at)] = _integers_at(
+            data[low + 1 : low + _BYTES_AT_ONCE + 2 * _LONGEST_INTEGER], at, False
+        )[0]
+        first, stop = ends.searchsorted([low, low + _BYTES_AT_ONCE], "right")
+        before[first + 1 : stop + 1] = done + at.searchsorted(ends[first:stop] - low)
+        done += len(at)
+    return Lists(values, before[1:] - before[:-1])
+
+
+def _integers_at(data: Array, at: Indices, sized: bool = True, words: int = 3) -> tuple[Array, Counts]:
+    """The integer that begins at each place, and perhaps its bytes. They are read four at a time."""
+    words_at = at_every_byte(data, "<u4")
+    # `take` first copies the whole view, which pays where most of it is wanted.
+    word = words_at.take(at) if len(data) < 4 * len(at) else words_at[at]
+    ends = ~word & 0x80808080
+    own = ends ^ (ends - 1)
+    word &= own
+    word = word & 0x007F007F | (word & 0x7F007F00) >> 1
+    values = (word & 0x3FFF | (word & 0x3FFF0000) >> 2).astype(np.int64)
+    sizes = (own & 0x01010101) * 0x01010101 >> 24 if sized else own
+    if not ends.all():
+        if words == 1:
+            raise IrregularError
+        longer = (ends == 0).nonzero()[0]
+        high, more = _integers_at(data, at[longer] + 4, True, words - 1)
+        require(more <= _LONGEST_INTEGER - 4)
+        values[longer] |= high << 28
+        sizes[longer] += more
+    return values, sizes
+
+
+class WrongTypeError(IrregularError):
     """A feature has another type than was asked for, or than it had before."""
 
     def __init__(self, name: bytes, expected: ValueType, found: ValueType) -> None:
@@ -82,7 +254,7 @@ class ExampleParser:
 
     def features(self, records: Slices) -> FeatureEntries:
         """The records' buffer must be padded, as `Slices.padded` does."""
-        record, entries = _entries(records, FIRST)
+        record, entries = _entries(records, _FIRST)
         feature, has_kind = np.empty(len(entries), np.int32), np.empty(len(entries), bool)
         # The first lookups are few, since they may find the cache empty.
         edges = [0, *range(min(_ENTRIES_AT_ONCE // 16, len(entries)), len(entries), _ENTRIES_AT_ONCE)]
@@ -99,19 +271,19 @@ class ExampleParser:
         return FeatureEntries(record, feature, None, entries, has_kind)
 
     def feature_lists(self, records: Slices) -> FeatureEntries:
-        record, entries = _entries(records, SECOND)
+        record, entries = _entries(records, _SECOND)
         feature, bodies = self._named(entries)
-        steps, each = wire.repeated(bodies)
+        steps, each = repeated(bodies)
         first, has_kind = self._lists(feature.repeat(steps), each)
         return FeatureEntries(record, feature, steps, Slices(records.data, first, each.end), has_kind)
 
     def _named(self, entries: Slices) -> tuple[Indices, Slices]:
         """The number of each entry's name, and the body of its value."""
-        data, key = entries.data, body_of(entries.data, entries.begin)[0]
-        name, name_end = body_of(data, key)
-        value, value_end = body_of(data, name_end)
+        data, key = entries.data, _body_of(entries.data, entries.begin)[0]
+        name, name_end = _body_of(data, key)
+        value, value_end = _body_of(data, name_end)
         require(value_end == entries.end)
-        require((data[entries.begin] == FIRST) & (data[key] == FIRST) & (data[name_end] == SECOND))
+        require((data[entries.begin] == _FIRST) & (data[key] == _FIRST) & (data[name_end] == _SECOND))
         names = Slices(data, name, name_end).to_arrow().dictionary_encode()
         distinct, numbers = names.dictionary.to_numpy(zero_copy_only=False), self.numbers
         if self._takes_all:
@@ -127,8 +299,8 @@ class ExampleParser:
         data, first, has_kind = bodies.data, bodies.end.copy(), bodies.begin < bodies.end
         some = (has_kind & (feature < len(self.numbers))).nonzero()[0]
         feature, at, end = feature[some], bodies.begin[some], bodies.end[some]
-        tag, (begin, list_end) = data[at], body_of(data, at)
-        require((list_end == end) & ((tag == FIRST) | (tag == SECOND) | (tag == THIRD)))
+        tag, (begin, list_end) = data[at], _body_of(data, at)
+        require((list_end == end) & ((tag == _FIRST) | (tag == _SECOND) | (tag == _THIRD)))
 
         untyped = self._tags[feature] == 0
         self._tags[feature[untyped]] = tag[untyped]
@@ -136,9 +308,9 @@ class ExampleParser:
             expected, found = _TYPE_OF_TAG[self._tags[feature[i]]], _TYPE_OF_TAG[tag[i]]
             raise WrongTypeError(list(self.numbers)[feature[i]], expected, found)
 
-        numeric = ((begin < end) & (tag != FIRST)).nonzero()[0]
-        require(data[begin[numeric]] == FIRST)
-        begin[numeric], packed_end = body_of(data, begin[numeric])
+        numeric = ((begin < end) & (tag != _FIRST)).nonzero()[0]
+        require(data[begin[numeric]] == _FIRST)
+        begin[numeric], packed_end = _body_of(data, begin[numeric])
         require(packed_end == end[numeric])
         first[some] = begin
         return first, has_kind
@@ -146,24 +318,12 @@ class ExampleParser:
 
 def _entries(records: Slices, tag: int) -> tuple[Indices, Slices]:
     """The entries in the records' outer fields with this tag, and the record of each."""
-    counts, fields = wire.fields_of(records)
+    counts, fields = _fields_of(records)
     tags = records.data.take(fields.begin)
-    require((tags == FIRST) | (tags == SECOND))
+    require((tags == _FIRST) | (tags == _SECOND))
     own = (tags == tag).nonzero()[0]
-    sizes, entries = wire.fields_of(Slices(records.data, *body_of(records.data, fields.begin.take(own))))
+    sizes, entries = _fields_of(Slices(records.data, *_body_of(records.data, fields.begin.take(own))))
     return owners(counts).take(own).repeat(sizes), entries
-
-
-# In an entry of up to this many bytes, each length takes one. Its prefix is then its name and at most 10 bytes.
-_SHORT_ENTRY_BYTES = 129
-_NAME_LENGTH_AT = 3
-_AROUND_NAME_BYTES = 10
-
-# With this many buckets for each name, few prefixes push each other out.
-_BUCKETS_BY_NAME = 32
-_LEAST_BUCKETS = 1 << 14
-_MOST_BUCKETS = 1 << 18
-_HASH_FACTORS = randomness.derive(0, np.arange(PADDING_BYTES // 8)) | np.uint64(1)
 
 
 class _PrefixCache:

@@ -44,7 +44,7 @@ class Slices:
         lengths = self.end - self.begin
         if (total := lengths.sum()) >= _LARGE_BYTES * len(self):
             return from_lengths(lengths, join(self._views()))
-        # FeatureProfile through these offsets, every second value is a slice, and the others are never looked at.
+        # With the offsets 0, begin[0], end[0], begin[1], ..., every second value is a slice, and only those are taken.
         # Arrow sets aside room by the distance from the first offset to the last.
         offsets = np.zeros(2 * len(self) + 2, np.int64)
         offsets[1:-1:2], offsets[2::2] = self.begin, self.end

@@ -21,7 +21,7 @@ def describe(
 
     Args:
         records: How many records the batch is a sample of. Its counts are scaled up to them.
-        ranked_values: How many values of a category are listed with their counts.
+        ranked_values: How many values of a categorical feature are listed with their counts.
     """
     wanted = set(features)
     chosen = [each for each in decoding.columns_of(batch) if each[0] in wanted]
@@ -46,7 +46,7 @@ def describe(
 
 
 def _plain_features(serialized: bytes) -> schema_pb2.Schema:
-    """The part of a schema that says which features are categories or bytes.
+    """The part of a schema that says which features are categorical or bytes.
 
     Checking sparse, weighted and natural-language features is StatisticsGen's job.
     """

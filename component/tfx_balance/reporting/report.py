@@ -2,7 +2,7 @@
 
 import collections
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,9 @@ import numpy as np
 from tfx_balance.arrays import Counts, Floats
 from tfx_balance.planning.plan import LABELLED, UNLABELLED
 from tfx_balance.planning.settings import Settings
-from tfx_balance.reporting import shares
-from tfx_balance.reporting.comparison import Comparison, Distance
-from tfx_balance.reporting.findings import Finding
+from tfx_balance.reporting.findings import Finding, Mix, TwoRuns, by_class, recall_margin, scored_records
 from tfx_balance.reporting.names import has_own_strata, to_json
-from tfx_balance.reporting.samples import main_of, main_split
-from tfx_balance.reporting.statistics import Description
+from tfx_balance.reporting.statistics import Comparison, Description, Distance, main_of, main_split
 from tfx_balance.strata import Strata
 from tfx_balance.writing.outcome import Outcome
 
@@ -43,15 +40,11 @@ _ADDED_TO_SPLIT: Report = {
 }
 
 
-def build_report(
-    outcome: Outcome,
-    settings: Settings,
-    comparisons: Mapping[int, Comparison],
-    descriptions: Mapping[int, Description],
-    findings: Sequence[Finding],
-) -> Report:
+def build_report(outcome: Outcome, settings: Settings, findings: Sequence[Finding]) -> Report:
     plan, strata, units, per_class = outcome.plan, outcome.plan.strata, outcome.units, settings.per_class
     main = main_split(plan)
+    descriptions = {each.split: each.description for each in outcome.sampled}
+    comparison = next((each.comparison for each in outcome.sampled if each.split == main), None)
     keys = ("group_key", "time_key", "id_key", "weight_key", "sample_weight_key", "feature_statistics")
     counts = ("duplicates", "label_conflicts", "replaced", "out_of_range", "tied_elsewhere")
     by_split = collections.Counter(finding.split for finding in findings)
@@ -81,7 +74,7 @@ def build_report(
             for split, name in enumerate(plan.splits)
         },
         **_label_sets(outcome),
-        "differing_features": _differing_features(strata, comparisons.get(main)),
+        "differing_features": _differing_features(strata, comparison),
         "findings": [
             vars(finding) | {"labels": [to_json(name) for name in finding.labels]}
             for same in by_kind.values()
@@ -107,7 +100,7 @@ def upgraded(report: Report) -> Report:
     for name, split in splits.items():
         if "recall_margins" not in split:
             scored = np.array(split["label_counts"] or split["by_class"]["kept"])
-            split["recall_margins"] = None if name == main else _rounded(shares.recall_margin(scored))
+            split["recall_margins"] = None if name == main else _rounded(recall_margin(scored))
     return _ADDED | report | {"splits": splits}
 
 
@@ -124,7 +117,7 @@ def _split(outcome: Outcome, split: int, *, is_main: bool) -> Report:
         "pool_only": np.maximum(kept - written, 0),
     }
     lists = {"natural": natural, **changes, "written": written}
-    mix, weighted = shares.Mix.of(plan, split), plan.natural_weight is not None
+    mix, weighted = Mix.of(plan, split), plan.natural_weight is not None
     return {
         "balanced": bool(plan.balanced[split]),
         "records": int(plan.natural[split].sum()),
@@ -135,16 +128,14 @@ def _split(outcome: Outcome, split: int, *, is_main: bool) -> Report:
         "times": outcome.time_ranges and list(outcome.time_ranges[split]),
         "imbalance_before": _imbalance(natural),
         "imbalance_after": _imbalance(written),
-        "by_class": {name: shares.by_class(strata, each).tolist() for name, each in lists.items()},
+        "by_class": {name: by_class(strata, each).tolist() for name, each in lists.items()},
         "by_stratum": {name: each.tolist() for name, each in lists.items()}
         if has_own_strata(strata)
         else None,
         "label_counts": plan.label_totals[split].tolist() if strata.task == "multi_label" else None,
         "weight": mix.all_weight if weighted else None,
         "class_weights": mix.weights.tolist() if weighted else None,
-        "recall_margins": None
-        if is_main
-        else _rounded(shares.recall_margin(shares.scored_records(plan, split))),
+        "recall_margins": None if is_main else _rounded(recall_margin(scored_records(plan, split))),
     }
 
 
@@ -158,7 +149,7 @@ def _rounded(margins: Floats) -> list[float | None]:
 
 
 def _previous(outcome: Outcome) -> Report | None:
-    if (runs := shares.TwoRuns.of(outcome.plan, outcome.previous)) is None:
+    if (runs := TwoRuns.of(outcome.plan, outcome.previous)) is None:
         return None
     return {"classes": runs.labels, "shares": runs.before.shares.tolist()}
 

@@ -6,17 +6,32 @@ On every scheme, a missing file is a FileNotFoundError, and any other failure an
 import collections
 import concurrent.futures
 import contextlib
+import dataclasses
 import fnmatch
 import itertools
+import operator
+import os
 import re
+import shutil
+import stat
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, Protocol, TypeAlias, TypeVar
 
 from tfx_balance import extras
-from tfx_balance.storage.local import LocalStore
-from tfx_balance.storage.store import Buffer, Entry, Range, Store, not_utf8
-from tfx_balance.storage.store import visible as visible
+from tfx_balance.errors import BalanceError
+
+Buffer: TypeAlias = Any
+"""Anything with the buffer protocol, for which Python 3.10 has no type."""
+
+Range: TypeAlias = tuple[str, int, int]
+"""A path, an offset and a size."""
+
+_LITTER = re.compile(
+    r"(\.|~\$).*|.*(~|:Zone\.Identifier|_\$folder\$)|(eh)?thumbs\.db|desktop\.ini|Icon\r|__MACOSX|@eaDir"
+    r"|\$RECYCLE\.BIN|System Volume Information|lost\+found|__pycache__|_SUCCESS|",
+    re.IGNORECASE | re.DOTALL,
+)
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -24,7 +39,48 @@ _Result = TypeVar("_Result")
 _THREADS = 16
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
 _WILDCARD = re.compile(r"[*?[]")
-_STORES: dict[str, Store] = {"file": LocalStore()}
+
+
+@dataclasses.dataclass(frozen=True, order=True)
+class Entry:
+    """A file or a folder in a listing. A folder's size and time are 0."""
+
+    name: str
+    """Relative to the folder that was listed, with / between its parts."""
+    size: int
+    modified: float
+    """Seconds since 1970."""
+    is_folder: bool
+
+
+def visible(name: str) -> bool:
+    """False for hidden files, for what operating systems and tools leave behind, and for all inside those."""
+    return not any(_LITTER.fullmatch(part) for part in name.split("/"))
+
+
+def not_utf8(folder: str, name: bytes) -> BalanceError:
+    return BalanceError(f"{folder} holds {name!r}, and TensorFlow opens only UTF-8 names. Rename it.")
+
+
+class Store(Protocol):
+    """What every kind of store can do. The functions below, of the same names, say what each method promises.
+
+    They also sort the entries, and refuse a range that comes back short because it passes the end of its file.
+    """
+
+    def read(self, path: str) -> bytes: ...
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]: ...
+    def open_read(self, path: str, start: int) -> BinaryIO: ...
+    def write(self, path: str, data: Buffer) -> None: ...
+    def publish(self, path: str, data: Buffer, staging: str) -> None: ...
+    def size(self, path: str) -> int | None: ...
+    def is_folder(self, path: str) -> bool: ...
+    def make_folder(self, folder: str) -> None: ...
+    def entries(self, folder: str, recursive: bool) -> Iterable[Entry]: ...
+    def remove_tree(self, folder: str) -> None: ...
+
+
+_STORES: dict[str, Store] = {}
 
 
 def _store(path: str) -> Store:
@@ -35,6 +91,8 @@ def _store(path: str) -> Store:
 
 
 def _new_store(scheme: str, root: str) -> Store:
+    if scheme == "file":
+        return LocalStore()
     if scheme in ("s3", "gs"):
         extras.require("stores", root)
         from tfx_balance.storage.objects import ObjectStore
@@ -167,6 +225,12 @@ def in_threads(
             yield pending.popleft().result()
 
 
+def map_paths(function: Callable[[str], _Result], paths: Sequence[str]) -> dict[str, _Result]:
+    """The result for each path. Threads hide the wait for a store, but only slow down small reads from a disk."""
+    results = map(function, paths) if all(map(is_local, paths)) else in_threads(function, paths)
+    return dict(zip(paths, results, strict=True))
+
+
 @contextlib.contextmanager
 def utf8_names(folder: str) -> Iterator[None]:
     """Explains the error that TensorFlow's listing of a folder gives when a name in it is not UTF-8."""
@@ -174,3 +238,94 @@ def utf8_names(folder: str) -> Iterator[None]:
         yield
     except UnicodeDecodeError as error:
         raise not_utf8(folder, error.object) from None
+
+
+def _plain(path: str) -> str:
+    return path.removeprefix("file://") or "."
+
+
+class LocalStore(Store):
+    """Files on this machine, with a plain path or file://."""
+
+    def read(self, path: str) -> bytes:
+        with open(_plain(path), "rb") as file:
+            return file.read()
+
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
+        found = []
+        for path, in_file in itertools.groupby(ranges, operator.itemgetter(0)):
+            with open(_plain(path), "rb", buffering=0) as file:
+                handle = file.fileno()
+                for _, offset, size in in_file:
+                    data = os.pread(handle, size, offset)
+                    while len(data) < size and (
+                        more := os.pread(handle, size - len(data), offset + len(data))
+                    ):
+                        data += more
+                    found.append(data)
+        return found
+
+    def open_read(self, path: str, start: int) -> BinaryIO:
+        file = open(_plain(path), "rb")  # noqa: SIM115
+        if start:
+            file.seek(start)
+        return file
+
+    def write(self, path: str, data: Buffer) -> None:
+        self.make_folder(os.path.dirname(path))
+        with open(_plain(path), "wb") as file:
+            file.write(data)
+
+    def publish(self, path: str, data: Buffer, staging: str) -> None:
+        attempt = f"{staging}/{os.urandom(16).hex()}"
+        self.write(attempt, data)
+        self.make_folder(os.path.dirname(path))
+        os.replace(_plain(attempt), _plain(path))
+
+    def size(self, path: str) -> int | None:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            status = os.stat(_plain(path))
+            return None if stat.S_ISDIR(status.st_mode) else status.st_size
+        return None
+
+    def is_folder(self, path: str) -> bool:
+        # os.path.isdir would turn a refusal into False.
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return stat.S_ISDIR(os.stat(_plain(path)).st_mode)
+        return False
+
+    def make_folder(self, folder: str) -> None:
+        os.makedirs(_plain(folder), exist_ok=True)
+
+    def entries(self, folder: str, recursive: bool) -> Iterator[Entry]:
+        if self.size(folder) is not None:
+            raise FileNotFoundError(f"{folder} is a file, not a folder.")
+        return _walk(_plain(folder), "", recursive, ())
+
+    def remove_tree(self, folder: str) -> None:
+        if os.path.islink(_plain(folder)) or self.size(folder) is not None:
+            os.remove(_plain(folder))
+        with contextlib.suppress(FileNotFoundError):
+            shutil.rmtree(_plain(folder))
+
+
+def _walk(folder: str, prefix: str, recursive: bool, above: tuple[str, ...]) -> Iterator[Entry]:
+    """Follows links. `above` holds the real paths of the folders that the walk is inside."""
+    real = os.path.realpath(folder)
+    if real in above:
+        raise BalanceError(f"{folder} is a link to {real}, which holds it. Remove the link.")
+    with os.scandir(folder) as listing:
+        items = list(listing)
+    for item in items:
+        try:
+            item.name.encode()
+        except UnicodeEncodeError:
+            raise not_utf8(folder, os.fsencode(item.name)) from None
+        if item.is_dir():
+            yield Entry(prefix + item.name, 0, 0.0, True)
+            if recursive and visible(item.name):
+                yield from _walk(item.path, f"{prefix}{item.name}/", True, (*above, real))
+        else:
+            # A broken link is listed, so that whoever needs it gets an error with its name.
+            status = item.stat(follow_symlinks=item.is_file())
+            yield Entry(prefix + item.name, status.st_size, status.st_mtime, False)

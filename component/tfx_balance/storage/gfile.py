@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import tensorflow as tf
 
-from tfx_balance.storage.store import Buffer, Entry, Range, Store, not_utf8, visible
+from tfx_balance.storage.files import Buffer, Entry, Range, Store, not_utf8, visible
 
 _gfile = tf.io.gfile
 

@@ -13,7 +13,7 @@ import obstore
 
 from tfx_balance.errors import BalanceError
 from tfx_balance.storage import buckets, gzip_objects
-from tfx_balance.storage.store import Buffer, Entry, Range, Store, visible
+from tfx_balance.storage.files import Buffer, Entry, Range, Store, visible
 
 # At 30 ms a request, this many in flight allow 4,000 requests a second. Threads start only when needed.
 _IN_FLIGHT = ThreadPoolExecutor(128, "tfx-balance-store")

@@ -336,7 +336,7 @@ def test_stray_quotes_lose_no_row(read, texts):
 
 @pytest.mark.parametrize("shift", range(11))
 def test_a_quoted_line_end_stays_whole_wherever_it_lies(tmp_path, monkeypatch, shift):
-    monkeypatch.setattr("tfx_balance.inputs.tables.csv.rows._PARSED_BYTES", 64)
+    monkeypatch.setattr("tfx_balance.inputs.tables.csv_cells._PARSED_BYTES", 64)
     text = f"text,label\r\n{'x' * (1 + shift)},k\r\n" + '"a\r\nb",k\r\n' * 12
     assert [row["text"] for row in reader(tmp_path, 1 << 20)(text)][1:] == [[b"a\r\nb"]] * 12
 

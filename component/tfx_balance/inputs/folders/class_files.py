@@ -11,9 +11,8 @@ from google.protobuf.message import DecodeError
 
 from tfx_balance import labels
 from tfx_balance.arrays import pack
-from tfx_balance.artifact import record_files
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs.file_kinds import TFRECORD_NAME, holds_records, may_hold_records
+from tfx_balance.inputs import tfrecord_files
 from tfx_balance.inputs.folders.class_layout import ClassFolders
 from tfx_balance.records import example_message, tfrecords
 from tfx_balance.records.parts import Part, RecordChunk
@@ -35,8 +34,8 @@ class ClassFile(NamedTuple):
 
 def class_files(input_base: str, label: str, entries: Sequence[files.Entry]) -> list[ClassFile]:
     """The first file that holds anything says which kind all are."""
-    kinds = (holds_records(f"{input_base}/{entry.name}") for entry in entries if entry.size)
-    named_so = any(TFRECORD_NAME.search(entry.name) for entry in entries)
+    kinds = (tfrecord_files.holds_records(f"{input_base}/{entry.name}") for entry in entries if entry.size)
+    named_so = any(tfrecord_files.TFRECORD_NAME.search(entry.name) for entry in entries)
     of_records = next((kind for kind in kinds if kind is not None), named_so)
     return [ClassFile(label, entry.name, entry.size, of_records) for entry in entries]
 
@@ -67,7 +66,7 @@ def _whole_file(file: ClassFile, path: str, label_key: str) -> Any:
     content = files.read(path)
     if not content:
         raise BalanceError(f"{path} is empty, so it cannot be an example. Restore it, or remove it.")
-    if may_hold_records(path, content) and holds_records(path):
+    if tfrecord_files.may_hold_records(path, content) and tfrecord_files.holds_records(path):
         raise _mixed(file, path)
     example = example_message.Example()
     example.features.feature[CONTENT_KEY].bytes_list.value.append(content)
@@ -77,7 +76,7 @@ def _whole_file(file: ClassFile, path: str, label_key: str) -> Any:
 
 def _records(file: ClassFile, path: str, label_key: str) -> Iterator[Any]:
     try:
-        for records in record_files.read(path):
+        for records in tfrecord_files.read(path):
             for record in records.to_numpy(zero_copy_only=False):
                 example = example_message.Example.FromString(record)
                 feature = example.features.feature[label_key]
@@ -92,7 +91,7 @@ def _records(file: ClassFile, path: str, label_key: str) -> Iterator[Any]:
     except DecodeError:
         raise BalanceError(f"{path} holds records that are not tf.Example. Convert them first.") from None
     except BalanceError:
-        if holds_records(path) is False:
+        if tfrecord_files.holds_records(path) is False:
             raise _mixed(file, path) from None
         raise
 

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs.file_kinds import TFRECORD_NAME
+from tfx_balance.inputs.tfrecord_files import TFRECORD_NAME
 from tfx_balance.storage import files
 
 _TRAINING = {"train", "training"}
@@ -70,6 +70,11 @@ class Tree:
             else:
                 (tree.inner.setdefault(top, []) if slash else tree.loose).append(entry)
         return tree
+
+    def holds(self, path: str) -> bool:
+        """Whether the listing has this file, which would lie in one of the inner folders."""
+        name = path.removeprefix(f"{self.path}/")
+        return any(entry.name == name for entry in self.inner.get(name.partition("/")[0], ()))
 
     def subfolders(self, name: str) -> set[str]:
         """Those that hold files."""

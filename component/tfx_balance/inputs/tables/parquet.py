@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError
-from tfx_balance.inputs.file_kinds import PARQUET_MAGIC, each_file
+from tfx_balance.inputs.sources import PARQUET_MAGIC
 from tfx_balance.inputs.tables import chunks, pandas_metadata
 from tfx_balance.inputs.tables.typed import Rows
 from tfx_balance.storage import files
@@ -80,7 +80,7 @@ def rows(partitions_by_path: Mapping[str, Mapping[str, str | None]]) -> dict[str
         if value is not None and not _is_plain_integer(value)
     }
 
-    return each_file(
+    return files.map_paths(
         lambda path: list(_rows_in(path, partitions_by_path[path], texts)), list(partitions_by_path)
     )
 

@@ -16,12 +16,10 @@ import pyarrow.compute as pc
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs.file_kinds import each_file
-from tfx_balance.inputs.tables import chunks
+from tfx_balance.inputs.tables import chunks, csv_cells
 from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, LARGEST_FLOAT, TEXT, Spilled
-from tfx_balance.inputs.tables.csv import columns, header, rows
-from tfx_balance.inputs.tables.csv.blocks import Block, CsvFiles, Header, QuoteError
 from tfx_balance.inputs.tables.options import ColumnRules
+from tfx_balance.inputs.tables.text_files import Block, CsvFiles, Header, QuoteError, find_header
 from tfx_balance.records.columns import nested
 from tfx_balance.storage import files
 
@@ -66,7 +64,7 @@ class CsvPart:
         if self.types[name] != TEXT:
             cells = pc.replace_substring(pc.if_else(values.is_null(), None, cells), ",", ".")
         elif name == self.rules.time_key:
-            cells = pc.if_else(columns.is_missing(cells), None, cells)
+            cells = pc.if_else(csv_cells.is_missing(cells), None, cells)
         return cells.cast(TEXT)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
@@ -108,7 +106,7 @@ class _Place(NamedTuple):
 class _Column:
     """What a column holds. `places` has the block of each of `profile.examples`, in the order of reading."""
 
-    profile: columns.Profile = dataclasses.field(default_factory=columns.Profile)
+    profile: csv_cells.Profile = dataclasses.field(default_factory=csv_cells.Profile)
     places: dict[str, _Place] = dataclasses.field(default_factory=dict)
     most_items: int = 0
     old_labels: set[str] = dataclasses.field(default_factory=set)
@@ -152,7 +150,7 @@ class CsvReader:
         paths = [path for group in groups for path in group]
         headers = self._headers(paths)
         if self._progress:
-            self._total = sum(size or 0 for size in each_file(files.size, paths).values())
+            self._total = sum(size or 0 for size in files.map_paths(files.size, paths).values())
         parsed = [
             [
                 self._read(
@@ -190,7 +188,7 @@ class CsvReader:
         ]
 
     def _headers(self, paths: Sequence[str]) -> dict[str, Header]:
-        found = each_file(lambda path: header.find(path, self._rules), paths)
+        found = files.map_paths(lambda path: find_header(path, self._rules), paths)
         headers = {path: each for path, (each, _) in found.items()}
         if titled := [path for path, (_, has_title) in found.items() if has_title]:
             self.notes.append(
@@ -242,7 +240,7 @@ class CsvReader:
     def _parse(self, block: Block, types: Mapping[str, pa.DataType]) -> tuple[_Parsed, dict[str, _Column]]:
         rules, named = self._rules, set(block.files.header.cells)
         arrays, found, verbatim = {}, {}, {}
-        for name, cells in rows.columns(block, rules).items():
+        for name, cells in csv_cells.cells_of(block, rules).items():
             is_unused = name in rules.options.exclude_columns and not rules.derives
             if is_unused or (name not in named and cells.null_count == len(cells)):
                 continue
@@ -265,10 +263,10 @@ class CsvReader:
         if rules.is_renamed(name):
             column.old_labels = rules.old_labels_in(items)
         delimiter = block.files.header.dialect.delimiter
-        values, profile = columns.read(rules.renamed(name, items), delimiter, kind)
+        values, profile = csv_cells.read_values(rules.renamed(name, items), delimiter, kind)
         if split is not None:
             if profile.counts["missing"]:
-                profile.examples[columns.GAP] = profile.examples["missing"]
+                profile.examples[csv_cells.GAP] = profile.examples["missing"]
             lengths = pc.list_value_length(split).to_numpy()
             values, column.most_items = nested(lengths, values), int(lengths.max(initial=0))
         column.profile, column.places = (
@@ -299,7 +297,7 @@ class CsvReader:
         is_plain = kind == INTEGER and set(self._columns[name].profile.counts) == {"integer"}
         if kind == TEXT or is_changed or (is_name and not is_plain):
             return pa.string()
-        return columns.stored_type(kind)
+        return csv_cells.stored_type(kind)
 
     def _not_a_number(self, name: str, faults: set[str]) -> BalanceError:
         column = self._columns[name]
@@ -309,8 +307,8 @@ class CsvReader:
         }
         place, cell = self._locate(first, name, list(cells))
         fault, way_out = {
-            columns.HUGE: (f"is beyond float32, which ends at {LARGEST_FLOAT:.1e}", "Scale the column"),
-            columns.GAP: ("leaves a gap in a list", "Fill it in"),
+            csv_cells.HUGE: (f"is beyond float32, which ends at {LARGEST_FLOAT:.1e}", "Scale the column"),
+            csv_cells.GAP: ("leaves a gap in a list", "Fill it in"),
         }.get(cells[cell], ("is not plainly one", "Correct it to a number like -1234.5"))
         message = (
             f"{place}: column {name!r} holds numbers, but {cell[:60]!r} {fault}. {way_out}. If the column is "
@@ -327,7 +325,7 @@ class CsvReader:
         """The first line of a block where the column holds one of the wanted values, and that value."""
         block = next(itertools.islice(place.files.blocks(), place.number, None))
         column = place.files.header.names.index(name)
-        lines, cells = zip(*((line, row[column]) for line, row in rows.rows(block)), strict=True)
+        lines, cells = zip(*((line, row[column]) for line, row in csv_cells.rows_of(block)), strict=True)
         values = pa.array(cells, pa.string())
         if self._rules.holds_lists(name):
             split = self._rules.split(values)
@@ -344,7 +342,7 @@ class CsvReader:
             if pa.types.is_null(kind):
                 return not self._rules.holds_lists(name)
             return bool(
-                kind == columns.stored_type(types[name]) or (kind == INTEGER and types[name] == FLOAT)
+                kind == csv_cells.stored_type(types[name]) or (kind == INTEGER and types[name] == FLOAT)
             )
 
         if unfit := {
