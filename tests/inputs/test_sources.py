@@ -3,10 +3,8 @@
 import pytest
 
 from tests.support.records import write_files
-from tests.support.tables import read_data, rows_of
-from tfx_balance import BalanceError
-from tfx_balance.inputs.folders.class_layout import FolderOptions
-from tfx_balance.inputs.sources import Kind, Sources
+from tests.support.tables import decoded, read_data, rows_of
+from tfx_balance import BalanceError, balance
 from tfx_balance.storage.files import LocalStore
 
 
@@ -14,19 +12,19 @@ def find(folder, paths, **options):
     for path in paths.split():
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).write_text("x,label" if "year" in path else path)
-    return Sources.find(folder, FolderOptions("label", **options))
+    return read_data(folder, **options)
 
 
-def examples(sources):
-    """By split, the names of its files of examples."""
+def examples(found):
+    """By split, the paths of the files that became records."""
     return {
         name: " ".join(
-            entry.name
-            for found in split.class_folders.values()
-            for each in found.examples.values()
-            for entry in each
+            row["path"][0].decode()
+            for part in parts
+            for chunk in part.chunks()
+            for row in decoded(chunk.records())
         )
-        for name, split in sources.splits.items()
+        for name, parts in found.splits.items()
     }
 
 
@@ -42,8 +40,8 @@ def examples(sources):
     ],
 )
 def test_every_file_is_an_example_of_its_folder(tmp_path, paths):
-    sources = find(tmp_path, paths)
-    assert (examples(sources), sources.notes) == ({"all": paths}, [])
+    found = find(tmp_path, paths)
+    assert (examples(found), found.notes) == ({"all": paths}, [])
 
 
 @pytest.mark.parametrize(
@@ -55,9 +53,9 @@ def test_every_file_is_an_example_of_its_folder(tmp_path, paths):
     ],
 )
 def test_a_class_with_the_name_of_a_split_is_noted(tmp_path, paths):
-    sources = find(tmp_path, paths)
-    assert examples(sources) == {"all": paths}
-    assert "named like splits, but were read as classes" in sources.notes[0]
+    found = find(tmp_path, paths)
+    assert examples(found) == {"all": paths}
+    assert "named like splits, but were read as classes" in found.notes[0]
     assert not find(tmp_path, paths, folders_are_classes=True).notes
 
 
@@ -87,21 +85,29 @@ def test_a_name_that_only_begins_like_bookkeeping_is_data(tmp_path):
     ("train", "test"), [("train", "test"), ("seg_train", "seg_test"), ("TrainSet", "test2017")]
 )
 def test_splits_with_class_folders(tmp_path, train, test):
-    sources = find(tmp_path, f"{train}/ok/1.png {train}/bad/2.png {test}/ok/3.png")
-    assert examples(sources) == {"train": "bad/2.png ok/1.png", "test": "ok/3.png"}
+    found = find(tmp_path, f"{train}/ok/1.png {train}/bad/2.png {test}/ok/3.png")
+    assert examples(found) == {"train": "bad/2.png ok/1.png", "test": "ok/3.png"}
 
 
 def test_splits_with_tables(tmp_path):
-    splits = find(tmp_path, "train/1.csv train/2.csv eval/1.csv").splits
-    assert {name: len(split.files[Kind.CSV]) for name, split in splits.items()} == {"train": 2, "eval": 1}
+    write_files(
+        tmp_path / "data", dict.fromkeys(["train/1.csv", "train/2.csv", "eval/1.csv"], b"label\na\nb\n")
+    )
+    splits = balance(tmp_path / "data", tmp_path / "output", "label").report["splits"]
+    assert {name: split["records"] for name, split in splits.items()} == {"train": 4, "eval": 2}
+
+
+def test_a_folder_with_a_manifest_is_refused(tmp_path):
+    with pytest.raises(BalanceError, match="was written by `tfx-balance split`"):
+        find(tmp_path, "balance/manifest.json rows.csv")
 
 
 def test_annotations_are_skipped_and_noted(tmp_path):
-    sources = find(
+    found = find(
         tmp_path, "a/1.jpg a/1.xml a/1.jpg.cat a/labels/1.txt b/1.wav b/1.json c/1.txt.gz c/README.md"
     )
-    assert examples(sources) == {"all": "a/1.jpg b/1.wav c/1.txt.gz"}
-    assert all(name in sources.notes[0] for name in ("a/1.xml", "b/1.json", "c/README.md"))
+    assert examples(found) == {"all": "a/1.jpg b/1.wav c/1.txt.gz"}
+    assert all(name in found.notes[0] for name in ("a/1.xml", "b/1.json", "c/README.md"))
 
 
 @pytest.mark.parametrize(

@@ -11,11 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from scripts import object_stores
-from scripts.hosts import Host
 from scripts.processes import wait_until
 from tests.support.store_contract import NOISE, SMALL, Contract
-from tests.support.stores import fill, listed, upload_with_gzip_encoding
+from tests.support.stores import default_bucket, fill, listed, running_server, upload_with_gzip_encoding
 from tfx_balance.artifact import pool_files
 from tfx_balance.errors import BalanceError
 from tfx_balance.storage import buckets, files, gzip_objects
@@ -25,18 +23,13 @@ on_s3 = pytest.mark.parametrize("server", ["s3"], indirect=True)
 on_gcs = pytest.mark.parametrize("server", ["gcs"], indirect=True)
 
 
-@pytest.fixture(scope="module", params=["s3", "gcs"])
-def server(request, tmp_path_factory):
-    with getattr(object_stores, request.param)(Host(tmp_path_factory.mktemp(request.param))) as started:
-        yield started
+server = pytest.fixture(running_server, scope="module", params=["s3", "gcs"])
+bucket = pytest.fixture(default_bucket)
 
 
 @pytest.fixture
-def proxy(server):
-    server.proxy.reset()
-    buckets.forget()
-    with server.as_default():
-        yield server.proxy
+def proxy(bucket):
+    return bucket.proxy
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""Runs the engine on records, and opens the three small outputs."""
+"""Runs `balance` on records, and opens the three small outputs."""
 
 import dataclasses
 import json
@@ -8,11 +8,8 @@ import numpy as np
 from tensorflow_metadata.proto.v0 import anomalies_pb2, statistics_pb2
 
 from tests.support.records import record, write_tfrecords
-from tfx_balance import engine
-from tfx_balance.inputs import tfrecord_files
-from tfx_balance.planning.settings import Settings
+from tfx_balance import balance
 from tfx_balance.reporting import table
-from tfx_balance.writing.runners import LocalRunner
 
 
 @dataclasses.dataclass
@@ -45,18 +42,14 @@ class Reports:
         return anomalies_pb2.Anomalies.FromString(data)
 
 
-def report_on(folder, splits, label_key="label", schema=None, previous=(), **arguments):
+def report_on(folder, splits, label_key="label", previous=(), **arguments):
     """`splits` is a dict of lists of records, or one list for the split "train"."""
-    parts = {}
+    paths = {}
     for name, records in (splits if isinstance(splits, dict) else {"train": splits}).items():
-        write_tfrecords(folder / f"input/{name}.gz", records)
-        parts[name] = tfrecord_files.parts([f"{folder}/input/{name}.gz"])
-    settings = Settings(label_key, **{"feature_statistics": False, **arguments})
-    outputs = engine.Outputs(*(str(folder / name) for name in engine.Outputs._fields))
-    earlier = [
-        str(each if isinstance(each, Path) else each.folder / "balanced_examples") for each in previous
-    ]
-    engine.run(settings, parts, outputs, LocalRunner(), schema=schema, previous=earlier)
+        paths[name] = folder / f"input/{name}.gz"
+        write_tfrecords(paths[name], records)
+    earlier = [each if isinstance(each, Path) else each.folder for each in previous]
+    balance(paths, folder, label_key, previous=earlier, progress=False, **arguments)
     return Reports(folder)
 
 

@@ -1,12 +1,29 @@
-"""Fills, lists and copies folders on any store."""
+"""Starts object stores, and fills, lists and copies folders on any store."""
 
 import json
 import urllib.request
 
 import pytest
 
+from scripts import object_stores
+from scripts.hosts import Host
 from tfx_balance import BalanceError, balance
-from tfx_balance.storage import files
+from tfx_balance.storage import buckets, files
+
+
+def running_server(request, tmp_path_factory):
+    """For a fixture named `server`, whose parameter is "s3" or "gcs". Without one, it is "s3"."""
+    kind = getattr(request, "param", "s3")
+    with getattr(object_stores, kind)(Host(tmp_path_factory.mktemp(kind))) as started:
+        yield started
+
+
+def default_bucket(server):
+    """For a fixture that makes the server the one that paths reach, with no faults and no requests yet."""
+    server.proxy.reset()
+    buckets.forget()
+    with server.as_default():
+        yield server
 
 
 def fill(folder, names):

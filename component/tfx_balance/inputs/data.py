@@ -131,7 +131,7 @@ def read(
 
 
 def _by_span(sources: Sources, kind: Kind) -> Iterator[tuple[str, int, list[str]]]:
-    """Yields a split, a span and some files. Small files may share a part, but only within one of these."""
+    """Yields a split, a span and its files of this kind. Small files share a part only within one such list."""
     for name, split in sources.splits.items():
         for span, found in itertools.groupby(split.files[kind], lambda each: each.span):
             yield name, span, [each.path for each in found]

@@ -1,7 +1,7 @@
 """The features of a chunk of records, as the writer holds them: Arrow lists, several features to an array.
 
-Both records and tables come to this form. A step of NumPy's then takes many features at once, so it lasts long enough
-for another thread to run meanwhile.
+Both records and tables come to this form. One NumPy call then handles many features, and so releases the GIL for
+long enough that other threads get work done.
 """
 
 import collections
@@ -125,7 +125,10 @@ class Decoded:
         return feature.lists.take(pa.array(which, mask=which < 0))
 
     def profiles(self, labelled: Mask) -> Iterator[tuple[str, FeatureProfile]]:
-        """An empty list has a type too, which must agree with the others, or no parser would read them together."""
+        """What the labelled records hold under each name.
+
+        An empty list has a type too. It must agree with the others, or no parser would read the records together.
+        """
         for group in self.groups:
             lengths, values = unpack(group.lists)
             lists = values if group.in_sequence and not pa.types.is_null(group.lists.type) else group.lists

@@ -35,7 +35,7 @@ _FIRST, _SECOND, _THIRD = 0x0A, 0x12, 0x1A
 _LONGEST_LENGTH = 5
 _LONGEST_INTEGER = 10
 
-# With fewer messages than this, a loop in Python is quicker than NumPy's steps.
+# With fewer messages than this, a loop in Python is quicker than NumPy.
 _FEW_MESSAGES = 16
 
 # The arrays for the integers in this many bytes stay in the processor's cache.

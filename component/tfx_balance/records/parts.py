@@ -34,7 +34,7 @@ class Chunk(Protocol):
 
 
 class Part(Protocol):
-    """A stretch of the input that one worker reads. It is pickled, and gives the same chunks each time."""
+    """A piece of the input that one worker reads. It is pickled, and gives the same chunks each time."""
 
     @property
     def name(self) -> str:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from tfx_balance.arrays import Array, Counts, Indices
 
-# From this length on, a step of Python's for each slice costs less than one more copy.
+# From this mean length on, a Python loop over the slices costs less than copying them once more.
 _LARGE_BYTES = 4 << 10
 
 # Texts this short on average, such as categories and words, are likely to repeat.

@@ -28,7 +28,7 @@ _MANY_REPEATS = 100
 _FAR_FROM_STRATUM = 0.15
 _HARDLY_ANY = 0.05
 
-# By what factor a share must differ to matter. Calibration suffers from less than the scores of a split do.
+# By what factor a share must differ to matter. Between runs it is lower, since a small shift spoils calibration.
 _BETWEEN_SPLITS, _BETWEEN_RUNS = 1.5, 1.2
 
 # Empty combinations can number classes times values, which is far more than there are records.
@@ -48,7 +48,7 @@ _WIDE_GAP = 0.05
 
 
 class _Kind(NamedTuple):
-    """`advice_if_cut` replaces `advice` where the run has cut new splits already."""
+    """A kind of finding. If this run cut the splits itself, `advice_if_cut` replaces `advice`."""
 
     title: str
     nearest_anomaly: int

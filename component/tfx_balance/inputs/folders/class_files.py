@@ -33,7 +33,7 @@ class ClassFile(NamedTuple):
 
 
 def class_files(input_base: str, label: str, entries: Sequence[files.Entry]) -> list[ClassFile]:
-    """The first file that holds anything says which kind all are."""
+    """The first file that is not empty decides whether all are TFRecord files, or each is one example."""
     kinds = (tfrecord_files.holds_records(f"{input_base}/{entry.name}") for entry in entries if entry.size)
     named_so = any(tfrecord_files.TFRECORD_NAME.search(entry.name) for entry in entries)
     of_records = next((kind for kind in kinds if kind is not None), named_so)

@@ -170,7 +170,7 @@ def _which_files(fault: str, one: str, other: str) -> BalanceError:
 class ClassFolders:
     """The examples by class, the folders that have none, and the files that are none.
 
-    `like_splits` are classes that have the very name of a split, and that the user has not said to be classes.
+    `like_splits` are classes with the name of a split, such as "test". With `folders_are_classes` there are none.
     """
 
     examples: dict[str, list[files.Entry]]
