@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from tfx_balance.batching.schedules import Turns as Turns
     from tfx_balance.batching.shares import Shares as Shares
     from tfx_balance.components.balancer import ClassBalancer as ClassBalancer
+    from tfx_balance.components.balancer import ClassReport as ClassReport
     from tfx_balance.components.class_folders import ClassFolderExampleGen as ClassFolderExampleGen
-    from tfx_balance.components.class_report import ClassReport as ClassReport
     from tfx_balance.errors import ArtifactError as ArtifactError
     from tfx_balance.errors import BalanceError as BalanceError
     from tfx_balance.reading.numpy.numpy_batches import balanced_batches as balanced_batches
@@ -54,9 +54,8 @@ _NAMES_BY_MODULE = {
     "batching.schedules": "Draws Runs Schedule Turns",
     "batching.shares": "Shares",
     "batching.sampler": "BalancedSampler",
-    "components.balancer": "ClassBalancer",
+    "components.balancer": "ClassBalancer ClassReport",
     "components.class_folders": "ClassFolderExampleGen",
-    "components.class_report": "ClassReport",
     "errors": "ArtifactError BalanceError",
     "reading.tensorflow.array_dataset": "balanced_dataset",
     "reading.tensorflow.input_fn": "balanced_input_fn eval_input_fn",

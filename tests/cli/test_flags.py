@@ -10,13 +10,12 @@ import pytest
 
 from tests.support.imports import PACKAGE, ROOT
 from tfx_balance import balance
-from tfx_balance.cli import arguments
-from tfx_balance.cli.flags import FLAGS, spell
+from tfx_balance.cli.command_line import FLAGS, notes_on, parse, spell
 from tfx_balance.errors import arg, spelt
 
 
 def parsed(flags):
-    given = arguments.parse(shlex.split(f"run x --output o {flags}"))
+    given = parse(shlex.split(f"run x --output o {flags}"))
     return {name: value for name, value in given.items() if name not in ("command", "data", "output")}
 
 
@@ -102,8 +101,10 @@ def test_lists_add_up(flags, name, value):
     assert parsed(flags)[name] == value
 
 
-@pytest.mark.parametrize("flag", FLAGS.values(), ids=FLAGS)
-def test_no_flag_drops_its_first_use(flag):
+@pytest.mark.parametrize("argument", FLAGS)
+def test_no_flag_drops_its_first_use(argument):
+    flag = FLAGS[argument]
+
     def use(n):
         special = {
             "keep": f"a {n} 1",
@@ -111,13 +112,13 @@ def test_no_flag_drops_its_first_use(flag):
             "split": f"s{n}=a",
             "split_ratios": f"s={n}",
         }
-        return f"{flag.name} " + special.get(flag.argument, f"{n} " * {0: 0, 2: 2}.get(flag.form.nargs, 1))
+        return f"{flag.name} " + special.get(argument, f"{n} " * {0: 0, 2: 2}.get(flag.form.nargs, 1))
 
-    data = "" if flag.argument == "split" else "x"
-    output = "" if flag.argument == "output" else "--output o"
-    last = arguments.parse(f"run {data} {output} {use(2)}".split())
+    data = "" if argument == "split" else "x"
+    output = "" if argument == "output" else "--output o"
+    last = parse(f"run {data} {output} {use(2)}".split())
     try:
-        assert arguments.parse(f"run {data} {output} {use(1)} {use(2)}".split()) != last
+        assert parse(f"run {data} {output} {use(1)} {use(2)}".split()) != last
     except SystemExit as refusal:
         assert refusal.code == 2
 
@@ -148,7 +149,7 @@ def test_wrong_usage_is_refused(capsys, flags, message):
 
 
 def test_only_a_list_that_was_left_uncut_gets_a_note():
-    (note,) = arguments.notes_on(parsed("--columns x,label --classes a,b c --ignore-labels u,v"))
+    (note,) = notes_on(parsed("--columns x,label --classes a,b c --ignore-labels u,v"))
     assert note.startswith("--ignore-labels got the single item 'u,v'")
 
 

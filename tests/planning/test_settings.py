@@ -1,15 +1,15 @@
 """The arguments: each wrong one is refused without data, and each right one survives being sent as text."""
 
-import dataclasses
 import inspect
 import json
+import re
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
-from tfx_balance import BalanceError
-from tfx_balance.components.properties import from_properties, to_properties
-from tfx_balance.planning.settings import Options, Settings, shows_options
+from tfx_balance import BalanceError, balance
+from tfx_balance.planning.settings import CallOptions, Options, Settings, TableOptions, declarations
 
 RATIOS = {"split_ratios": {"train": 8, "eval": 2}}
 BY_SEX = {"attributes": ["sex"]}
@@ -94,9 +94,9 @@ def test_a_wrong_argument_is_refused_without_data(arguments, message):
         Settings(**{"label_key": "label", **arguments})
 
 
-def test_a_misspelt_argument_gets_a_suggestion():
+def test_a_misspelt_argument_gets_a_suggestion(tmp_path):
     with pytest.raises(TypeError, match=r"no argument 'group'. Did you mean 'group_key'"):
-        Settings.from_options("label", {"group": "user"})
+        balance(pa.table({"label": [0, 1]}), tmp_path, "label", group="user")
 
 
 @pytest.mark.parametrize(
@@ -119,10 +119,10 @@ def test_a_misspelt_argument_gets_a_suggestion():
 @pytest.mark.parametrize("carry", [int, float, str], ids=["as given", "as Kubeflow", "as Airflow"])
 def test_settings_survive_every_orchestrator(arguments, carry):
     settings = Settings("label", **arguments)
-    properties = json.loads(json.dumps(to_properties(settings)))
+    properties = json.loads(json.dumps(settings.to_properties()))
     assert {type(value) for value in properties.values()} == {str, int}
     carried = {name: carry(value) if isinstance(value, int) else value for name, value in properties.items()}
-    assert from_properties(carried) == settings
+    assert Settings.from_properties(carried) == settings
 
 
 @pytest.mark.parametrize(
@@ -143,14 +143,50 @@ def test_per_class_can_be_text(text, meant):
 def test_equal_settings_give_equal_properties():
     first = Settings("label", per_class={(0, "F"): 1, 1: 2}, balance_splits=["a", "b"], **BY_SEX)
     second = Settings("label", per_class={"1": 2, ("0", "F"): 1}, balance_splits=("b", "a"), **BY_SEX)
-    assert to_properties(first) == to_properties(second)
+    assert first.to_properties() == second.to_properties()
 
 
-def test_help_shows_every_option_with_its_default():
-    @shows_options()
-    def function(label_key, *, own=1, **options): ...
+def test_the_properties_are_those_that_earlier_runs_left_in_the_cache():
+    settings = Settings(
+        "label",
+        per_class={(1, "F"): 5, 0: 7},
+        split_ratios={"train": 0.75, "eval": 0.25},
+        group_key=("pen", "farm"),
+        keep={"train": {0: 0.02}},
+        derive_fn=json.loads,
+        **BY_SEX,
+    )
+    assert settings.to_properties() == {
+        "label_key": "label",
+        "derive_fn": "json.loads",
+        "per_class": '[["0", 7], [["1", "F"], 5]]',
+        "split_ratios": '{"train": "3/4", "eval": "1/4"}',
+        "group_key": '["farm", "pen"]',
+        "keep": '{"train": [["0", "1/50"]]}',
+        "sample_weight_key": "sample_weight",
+        "balance_splits": '["train"]',
+        "attributes": '["sex"]',
+        "ignore_labels": "[]",
+        "feature_statistics": 1,
+        **dict.fromkeys(["split_times", "fold", "bins", "classes"], "null"),
+        **dict.fromkeys(["seed", "multi_label", "one_hot"], 0),
+        **dict.fromkeys(["records_never_change", "separate_duplicates", "resplit_transformed"], 0),
+    }
 
-    assert ["label_key", *Options.__annotations__] == [field.name for field in dataclasses.fields(Settings)]
-    parameters = inspect.signature(function).parameters
-    assert list(parameters) == ["label_key", "own", *Options.__annotations__]
-    assert (parameters["per_class"].default, parameters["bins"].default) == ("auto", None)
+
+def test_type_checkers_know_exactly_the_declared_arguments():
+    assert {"label_key", *Options.__annotations__} == declarations(Settings).keys()
+    assert {"label_key", *CallOptions.__annotations__} == declarations(Settings, TableOptions).keys()
+
+
+def test_help_shows_every_argument_with_its_default():
+    parameters = inspect.signature(balance).parameters
+    assert parameters.keys() >= declarations(Settings, TableOptions).keys()
+    defaults = [parameters[name].default for name in ("per_class", "bins", "encoding", "feature_statistics")]
+    assert defaults == ["auto", None, "utf-8", False]
+
+
+def test_balance_explains_every_argument_that_class_balancer_lacks():
+    listed = re.findall(r"^    ([\w, ]+): ", inspect.getdoc(balance), re.MULTILINE)
+    explained, parameters = set(", ".join(listed).split(", ")), inspect.signature(balance).parameters.keys()
+    assert parameters - declarations(Settings) <= explained <= parameters

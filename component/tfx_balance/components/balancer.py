@@ -1,5 +1,10 @@
-"""The ClassBalancer component."""
+"""The ClassBalancer component, and the ClassReport artifact that it makes."""
 
+import hashlib
+import importlib
+import inspect
+import logging
+import uuid
 from typing import Any
 
 from tfx import types
@@ -7,21 +12,41 @@ from tfx.dsl.components.base import base_beam_component, executor_spec
 from tfx.dsl.components.common import resolver
 from tfx.dsl.placeholder import placeholder
 from tfx.orchestration.data_types import RuntimeParameter
+from tfx.orchestration.experimental.interactive import visualizations
 from tfx.types import standard_artifacts
 from tfx.types.component_spec import ChannelParameter, ExecutionParameter
 from typing_extensions import Unpack
 
-from tfx_balance.artifact.layout import FORMAT_VERSION
-from tfx_balance.components import channels, wiring
-from tfx_balance.components.class_report import ClassReport
+from tfx_balance.artifact.layout import FORMAT_VERSION, REPORT_HTML
+from tfx_balance.components import wiring
 from tfx_balance.components.executor import Executor
-from tfx_balance.components.properties import PROPERTY_TYPES, derive_digest, from_properties, to_properties
-from tfx_balance.errors import BalanceError
-from tfx_balance.planning.settings import Options, Settings, shows_options
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.planning.arguments import import_function
+from tfx_balance.planning.settings import Options, Role, Settings, declarations, shows_options, with_role
+from tfx_balance.reporting import page
+from tfx_balance.storage import files
 from tfx_balance.writing.times import check_split_times
 
-# The options that may be given when the pipeline runs, as a number or as text.
-_LATE = ("per_class", "seed")
+_LOG = logging.getLogger(__name__)
+
+
+class ClassReport(types.Artifact):
+    """A folder with `report.json` and `report.html`."""
+
+    # Kubeflow v2 imports the class by this name, and allows no typed properties.
+    TYPE_NAME = "tfx_balance.ClassReport"
+
+
+class ClassReportVisualization(visualizations.ArtifactVisualization):
+    ARTIFACT_TYPE = ClassReport
+
+    def display(self, artifact: types.Artifact) -> None:
+        from IPython import display
+
+        display.display(display.HTML(page.framed(files.read(f"{artifact.uri}/{REPORT_HTML}").decode())))
+
+
+visualizations.get_registry().register(ClassReportVisualization)
 
 
 class ClassBalancerSpec(types.ComponentSpec):
@@ -29,8 +54,10 @@ class ClassBalancerSpec(types.ComponentSpec):
 
     PARAMETERS = {  # noqa: RUF012
         **{
-            name: ExecutionParameter(type=Any if name in _LATE else kind, optional=True)
-            for name, kind in PROPERTY_TYPES.items()
+            name: ExecutionParameter(
+                type=Any if Role.LATE in each.roles else each.encoding.kind, optional=True
+            )
+            for name, each in declarations(Settings).items()
         },
         # TFX's cache key ignores the package's version, so a new format must show here.
         "format_version": ExecutionParameter(type=int),
@@ -111,8 +138,6 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
             and an Evaluator's examples or its model's go around them.
     """
 
-    _cuts_splits = False
-
     SPEC_CLASS = ClassBalancerSpec
     EXECUTOR_SPEC = executor_spec.BeamExecutorSpec(Executor)
 
@@ -130,12 +155,12 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         known: dict[str, Any] = dict(options)
         late = {
             name: _with_default_kept(known.pop(name))
-            for name in _LATE
+            for name in with_role(Role.LATE)
             if isinstance(known.get(name), RuntimeParameter | placeholder.Placeholder)
         }
-        settings = Settings.from_options(label_key, known)
+        settings = Settings.from_options(label_key, known, Options)
         # What is known only at run time is checked then. A default can be checked now.
-        from_properties(to_properties(settings) | {name: _default(late[name]) for name in late})
+        Settings.from_properties(settings.to_properties() | {name: _default(late[name]) for name in late})
         check_split_times(settings.split_times)
         upstream = wiring.Upstream(examples)
         if upstream.is_transformed:
@@ -146,19 +171,18 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
             _check_channel("schema", schema, "schema_gen.outputs['schema']")
         if previous is not None:
             _check_channel("previous", previous, "resolver.outputs['examples']")
-            channels.look_back_at(self, previous)
+            wiring.look_back_at(self, previous)
 
         inputs = {"examples": examples, "schema": schema, "previous": previous}
-        parameters = {**to_properties(settings), **late, "format_version": FORMAT_VERSION}
+        parameters = {**settings.to_properties(), **late, "format_version": FORMAT_VERSION}
         if settings.derive_fn is not None:
-            parameters["derive_digest"] = derive_digest(parameters["derive_fn"])
+            parameters["derive_digest"] = _derive_digest(parameters["derive_fn"])
         if not settings.new_splits and upstream.has_unheld_groups:
             parameters["unheld_groups"] = 1
         outputs = {
             name: types.Channel(type=output.type) for name, output in ClassBalancerSpec.OUTPUTS.items()
         }
         super().__init__(spec=ClassBalancerSpec(**inputs, **parameters, **outputs))
-        self._cuts_splits = bool(settings.new_splits)
 
     @staticmethod
     def previous_splits() -> resolver.Resolver:
@@ -170,25 +194,52 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         Add it to the pipeline's components. It finds nothing on the first run. Nobody types the balancer's
         id, so no slip can leave the resolver empty for ever while the splits quietly move.
         """
-        return channels.previous_splits()
+        # A plain Resolver, since the launcher knows resolvers by their exact class.
+        latest = resolver.Resolver(wiring.LatestIfAnyStrategy, examples=wiring.EarlierOutputs())
+        return latest.with_id("PreviousSplits")
 
     @property
     def exec_properties(self) -> dict[str, Any]:
         """Every runner's compiler asks for these once the pipeline is whole, so the wiring is checked here."""
-        if self._cuts_splits:
-            wiring.check_evaluators(self)
+        wiring.check_evaluators(self)
         return self.spec.exec_properties
 
     @property
     def type(self) -> str:
         """A missing edge is looked for here, since `exec_properties` is also read while the edges are being made."""
-        channels.check_previous_runs(self)
+        wiring.check_previous_runs(self)
         return self.get_class_type()
 
 
 def _check_channel(argument: str, value: object, example: str) -> None:
     if not isinstance(value, types.BaseChannel):
         raise BalanceError(f"{argument} must be a channel, such as {example}, not {type(value).__name__}.")
+
+
+def _derive_digest(path: str) -> str:
+    """Checks the function at an import path, and returns a text that changes with the source of its module.
+
+    A module may exist only where the component runs. Its source is then unknown, so the text is new each time.
+    """
+    try:
+        function = import_function("derive_fn", path)
+    except BalanceError as error:
+        if not isinstance(error.__cause__, ModuleNotFoundError):
+            raise
+        _LOG.warning("%s It is tried again when the component runs, and TFX's cache will not hit.", error)
+        return uuid.uuid4().hex
+    try:
+        inspect.signature(function).bind("rows")
+    except TypeError as error:
+        raise BalanceError(
+            f"{arg('derive_fn', path)} must take one argument, the records' features by name: {error}."
+        ) from None
+    # The module that the path names may have imported the function from another.
+    modules = [importlib.import_module(path.rpartition(".")[0]), inspect.getmodule(function) or function]
+    try:
+        return hashlib.sha256("".join(map(inspect.getsource, modules)).encode()).hexdigest()
+    except (OSError, TypeError):
+        return uuid.uuid4().hex
 
 
 class _Zero(int):

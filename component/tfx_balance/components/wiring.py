@@ -1,4 +1,8 @@
-"""Follows examples upstream through a pipeline's channels, to see what no single component can see when it runs."""
+"""Follows a pipeline's channels, to see what no single component can see when it runs.
+
+That is what lies upstream of a ClassBalancer, whether an Evaluator goes around its cut, and the channel through which
+it finds its own output of an earlier run.
+"""
 
 import dataclasses
 import functools
@@ -10,7 +14,12 @@ from typing import Any, NamedTuple
 
 from tfx import components, types
 from tfx.dsl.components.base.base_node import BaseNode
-from tfx.dsl.components.common.resolver import RESOLVER_CONFIG, RESOLVER_STRATEGY_CLASS, Resolver
+from tfx.dsl.components.common.resolver import (
+    RESOLVER_CONFIG,
+    RESOLVER_STRATEGY_CLASS,
+    Resolver,
+    ResolverStrategy,
+)
 from tfx.dsl.placeholder.placeholder import Placeholder
 from tfx.proto import range_config_pb2
 from tfx.types import channel, standard_artifacts
@@ -18,15 +27,12 @@ from tfx.types import channel, standard_artifacts
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.examples import TRANSFORMED
-from tfx_balance.planning.settings import CUTS
+from tfx_balance.planning.settings import Role, with_role
 
 BALANCED = "balanced_examples"
 
 # The inputs through which a model learns from records.
 _LEARNED_FROM = (standard_artifacts.Examples, standard_artifacts.Model, standard_artifacts.HyperParameters)
-
-# The properties of a ClassBalancer that have no say in which split a record goes to.
-_NO_SAY_IN_THE_CUT = ("per_class", "balance_splits", "keep", "sample_weight_key", "feature_statistics")
 
 
 class Output(NamedTuple):
@@ -45,7 +51,7 @@ class Output(NamedTuple):
 
     @property
     def has_new_splits(self) -> bool:
-        return self.is_balanced and any(json.loads(self.properties[name]) for name in CUTS)
+        return self.is_balanced and any(json.loads(self.properties[name]) for name in with_role(Role.CUT))
 
     @property
     def inputs(self) -> Mapping[str, types.BaseChannel]:
@@ -194,7 +200,9 @@ class Upstream:
 
 def check_evaluators(balancer: BaseNode) -> None:
     """Refuses an Evaluator unless its examples and its model's are on the same side of the balancer's cut."""
-    wiring, cut = Wiring([balancer]), Output(balancer, balancer.id, BALANCED)
+    if not (cut := Output(balancer, balancer.id, BALANCED)).has_new_splits:
+        return
+    wiring = Wiring([balancer])
 
     def is_cut(output: Output) -> bool:
         return output.is_balanced and _cut_of(output) == _cut_of(cut)
@@ -236,6 +244,68 @@ def _cut_of(output: Output) -> tuple[Any, ...]:
         # Comparing two placeholders would make a third, and give no answer.
         name: id(value) if isinstance(value, Placeholder) else value
         for name, value in output.properties.items()
-        if name not in _NO_SAY_IN_THE_CUT
+        if name not in with_role(Role.AFTER_CUT)
     }
     return output.inputs["examples"], "previous" in output.inputs, properties
+
+
+class LatestIfAnyStrategy(ResolverStrategy):
+    """The latest artifact, or none.
+
+    TFX's LatestArtifactStrategy counts an empty channel as a failure, and on Kubeflow v2 it ignores which
+    component made an artifact. That runner refuses to compile this one.
+    """
+
+    def resolve_artifacts(
+        self, store: object, input_dict: dict[str, list[types.Artifact]]
+    ) -> dict[str, list[types.Artifact]]:
+        return {key: sorted(found, key=lambda each: each.id)[-1:] for key, found in input_dict.items()}
+
+
+class EarlierOutputs(types.Channel):
+    """All outputs of one balancer. Its id is read late, since `with_id` comes after the constructor."""
+
+    def __init__(self) -> None:
+        super().__init__(type=standard_artifacts.Examples, output_key=BALANCED)
+        self.balancer: BaseNode | None = None
+
+    @property
+    def producer_component_id(self) -> str | None:
+        return self.balancer and self.balancer.id
+
+
+def look_back_at(balancer: BaseNode, previous: types.BaseChannel) -> None:
+    """If `previous` comes from `previous_splits`, points that resolver at the balancer."""
+    for source in _sources(previous):
+        if isinstance(source, EarlierOutputs):
+            if source.balancer is not None:
+                raise BalanceError(
+                    "This resolver already serves another ClassBalancer. Make one for each, "
+                    "and tell them apart with with_id."
+                )
+            source.balancer = balancer
+
+
+def check_previous_runs(balancer: BaseNode) -> None:
+    """TFX takes an optional input whose producer is not in the pipeline for an empty one, on every day."""
+    producer = getattr(balancer.inputs.get("previous"), "producer_component", None)
+    # A notebook runs components one by one, and gives them no upstream nodes at all.
+    if (
+        producer
+        and balancer.upstream_nodes
+        and producer.id not in {node.id for node in balancer.upstream_nodes}
+    ):
+        raise BalanceError(
+            f"{balancer.id} takes previous from {producer.id}, which is not in the pipeline, so its splits "
+            "would not hold. Add it to the pipeline's components."
+        )
+
+
+def _sources(given: types.BaseChannel) -> list[types.BaseChannel]:
+    """The channels behind unions and resolvers."""
+    producer = getattr(given, "producer_component", None)
+    if isinstance(producer, Resolver):
+        return _sources(producer.raw_inputs[given.output_key])
+    if isinstance(given, channel.UnionChannel):
+        return [source for each in given.channels for source in _sources(each)]
+    return [given]

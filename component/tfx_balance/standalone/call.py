@@ -7,54 +7,25 @@ import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from typing_extensions import Never
-
-from tfx_balance import engine, labels
+from tfx_balance import engine
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs import data as input_data
 from tfx_balance.inputs.data import InputData, Progress
 from tfx_balance.inputs.folders.class_layout import FolderOptions
 from tfx_balance.inputs.sources import Sources
 from tfx_balance.inputs.tables import frames
-from tfx_balance.inputs.tables.options import JOINED_LABEL_KEY, TableOptions, column_list
+from tfx_balance.inputs.tables.options import JOINED_LABEL_KEY
 from tfx_balance.planning import arguments
-from tfx_balance.planning.settings import CUTS, Options, Settings
+from tfx_balance.planning.settings import CallOptions, Role, Settings, TableOptions, declarations, with_role
 from tfx_balance.standalone.result import Balanced, absolute, examples_in
 from tfx_balance.storage import files
 
 Path = str | os.PathLike[str]
 
-_DEFAULT_RATIOS = {"train": 8, "eval": 2}
-_NAMING_COLUMNS = (
-    *("group_key", "id_key", "time_key", "weight_key", "attributes"),
-    *("exclude_columns", "text_columns", "list_columns"),
-)
+# Where the defaults of `balance` are not the declared ones.
+DEFAULTS = {"feature_statistics": False}
 
 _LOG = logging.getLogger(__name__)
-
-
-class CallOptions(Options[Never], total=False):
-    """The keyword arguments that `balance` and `split_table` share."""
-
-    exclude_columns: Sequence[str]
-    text_columns: Sequence[str]
-    list_columns: Sequence[str]
-    list_separator: str | None
-    rename_labels: Mapping[Any, Any] | None
-    column_names: Sequence[str] | None
-    skip_rows: int | None
-    delimiter: str | None
-    encoding: str
-    quoting: bool | None
-
-
-_TABLE_DEFAULTS = {
-    field.name: field.default for field in dataclasses.fields(TableOptions) if field.name != "label_columns"
-}
-_OWN_DEFAULTS = {"feature_statistics": False}
-
-# Where the defaults are not those of `Settings`.
-DEFAULTS = _TABLE_DEFAULTS | _OWN_DEFAULTS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,20 +40,23 @@ class Call:
     @classmethod
     def of(cls, data: Any, label_key: str | Sequence[str], **options: Any) -> "Call":
         """`options` are those of `Settings`, those for tables and class folders, and `previous`."""
-        options = _OWN_DEFAULTS | options
+        options = DEFAULTS | options
         names = _column_names(data)
         label_key = _as_text(label_key, names)
-        options |= {name: _as_text(options[name], names) for name in _NAMING_COLUMNS if name in options}
+        naming = with_role(Role.FEATURE, Role.FEATURES, Role.COLUMNS)
+        options |= {name: _as_text(options[name], names) for name in naming if name in options}
         previous = _previous(options.pop("previous", None))
-        tables = TableOptions(**{name: options.pop(name) for name in _TABLE_DEFAULTS if name in options})
+        tables = TableOptions(
+            **{name: options.pop(name) for name in declarations(TableOptions) if name in options}
+        )
         if isinstance(label_key, list | tuple):
             tables.label_columns = _label_columns(label_key, options)
             label_key = JOINED_LABEL_KEY
         arguments.feature_name("label_key", label_key)
         include, are_classes = options.pop("include", None), options.pop("folders_are_classes", False)
         sources = Sources.find(data, FolderOptions(str(label_key), include, are_classes))
-        if not sources.has_splits and all(options.get(name) is None for name in CUTS):
-            options["split_ratios"] = _DEFAULT_RATIOS
+        if not sources.has_splits and all(options.get(name) is None for name in with_role(Role.CUT)):
+            options["split_ratios"] = arguments.DEFAULT_RATIOS
         settings = Settings.from_options(str(label_key), options, CallOptions)
         settings.check_split_names(settings.new_splits or list(sources.splits))
         return cls(settings, sources, tables, previous)
@@ -128,7 +102,7 @@ def _as_text(given: Any, names: dict[Hashable, str]) -> Any:
 
 def _label_columns(given: Sequence[str], options: dict[str, Any]) -> tuple[str, ...]:
     """Checks a `label_key` that is a list, and makes its names the `classes` unless those are given."""
-    names = column_list("label_key", given)
+    names = arguments.column_list("label_key", given)
     if not options.get("multi_label") or options.get("one_hot"):
         raise BalanceError(
             f"Several columns as {arg('label_key')} each say with 0 or 1 whether a row has that label. For that, "
@@ -138,10 +112,9 @@ def _label_columns(given: Sequence[str], options: dict[str, Any]) -> tuple[str, 
         raise BalanceError(
             f"As a list, {arg('label_key')} must name at least two columns, each once, not {list(names)}."
         )
-    ignored = arguments.items("ignore_labels", options.get("ignore_labels", ()))
-    options["ignore_labels"] = ignored = [
-        str(labels.to_label(arg("ignore_labels"), each)) for each in ignored
-    ]
+    options["ignore_labels"] = ignored = arguments.label_texts(
+        "ignore_labels", options.get("ignore_labels", ())
+    )
     if options.get("classes") is None:
         options["classes"] = [name for name in names if name not in ignored]
     return names

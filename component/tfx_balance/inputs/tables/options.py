@@ -1,97 +1,27 @@
-"""What a user may say about tables, and the rules for each column that follow from it."""
+"""The rules for each column of a table, as they follow from the `TableOptions`."""
 
 import ast
 import dataclasses
 import functools
-import io
-import string
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfx_balance import labels
-from tfx_balance.errors import BalanceError, arg, whole_number
+from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, TEXT, without_nan
-from tfx_balance.planning.settings import Settings
+from tfx_balance.planning.settings import Role, Settings, TableOptions, with_role
 from tfx_balance.records.columns import nested
 
 # The feature that takes the place of several 0/1 columns.
 JOINED_LABEL_KEY = "labels"
 
-CSV_OPTIONS = ("column_names", "skip_rows", "delimiter", "quoting")
+CSV_OPTIONS = with_role(Role.FOR_CSV)
 
-_DELIMITERS = {*string.punctuation, " ", "\t", "\x01", "\x1f"} - {'"'}
 _HELD_TYPES = {"int64": INTEGER, "float32": FLOAT, "string": TEXT}
 _IS_ONE = {0: False, b"0": False, b"false": False, 1: True, b"1": True, b"true": True}
-
-
-@dataclasses.dataclass
-class TableOptions:
-    """The arguments of `balance` that are about tables. `label_columns` is a `label_key` that was a list."""
-
-    label_columns: Sequence[str] = ()
-    exclude_columns: Sequence[str] = ()
-    text_columns: Sequence[str] = ()
-    list_columns: Sequence[str] = ()
-    list_separator: str | None = None
-    rename_labels: Mapping[Any, Any] | None = None
-    column_names: Sequence[str] | None = None
-    skip_rows: int | None = None
-    delimiter: str | None = None
-    encoding: str = "utf-8"
-    quoting: bool | None = None
-
-    def __post_init__(self) -> None:
-        for name in ("exclude_columns", "text_columns", "list_columns"):
-            setattr(self, name, column_list(name, getattr(self, name)))
-        if self.column_names is not None:
-            self.column_names = column_list("column_names", self.column_names)
-        if not isinstance(self.list_separator, str | None) or self.list_separator == "":
-            raise BalanceError(
-                f"{arg('list_separator')} must be some text, such as '|', not {self.list_separator!r}."
-            )
-        self.rename_labels = _new_labels(self.rename_labels)
-        if self.skip_rows is not None:
-            self.skip_rows = whole_number(arg("skip_rows"), self.skip_rows, 0)
-        if self.delimiter not in (None, *_DELIMITERS):
-            raise BalanceError(
-                f"{arg('delimiter')} must be a tab, a space or one punctuation mark, not {self.delimiter!r}."
-            )
-        if self.quoting not in (None, True, False):
-            raise BalanceError(f"{arg('quoting')} must be True, False or None, not {self.quoting!r}.")
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding)
-        except (LookupError, TypeError):
-            raise BalanceError(
-                f"{arg('encoding', self.encoding)} is unknown. Give a name such as 'cp1252' or 'utf-16'."
-            ) from None
-
-    def given(self) -> list[str]:
-        """The names of the options that do not have their defaults."""
-        return [name for name, default in vars(TableOptions()).items() if getattr(self, name) != default]
-
-
-def column_list(argument: str, names: object) -> tuple[str, ...]:
-    if (
-        isinstance(names, str)
-        or not isinstance(names, Collection)
-        or not all(isinstance(name, str) for name in names)
-    ):
-        raise BalanceError(f"{arg(argument)} must be a list of names, not {names!r}.")
-    return tuple(names)
-
-
-def _new_labels(given: object) -> dict[str, str]:
-    if given is None:
-        return {}
-    argument = arg("rename_labels")
-    if not isinstance(given, Mapping):
-        raise BalanceError(f"{argument} must be a dict of old label to new, not {given!r}.")
-    new = (str(labels.to_label(argument, label)) for label in given.values())
-    return dict(zip(map(str, labels.distinct(argument, given)), new, strict=True))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -154,7 +84,7 @@ class ColumnRules:
 
     def check_columns(self, names: Collection[str], source: str) -> None:
         """Refuses an option that names a column which is not there."""
-        for option in ("label_columns", "exclude_columns", "text_columns", "list_columns"):
+        for option in ("label_columns", *with_role(Role.COLUMNS)):
             if unknown := sorted(set(getattr(self.options, option)).difference(names)):
                 argument = arg("label_key" if option == "label_columns" else option)
                 raise BalanceError(

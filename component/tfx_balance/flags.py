@@ -1,6 +1,9 @@
-"""How each kind of Python value is typed in a shell: read from a flag's words, and written back for messages."""
+"""How an argument is typed in a shell: its flag, and the form of the words that follow it."""
 
+import ast
 import contextlib
+import enum
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
@@ -12,6 +15,66 @@ Uses = list[list[Any]]
 
 class UsageError(Exception):
     """A flag's words have the wrong form. The parser puts the flag's name in front."""
+
+
+class Form(NamedTuple):
+    """`nargs` is as in argparse. `read` gives the Python value, and `write` is its inverse."""
+
+    nargs: int | str
+    read: Callable[[Uses], Any]
+    write: Callable[[Any], Uses] = lambda value: [_items(value)]
+
+
+class Section(enum.Enum):
+    """The headings of `--help`, in order."""
+
+    DATA = "data and output"
+    SPLITS = "splits"
+    CLASSES = "classes"
+    WEIGHTS = "weights"
+    TABLES = "tables"
+    FOLDERS = "class folders"
+    RUNNING = "running"
+
+
+class Flag(NamedTuple):
+    """An argument on the command line.
+
+    Attributes:
+        words: What `--help` calls the words that follow it.
+        spellings: The flag, and for a switch perhaps its opposite. By default `id_key` is `--id-key`.
+        run_only: `tfx-balance run` takes it, and `tfx-balance split` does not.
+        before: The argument that follows it in `--help`, where that is not the next one to be declared.
+    """
+
+    section: Section
+    form: Form
+    words: str | tuple[str, str]
+    help: str
+    spellings: str = ""
+    run_only: bool = False
+    before: str | None = None
+
+    @property
+    def name(self) -> str:
+        return self.spellings.split()[0]
+
+    def with_value(self, text: str) -> str:
+        """What one would type for the value that Python spells as `text`: "--fold 0 5" for "(0, 5)"."""
+        if text == "False" and self.form is SWITCH:
+            return self.spellings.partition(" ")[2] or f"no {self.name}"
+        if text == "None":
+            return f"{self.name} none" if self.form is TEXT_OR_NONE else f"no {self.name}"
+        # A placeholder such as `...`, or a value of the wrong type, is shown as it is.
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, AttributeError):
+            if (value := ast.literal_eval(text)) is not ...:
+                return " ".join(self._typed([str(word) for word in use]) for use in self.form.write(value))
+        return f"{self.name} {text}"
+
+    def _typed(self, words: list[str]) -> str:
+        if self.form.nargs == 1 and words[0].startswith("-"):
+            return f"{self.name}={shlex.quote(words[0])}"
+        return shlex.join([self.name, *words])
 
 
 def _only(uses: Uses) -> list[Any]:
@@ -33,14 +96,6 @@ def _dict(pairs: Iterable[Any]) -> dict[Any, Any]:
 
 def _items(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
-
-
-class Form(NamedTuple):
-    """`nargs` is as in argparse. `read` gives the Python value, and `write` is its inverse."""
-
-    nargs: int | str
-    read: Callable[[Uses], Any]
-    write: Callable[[Any], Uses] = lambda value: [_items(value)]
 
 
 def _word(read: Callable[[str], Any], write: Callable[[Any], Any] = lambda value: value) -> Form:
@@ -135,6 +190,8 @@ def _write_shares(keep: Mapping[str, Mapping[Any, Any]]) -> Uses:
 # The parser hands a switch the word True, or False for its `--no-` spelling.
 SWITCH = Form(0, lambda uses: _only(uses)[0], lambda value: [[]])
 TEXT = _word(str)
+# The argument's own check reads the word "none" as None.
+TEXT_OR_NONE = _word(str)
 INTEGER = _word(_integer)
 # A tab is hard to type in a shell.
 CHARACTER = _word(
