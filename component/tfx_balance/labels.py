@@ -1,4 +1,7 @@
-"""A label as users give it and as they see it."""
+"""What a value means as a label, in an argument, in a record or in memory, and how labels are ordered and shown.
+
+The writer, `Folds`, the sampler and the readers all go by these rules. An attribute's values follow them too.
+"""
 
 import hashlib
 import math
@@ -8,17 +11,33 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfx_balance import limits
-from tfx_balance.errors import BalanceError
+from tfx_balance.arrays import Array, Counts, Indices, Mask, owners, starts
+from tfx_balance.errors import BalanceError, arg
 
 Label = int | str
 
+# None stands for a missing value.
+AttributeValue = Label | None
+
+# One value of a feature of a tf.Example.
+StoredValue = bytes | float | int
+
 WHOLE_NUMBER = re.compile(r"-?[0-9]+")
+
+# Beyond this, float32 cannot tell neighbouring whole numbers apart.
+_LARGEST_FLOAT_LABEL = 2**24
 
 
 def from_bytes(value: bytes) -> str:
     """Decodes UTF-8. Other bytes become lone surrogates, as in `os.fsdecode`, so no two labels merge."""
     return value.decode("utf-8", "surrogateescape")
+
+
+def to_bytes(label: Label) -> bytes:
+    return str(label).encode("utf-8", "surrogateescape")
 
 
 def to_label(argument: str, value: object) -> Label:
@@ -34,24 +53,98 @@ def to_label(argument: str, value: object) -> Label:
     raise BalanceError(f"{argument} holds {value!r}, but a label is a whole number or a string.")
 
 
-def is_fraction(value: object) -> bool:
-    """Whether it is a number that no label can be."""
-    return isinstance(value, float) and not value.is_integer() and not math.isnan(value)
-
-
-def in_data(value: object) -> Label | None:
-    """The label that a value in the data stands for, or None for one that is missing, NaN or blank."""
-    if value is None or value != value or (isinstance(value, str | bytes) and not value.strip()):
-        return None
-    return to_label("The data", value)
-
-
 def distinct(argument: str, values: Iterable[object]) -> list[Label]:
     """Returns the labels that the values stand for, unless one of them is there twice."""
     labels = [to_label(argument, value) for value in values]
     if twice := [text for text, times in Counter(map(str, labels)).items() if times > 1]:
         raise BalanceError(f"{argument} names {listed(twice)} more than once. Name each class once.")
     return labels
+
+
+def in_record(key: str, value: StoredValue) -> Label | None:
+    """The label that a value of the label feature stands for, or None if it is missing."""
+    if isinstance(value, bytes) and len(value) > limits.MAX_LABEL_BYTES:
+        raise not_a_class_label(key, f"a value has {len(value):,} bytes, over {limits.MAX_LABEL_BYTES:,}")
+    if _is_fraction(value):
+        raise not_a_class_label(key, f"it has fractions, such as {float(value):g}")
+    return _stored(key, value)
+
+
+def attribute_in_record(name: str, value: StoredValue) -> AttributeValue:
+    if isinstance(value, bytes) and len(value) > limits.MAX_LABEL_BYTES:
+        raise BalanceError(
+            f"The attribute {name!r} has a value of {len(value):,} bytes, over {limits.MAX_LABEL_BYTES:,}. "
+            "Choose a feature that names a category."
+        )
+    if _is_fraction(value):
+        raise BalanceError(
+            f"The attribute {name!r} is continuous: it has fractions, such as {float(value):g}. Bucket it upstream."
+        )
+    return _stored(name, value)
+
+
+def in_memory(name: str, value: Any) -> Label | None:
+    """The label or attribute value that an element of a list or an array stands for. pandas' NA is missing too."""
+    value = value.item() if hasattr(value, "item") else value
+    if type(value).__name__ == "NAType":
+        return None
+    if _is_interval(value):
+        return str(value)
+    if _is_fraction(value):
+        raise BalanceError(
+            f"{name} holds {value!r}, which is not a whole number. To balance a numeric target, "
+            "use its bins as the labels: numpy.digitize(target, edges)."
+        )
+    return _unless_missing(value)
+
+
+def _stored(feature: str, value: StoredValue) -> Label | None:
+    if isinstance(value, float) and abs(value) > _LARGEST_FLOAT_LABEL:
+        raise BalanceError(
+            f"Feature {feature!r} has the float {value:,.0f}, which is too large for float32 to hold exactly. "
+            "Write its values as integers or strings."
+        )
+    return _unless_missing(value)
+
+
+def _unless_missing(value: object) -> Label | None:
+    """None, NaN and blank text are missing."""
+    if value is None or value != value or (isinstance(value, str | bytes) and not value.strip()):
+        return None
+    return to_label("The data", value)
+
+
+def _is_fraction(value: object) -> bool:
+    return isinstance(value, float) and not value.is_integer() and not math.isnan(value)
+
+
+def _is_interval(value: object) -> bool:
+    """Whether it is a bin of `pandas.cut`. Its label is its text, but it is ordered by its edges."""
+    return type(value).__name__ == "Interval"
+
+
+def not_a_class_label(label_key: str, reason: str) -> BalanceError:
+    return BalanceError(
+        f"Feature {label_key!r} is not a class label: {reason}. Set {arg('label_key')} to the feature that holds "
+        f"the class. If it is a numeric target, pass {arg('bins', 10)} or a list of edges."
+    )
+
+
+def is_0_or_1(values: Array) -> Mask:
+    """A vector of only these is one-hot or multi-hot, and no list of labels."""
+    return (values == 0) | (values == 1)
+
+
+def positions_of_ones(lengths: Counts, values: Array) -> tuple[Counts, Indices]:
+    """The labels of hot vectors that are laid end to end, and how many each has: 0 1 1 | 1 0 0 gives 1 2 | 0."""
+    ones = np.flatnonzero(values == 1)
+    row = owners(lengths)[ones]
+    return np.bincount(row, minlength=len(lengths)), ones - starts(lengths)[row]
+
+
+def each_once(row: Indices, label: Indices, labels: int) -> tuple[Indices, Indices]:
+    """The different pairs of a row and a label's number, sorted. A label that a row lists twice counts once."""
+    return np.divmod(np.unique(row * labels + label), labels)
 
 
 def in_order(labels: Iterable[Label]) -> list[Label]:
@@ -62,6 +155,29 @@ def in_order(labels: Iterable[Label]) -> list[Label]:
     return ordered
 
 
+def classes_in_memory(name: str, values: Sequence[Any]) -> tuple[list[Label], list[Label | None]]:
+    """From a column's different elements, its classes in order, and the label that each element stands for."""
+    meant = [in_memory(name, value) for value in values]
+    present = {label for label in meant if label is not None}
+    if len(kinds := {type(label): label for label in present}) > 1:
+        raise BalanceError(
+            f"{name} mixes numbers and strings, such as {listed(list(kinds.values()))}. Use one type."
+        )
+    if len(intervals := list(filter(_is_interval, values))) == len(present):
+        return [str(each) for each in sorted(intervals)], meant
+    return in_order(present), meant
+
+
+def y_in_memory(classes: Sequence[Label]) -> list[int]:
+    """Whole numbers from 0 up are their own y, as in an artifact. Other labels count from 0.
+
+    So a negative label is a class, for the sampler and for `Folds`. In records, `planning.classes` refuses it.
+    """
+    if all(isinstance(label, int) and label >= 0 for label in classes):
+        return [*map(int, classes)]
+    return [*range(len(classes))]
+
+
 def look_like_ids(values: int, records: int) -> bool:
     """Whether this many different values in this many records are too many to be classes."""
     return records >= limits.DISTINCT_FROM_RECORDS and values > limits.MAX_DISTINCT_SHARE * records
@@ -69,13 +185,12 @@ def look_like_ids(values: int, records: int) -> bool:
 
 def key_of(label: Label) -> int:
     """64 bits that stand for the label's text, the same on every machine."""
-    text = str(label).encode("utf-8", "surrogateescape")
-    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+    return int.from_bytes(hashlib.blake2b(to_bytes(label), digest_size=8).digest(), "little")
 
 
 def display(label: Label) -> str:
     """Returns text that is safe in a terminal or a proto: control characters and stray bytes are escaped."""
-    text = str(label).encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    text = to_bytes(label).decode("utf-8", "backslashreplace")
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

@@ -1,21 +1,21 @@
-"""Strata: the sets of records that have a pool each, and the names by which users know them."""
+"""Strata: the sets of records that have a pool each. They are built and named here, for the writer and all readers."""
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
 
-from tfx_balance import labels
+from tfx_balance import frozen, labels
 from tfx_balance.arrays import Counts, Indices
 from tfx_balance.errors import BalanceError
-from tfx_balance.labels import Label
+from tfx_balance.labels import AttributeValue, Label
 
 Task = Literal["classes", "bins", "multi_label"]
 
-# None stands for a missing value.
-AttributeValue = Label | None
+# What a stratum is: the position of its class among the labels, and its value of each attribute.
+ClassAndValues = tuple[int, tuple[AttributeValue, ...]]
 
 # A label; with attributes, a tuple of the label and their values; None for multi-label records without a label.
 StratumName = Label | tuple[AttributeValue, ...] | None
@@ -46,6 +46,30 @@ class Strata:
     attributes: list[str] = dataclasses.field(default_factory=list)
     values: list[tuple[AttributeValue, ...]] = dataclasses.field(default_factory=list)
     edges: list[float] = dataclasses.field(default_factory=list)
+
+    @classmethod
+    def by_class(
+        cls, label_key: str, task: Task, labels: list[Label], y: list[int], edges: Sequence[float] = ()
+    ) -> "Strata":
+        """A stratum for each class and, with `multi_label`, one for the records without a label."""
+        class_of = [*range(len(labels))] + ([NO_CLASS] if task == "multi_label" else [])
+        return cls(label_key, task, labels, y, class_of, edges=list(edges))
+
+    def divided_into(
+        self, found: Sequence[ClassAndValues], attributes: list[str], orders: Sequence[list[AttributeValue]]
+    ) -> tuple["Strata", Indices]:
+        """The same classes with just these strata, put in order, and the number that each of `found` gets.
+
+        Args:
+            orders: For each attribute, its values in one of the orders of `frozen`.
+        """
+        by_class = [len(self.labels) if position == NO_CLASS else position for position, _ in found]
+        ranks = [{value: rank for rank, value in enumerate(order)} for order in orders]
+        by_attribute = [[rank[values[i]] for _, values in found] for i, rank in enumerate(ranks)]
+        order = np.lexsort([by_class, *by_attribute][::-1])
+        class_of, values = [found[i][0] for i in order], [found[i][1] for i in order if attributes]
+        strata = dataclasses.replace(self, class_of=class_of, attributes=attributes, values=values)
+        return strata, np.argsort(order)
 
     def __len__(self) -> int:
         return len(self.class_of)
@@ -80,13 +104,39 @@ class Strata:
         return [np.array(members[as_text(name)]) for name in wanted]
 
 
-def sort_key(position: int, values: tuple[AttributeValue, ...]) -> tuple[object, ...]:
-    """Orders strata by the position of their class, and then by their values: missing ones, numbers, and text."""
-    return (
-        position == NO_CLASS,
-        position,
-        [(value is not None, isinstance(value, str), value) for value in values],
-    )
+def merged(roots: Sequence[str], each: Sequence[Strata]) -> tuple[Strata, list[Indices]]:
+    """The strata of several artifacts, matched by name, and for each artifact the numbers of its own among them."""
+    first = each[0]
+    if all(strata == first for strata in each[1:]):
+        return first, [np.arange(len(first))] * len(each)
+    label_by_y = _agree_on_y(roots, each)
+    y = sorted(label_by_y)
+    classes = Strata.by_class(first.label_key, first.task, [label_by_y[n] for n in y], y, first.edges)
+    found: dict[StratumName, ClassAndValues] = {}
+    for strata in each:
+        positions = np.append(np.searchsorted(y, strata.y), NO_CLASS)[strata.class_of].tolist()
+        for name, position in zip(strata.names, positions, strict=True):
+            found[as_text(name)] = position, name[1:] if isinstance(name, tuple) else ()
+    by_attribute = zip(*(values for _, values in found.values()), strict=True)
+    orders = list(map(frozen.order_when_pooled, by_attribute))
+    pooled, numbers = classes.divided_into(list(found.values()), first.attributes, orders)
+    number_of = dict(zip(found, numbers, strict=True))
+    return pooled, [np.array([number_of[as_text(name)] for name in strata.names]) for strata in each]
+
+
+def _agree_on_y(roots: Sequence[str], each: Sequence[Strata]) -> dict[int, Label]:
+    label_by_y: dict[int, Label] = {}
+    y_by_label: dict[Label, int] = {}
+    for root, strata in zip(roots, each, strict=True):
+        for label, y in zip(strata.labels, strata.y, strict=True):
+            if label_by_y.setdefault(y, label) != label or y_by_label.setdefault(label, y) != y:
+                other = label if label_by_y[y] == label else label_by_y[y]
+                raise BalanceError(
+                    f"The artifacts disagree on y: class {labels.quoted(label)} is {y} in {root}, but "
+                    f"{labels.quoted(other)} is {y_by_label[other]} in another. Give ClassBalancer the same "
+                    "classes=[...] for every span."
+                )
+    return label_by_y
 
 
 def rarest(totals: Counts, row: Indices, position: Indices, rows: int) -> Indices:

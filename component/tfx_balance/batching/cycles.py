@@ -9,7 +9,7 @@ A pool's gap is how many consecutive positions are sure to hold different rows, 
 
 import numpy as np
 
-from tfx_balance import randomness
+from tfx_balance import frozen, randomness
 from tfx_balance.arrays import Counts, Indices, Keys, Mask, ceil_div, owners, pack, ranges, starts
 
 # Up to this many workers, a step repeats no row of a pool that is larger than what the step takes from it.
@@ -21,7 +21,6 @@ REPEAT_FREE_WORKERS = 8
 NEVER = np.iinfo(np.int64).max
 
 _SMALL_ROWS_AT_ONCE = 1 << 16
-_NEIGHBOURS = 4
 
 
 def gap_for_batch(sizes: Counts, least: Counts | int, most: Counts | int) -> Counts:
@@ -167,17 +166,6 @@ class ShuffledCycle(Cycles):
         return rows
 
     def _shuffled(self, number: int, low: int, high: int) -> Indices:
-        """Positions `low` to `high` of a round's shuffle.
-
-        The last row gets a random position, the others are permuted around it, and then each few neighbours
-        are shuffled. One permutation would do as well, but resumed runs depend on this very order.
-        """
-        size, key = self._sizes[0], randomness.derive(self._keys, number)
-        firsts = np.arange(low - low % _NEIGHBOURS, high, _NEIGHBOURS)
-        lengths = np.minimum(_NEIGHBOURS, size - firsts)
-        positions, of_last = ranges(firsts, lengths), randomness.below(key, size)
-        others = np.minimum(positions - (positions > of_last), size - 2)
-        rows = randomness.permute(others, np.full_like(others, size - 1), key.repeat(len(others)))
-        rows[positions == of_last] = size - 1
-        rows = rows[randomness.shuffle_runs(lengths, randomness.derive(key, -1, firsts))]
-        return rows[low - firsts[0] : high - firsts[0]]
+        return frozen.shuffle_of_many_classes(
+            self._sizes[0], randomness.derive(self._keys, number), low, high
+        )

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from tfx_balance import labels as label_names
+from tfx_balance import frozen
+from tfx_balance import labels as label_rules
 from tfx_balance.arrays import Array, Counts, Indices, owners
 from tfx_balance.batching.population import LabelPairs, Population
 from tfx_balance.errors import BalanceError
 from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_CLASSES
-from tfx_balance.strata import NO_CLASS, Strata, rarest
+from tfx_balance.strata import Strata, Task, rarest
 
 # The code of a missing value, and the stratum of a row without a label.
 MISSING = -1
@@ -87,7 +88,7 @@ def _one_of_each_type(rows: Sequence[Any]) -> list[Any]:
 
 
 def _is_hot(table: Array) -> bool:
-    return table.dtype.kind in "biuf" and bool(((table == 0) | (table == 1)).all())
+    return table.dtype.kind in "biuf" and bool(label_rules.is_0_or_1(table).all())
 
 
 def _as_columns(labels: Any) -> dict[str, Any] | None:
@@ -159,43 +160,15 @@ def _encode(name: str, rows: Array | Sequence[Any]) -> _CodedColumn:
         except TypeError:
             raise BalanceError(f"{name} must have a whole number or a string for each row.") from None
         found, codes = list(position), np.fromiter(map(position.__getitem__, rows), np.int64, len(rows))
-    meant = [to_value(name, value) for value in found]
-    present: set[Any] = set(meant) - {None}
-    if len(kinds := {type(value): value for value in present}) > 1:
-        raise BalanceError(
-            f"{name} mixes numbers and strings, such as {label_names.listed(list(kinds.values()))}. Use one type."
-        )
-    if (intervals := list(filter(_is_interval, found))) and len(intervals) == len(present):
-        values: list[Label] = [str(each) for each in sorted(intervals)]
-    else:
-        values = label_names.in_order(present)
+    values, meant = label_rules.classes_in_memory(name, found)
     code: dict[Label | None, int] = {value: i for i, value in enumerate(values)}
     return _CodedColumn(values, np.array([code.get(value, MISSING) for value in meant], np.int64)[codes])
 
 
-def _is_interval(value: Any) -> bool:
-    """Whether it is a bin of `pandas.cut`. Its label is its text, but it is ordered by its edges."""
-    return type(value).__name__ == "Interval"
-
-
-def to_value(name: str, value: Any) -> Label | None:
-    """The label or attribute value that an element stands for. None, NaN and pandas' NA are missing."""
-    value = value.item() if hasattr(value, "item") else value
-    if type(value).__name__ == "NAType":
-        return None
-    if _is_interval(value):
-        return str(value)
-    if label_names.is_fraction(value):
-        raise BalanceError(
-            f"{name} holds {value!r}, which is not a whole number. To balance a numeric target, "
-            "use its bins as the labels: numpy.digitize(target, edges)."
-        )
-    return label_names.in_data(value)
-
-
-def _y(values: list[Label]) -> list[int]:
-    """Whole numbers from 0 up are their own y, as in an artifact. Other labels count from 0."""
-    return [*map(int, values)] if isinstance(values[0], int) and values[0] >= 0 else [*range(len(values))]
+def _by_class(label_key: str, task: Task, classes: list[Label]) -> Strata:
+    if not classes:
+        raise BalanceError("No row has a label. Pass whole numbers or strings.")
+    return Strata.by_class(label_key, task, classes, label_rules.y_in_memory(classes))
 
 
 def _with_attributes(given: dict[str, Any]) -> Labelled:
@@ -205,7 +178,7 @@ def _with_attributes(given: dict[str, Any]) -> Labelled:
         raise BalanceError(f"The columns of labels must have one length above 0, but there are {found}.")
     label_key, *names = rows
     label, *attributes = (_encode(name, column) for name, column in rows.items())
-    _require_labels(label.values)
+    strata = _by_class(label_key, "classes", label.values)
     labelled = label.codes != MISSING
     stratum, combinations = label.codes, np.arange(len(label.values))[:, None]
     for attribute in attributes:
@@ -215,26 +188,21 @@ def _with_attributes(given: dict[str, Any]) -> Labelled:
         stratum = np.full(len(stratum), MISSING)
         stratum[labelled] = inverse
     records = int(labelled.sum())
-    if len(combinations) > MAX_CLASSES or label_names.look_like_ids(len(combinations), records):
+    if len(combinations) > MAX_CLASSES or label_rules.look_like_ids(len(combinations), records):
         raise BalanceError(
             f"labels has {len(combinations):,} different values in {records:,} rows, too many to be classes. "
             "Pass each row's class, and no id or continuous number."
         )
-    choices = [[None, *attribute.values] for attribute in attributes]
-    values = [
-        tuple(each[i] for each, i in zip(choices, codes, strict=True))
-        for codes in combinations[:, 1:].tolist()
-        if codes
-    ]
-    strata = Strata(
-        label_key, "classes", label.values, _y(label.values), combinations[:, 0].tolist(), names, values
-    )
+    if attributes:
+        choices = [[None, *attribute.values] for attribute in attributes]
+        found_strata = [
+            (position, tuple(each[i] for each, i in zip(choices, codes, strict=True)))
+            for position, *codes in combinations.tolist()
+        ]
+        orders = [frozen.order_in_memory(attribute.values) for attribute in attributes]
+        strata, numbers = strata.divided_into(found_strata, names, orders)
+        stratum[labelled] = numbers[stratum[labelled]]
     return _counted(strata, stratum, np.bincount(label.codes[labelled]))
-
-
-def _require_labels(values: Sequence[Label]) -> None:
-    if not values:
-        raise BalanceError("No row has a label. Pass whole numbers or strings.")
 
 
 def _from_hot(table: Array, multi_label: bool) -> Labelled:
@@ -242,35 +210,35 @@ def _from_hot(table: Array, multi_label: bool) -> Labelled:
     values: list[Label] = [*range(table.shape[1])]
     if multi_label or not np.array_equal(row, np.arange(len(table))):
         return _by_rarest(values, row, position, len(table))
-    strata = Strata("labels", "classes", values, _y(values), _y(values))
+    strata = _by_class("labels", "classes", values)
     return _counted(strata, position, np.bincount(position, minlength=len(values)))
 
 
 def _from_lists(rows: Sequence[Any]) -> Labelled:
     lists = [row if _is_collection(row) else [row] for row in rows]
     column = _encode("labels", list(itertools.chain.from_iterable(lists)))
-    _require_labels(column.values)
     row = owners(np.fromiter(map(len, lists), np.int64, len(lists)))
-    pairs = np.unique((row * len(column.values) + column.codes)[column.codes != MISSING])
-    row, position = np.divmod(pairs, len(column.values))
+    present = column.codes != MISSING
+    row, position = label_rules.each_once(row[present], column.codes[present], len(column.values))
     return _by_rarest(column.values, row, position, len(rows))
 
 
 def _by_rarest(values: list[Label], row: Indices, position: Indices, rows: int) -> Labelled:
     """Row `row[i]` has the label `values[position[i]]`."""
+    strata = _by_class("labels", "multi_label", values)
     totals = np.bincount(position, minlength=len(values))
     stratum = rarest(totals, row, position, rows)
-    strata = Strata("labels", "multi_label", values, _y(values), [*range(len(values)), NO_CLASS])
     found, counts = np.unique(stratum[row] * len(values) + position, return_counts=True)
     pairs = LabelPairs(found // len(values), found % len(values), counts)
-    return dataclasses.replace(_counted(strata, stratum, totals), pairs=pairs)
+    return _counted(strata, stratum, totals, pairs)
 
 
-def _counted(strata: Strata, stratum: Indices, label_totals: Counts) -> Labelled:
+def _counted(
+    strata: Strata, stratum: Indices, label_totals: Counts, pairs: LabelPairs | None = None
+) -> Labelled:
     counts = np.bincount(stratum + 1, minlength=len(strata) + 1)[1:]
     # Rows in memory are fetched one by one, so each is a block.
     kept, block_rows = counts[None], np.ones_like(counts)[None]
     digest = str(zlib.crc32(stratum.astype("<i4").data))
-    return Labelled(
-        Population(strata, counts, kept, block_rows, label_totals, records_digest=digest), stratum
-    )
+    population = Population(strata, counts, kept, block_rows, label_totals, records_digest=digest)
+    return Labelled(population, stratum, pairs)

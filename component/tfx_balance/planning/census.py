@@ -14,10 +14,8 @@ import numpy as np
 from tfx_balance import labels, limits
 from tfx_balance.arrays import Counts, Keys
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.labels import Label
-from tfx_balance.planning.classes import too_many_combinations
+from tfx_balance.labels import AttributeValue, Label
 from tfx_balance.planning.settings import Settings
-from tfx_balance.strata import AttributeValue
 
 # The key of the combination without labels: the unlabelled records or, with `multi_label`, a stratum like any other.
 NO_LABELS = 0
@@ -60,7 +58,7 @@ class Census:
         for key, count in zip(keys, counts, strict=True):
             self.records[key] = self.records.get(key, 0) + count
         if len(self.records) - (NO_LABELS in self.records) > limits.MAX_CLASSES:
-            raise too_many_combinations(settings)
+            raise _too_many_combinations(settings)
 
     def add(self, other: "Census", settings: Settings) -> None:
         self.combinations |= other.combinations
@@ -82,4 +80,22 @@ def missing_feature(argument: str, name: str, found: Iterable[str]) -> BalanceEr
     listing = labels.listed([*nearest, *(other for other in names if other not in nearest)], 40) or "none"
     return BalanceError(
         f"No record has the feature {name!r}. Set {arg(argument)} to one of those found: {listing}."
+    )
+
+
+def _too_many_combinations(settings: Settings) -> BalanceError:
+    key, most = settings.label_key, f"more than {limits.MAX_CLASSES:,}"
+    if settings.attributes:
+        return too_many_strata(settings, most)
+    if settings.multi_label:
+        return BalanceError(
+            f"Feature {key!r} has {most} different sets of labels. Drop some with {arg('ignore_labels')}."
+        )
+    return labels.not_a_class_label(key, f"it has {most} values")
+
+
+def too_many_strata(settings: Settings, how_many: str) -> BalanceError:
+    return BalanceError(
+        f"Feature {settings.label_key!r} with the attributes {labels.listed(settings.attributes)} makes too many "
+        f"strata: {how_many}. Use fewer attributes, or merge their values upstream."
     )

@@ -1,39 +1,18 @@
-"""From the labels found in the data to the list of classes and their y."""
+"""The classes of a run: their order and their y or, for a numeric target, the edges of its bins."""
 
 import itertools
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from tfx_balance import labels, limits
+import numpy as np
+
+from tfx_balance import labels
+from tfx_balance.arrays import Floats, Indices
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.labels import Label
+from tfx_balance.planning.census import Range
 from tfx_balance.planning.settings import Settings
 from tfx_balance.strata import Strata
-
-
-def not_a_class_label(label_key: str, reason: str) -> BalanceError:
-    return BalanceError(
-        f"Feature {label_key!r} is not a class label: {reason}. Set {arg('label_key')} to the feature that holds "
-        f"the class. If it is a numeric target, pass {arg('bins', 10)} or a list of edges."
-    )
-
-
-def too_many_combinations(settings: Settings) -> BalanceError:
-    key, most = settings.label_key, f"more than {limits.MAX_CLASSES:,}"
-    if settings.attributes:
-        return too_many_strata(settings, most)
-    if settings.multi_label:
-        return BalanceError(
-            f"Feature {key!r} has {most} different sets of labels. Drop some with {arg('ignore_labels')}."
-        )
-    return not_a_class_label(key, f"it has {most} values")
-
-
-def too_many_strata(settings: Settings, how_many: str) -> BalanceError:
-    return BalanceError(
-        f"Feature {settings.label_key!r} with the attributes {labels.listed(settings.attributes)} makes too many "
-        f"strata: {how_many}. Use fewer attributes, or merge their values upstream."
-    )
 
 
 def resolve_classes(
@@ -62,7 +41,7 @@ def resolve_classes(
 
     records = sum(counts.values())
     if labels.look_like_ids(sum(map(bool, counts.values())), records):
-        raise not_a_class_label(key, f"{records:,} records have {len(counts):,} different values")
+        raise labels.not_a_class_label(key, f"{records:,} records have {len(counts):,} different values")
     y: dict[Label, int] = {}
     if earlier and earlier.task != "bins":
         y = dict(zip(_typed_like(found[0], earlier.labels), earlier.y, strict=True))
@@ -114,3 +93,24 @@ def refuse_lookalikes(feature: str, texts: Iterable[str], where: str, if_two: st
                 "only in letter case, outer spaces, a final full stop or Unicode form. If they are one, spell "
                 f"them alike {where}. If they are two, {if_two}."
             )
+
+
+def bin_edges(settings: Settings, found: Range | None, earlier: Sequence[float]) -> list[float]:
+    """The given edges, or those of `previous` if it has as many, or else equal steps over the label's range."""
+    if not found or found.least == found.most:
+        what = f"the single value {found.least:g}" if found else "no finite value"
+        raise BalanceError(
+            f"Feature {settings.label_key!r} has {what}, so it cannot be binned. Check {arg('label_key')}."
+        )
+    if not isinstance(settings.bins, int):
+        return list(settings.bins)
+    if len(earlier) == settings.bins + 1:
+        return list(earlier)
+    return list(np.linspace(found.least, found.most, settings.bins + 1).tolist())
+
+
+def bin_of(values: Floats, edges: Sequence[float], label_type: str) -> Indices:
+    """A value on an edge is in the bin above it, and one beyond the outer edges in the nearest bin."""
+    # A value that is typed like an edge is on it, though float32 holds neither exactly.
+    inner = np.array(edges[1:-1], np.float32 if label_type == "float32" else float)
+    return np.searchsorted(inner.astype(float), values, side="right")

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfx_balance import labels, limits, randomness
+from tfx_balance import frozen, labels, limits, randomness
 from tfx_balance.arrays import Counts, Floats, Indices, Keys, owners, starts
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.labels import Label
+from tfx_balance.labels import AttributeValue, Label
 from tfx_balance.planning import classes
-from tfx_balance.planning.census import NO_LABELS, Census, Combination, Range
+from tfx_balance.planning.census import NO_LABELS, Census, Combination, too_many_strata
 from tfx_balance.planning.purposes import Purpose
 from tfx_balance.planning.settings import Settings
-from tfx_balance.strata import NO_CLASS, AttributeValue, Strata, rarest, sort_key
+from tfx_balance.strata import Strata, Task, rarest
 
 if TYPE_CHECKING:
     from scipy import sparse
@@ -34,6 +34,7 @@ class Combinations:
         number: By found key and bin, the combination's number. Without bins it has one column.
         keys: By combination, a random key that depends on the seed and on what it is, and on no other combination.
         stratum: By combination, its stratum, or `len(strata)` for the unlabelled records.
+        label_type: The type of the label feature.
         label_sets: With `multi_label`, by combination and class, 1 where the combination has that label.
     """
 
@@ -42,7 +43,7 @@ class Combinations:
     number: Indices
     keys: Keys
     stratum: Indices
-    inner_edges: Floats = dataclasses.field(default_factory=lambda: np.zeros(0))
+    label_type: str
     label_sets: "sparse.csr_matrix | None" = None
 
     def __len__(self) -> int:
@@ -50,7 +51,7 @@ class Combinations:
 
     def numbers(self, keys: Keys, values: Floats | None) -> Indices:
         """Each record's combination, from the key that the first pass gave it and, with bins, its label's value."""
-        bins = 0 if values is None else np.searchsorted(self.inner_edges, values, side="right")
+        bins = 0 if values is None else classes.bin_of(values, self.strata.edges, self.label_type)
         return self.number[np.searchsorted(self.found, keys), bins]
 
     @functools.cached_property
@@ -95,9 +96,13 @@ def number_combinations(
                 f"Feature {settings.label_key!r} has {label_lengths[1]:,} values on every record, all 0 or 1, so it "
                 f"is a multi-hot vector and no list of labels. Pass {arg('one_hot', True)} too."
             )
-        return _label_sets(found, combinations, keys, by_label, settings, earlier)
+        return _label_sets(found, combinations, keys, by_label, settings, label_type, earlier)
 
-    edges = _edges(settings, census.label_range, earlier.edges if earlier else []) if settings.bins else []
+    edges = (
+        classes.bin_edges(settings, census.label_range, earlier.edges if earlier else [])
+        if settings.bins
+        else []
+    )
     bins = max(len(edges) - 1, 1)
     class_labels, y = (
         ([*range(bins)], [*range(bins)]) if edges else classes.resolve_classes(by_label, settings, earlier)
@@ -112,37 +117,19 @@ def number_combinations(
         for i in labelled
         for b in range(bins)
     ]
+    task: Task = "bins" if edges else "classes"
+    strata = Strata.by_class(settings.label_key, task, class_labels, y, edges)
+    numbers = np.array([of_class for of_class, _ in pairs], np.int64)
     if settings.attributes:
-        ordered = sorted(pairs, key=lambda pair: sort_key(*pair))
-    else:
-        ordered = [(c, ()) for c in range(len(class_labels))]
-    class_of, values = [c for c, _ in ordered], [each for _, each in ordered if each]
-    task = "bins" if edges else "classes"
-    strata = Strata(settings.label_key, task, class_labels, y, class_of, settings.attributes, values, edges)  # type: ignore[arg-type]
+        by_attribute = zip(*(combinations[i].values for i in labelled), strict=True)
+        orders = list(map(frozen.order_in_artifact, by_attribute))
+        strata, numbers = strata.divided_into(pairs, settings.attributes, orders)
 
-    stratum_of = {pair: stratum for stratum, pair in enumerate(ordered)}
     number = np.full((len(found), bins), len(strata))
-    number[labelled] = np.reshape([stratum_of[pair] for pair in pairs], (-1, bins))
+    number[labelled] = numbers.reshape(-1, bins)
     combination_keys = np.zeros(len(strata) + 1, np.uint64)
     combination_keys[number] = randomness.derive(keys[:, None], np.arange(bins))
-    # A value that is typed like an edge is on it, though float32 holds neither exactly.
-    inner_edges = np.array(edges[1:-1], np.float32 if label_type == "float32" else float).astype(float)
-    return Combinations(
-        strata, found, number, combination_keys, np.arange(len(combination_keys)), inner_edges
-    )
-
-
-def _edges(settings: Settings, span: Range | None, earlier: Sequence[float]) -> list[float]:
-    if not span or span.least == span.most:
-        found = f"the single value {span.least:g}" if span else "no finite value"
-        raise BalanceError(
-            f"Feature {settings.label_key!r} has {found}, so it cannot be binned. Check {arg('label_key')}."
-        )
-    if not isinstance(settings.bins, int):
-        return list(settings.bins)
-    if len(earlier) == settings.bins + 1:
-        return list(earlier)
-    return list(np.linspace(span.least, span.most, settings.bins + 1).tolist())
+    return Combinations(strata, found, number, combination_keys, np.arange(len(combination_keys)), label_type)
 
 
 def _check_attributes(
@@ -162,7 +149,7 @@ def _check_attributes(
     if settings.attributes and (
         len(combinations) * bins > limits.MAX_CLASSES or labels.look_like_ids(len(combinations), records)
     ):
-        raise classes.too_many_strata(settings, f"{len(combinations) * bins:,} for {records:,} records")
+        raise too_many_strata(settings, f"{len(combinations) * bins:,} for {records:,} records")
 
 
 def _label_sets(
@@ -171,6 +158,7 @@ def _label_sets(
     keys: Keys,
     by_label: dict[Label, int],
     settings: Settings,
+    label_type: str,
     earlier: Strata | None,
 ) -> Combinations:
     from scipy import sparse
@@ -186,7 +174,7 @@ def _label_sets(
     totals = np.array([by_label.get(label, 0) for label in class_labels])
     stratum = rarest(totals, owners(sizes), members, len(combinations))
     label_sets.sort_indices()
-    strata = Strata(settings.label_key, "multi_label", class_labels, y, [*range(len(class_labels)), NO_CLASS])
+    strata = Strata.by_class(settings.label_key, "multi_label", class_labels, y)
     return Combinations(
-        strata, found, np.argsort(order)[:, None], keys[order], stratum, label_sets=label_sets
+        strata, found, np.argsort(order)[:, None], keys[order], stratum, label_type, label_sets
     )

@@ -8,9 +8,8 @@ import numpy as np
 
 from tfx_balance import labels
 from tfx_balance.arrays import Array, Floats
-from tfx_balance.batching.label_columns import to_value
 from tfx_balance.errors import BalanceError
-from tfx_balance.strata import AttributeValue
+from tfx_balance.labels import AttributeValue
 
 Combination = tuple[AttributeValue, ...]
 
@@ -66,7 +65,7 @@ def _codes(name: str, column: Any, values: Sequence[Any]) -> Array:
         raise BalanceError(
             f"The attribute {name!r} needs one value a record, but has the shape {given.shape}."
         )
-    found = (to_value(name, value) for value in given.ravel())
+    found = (labels.in_memory(name, value) for value in given.ravel())
     codes = [_MISSING if value is None else code.get(str(value), _UNSEEN) for value in found]
     return np.array(codes, np.int64).reshape(given.shape[:1])
 
@@ -89,7 +88,7 @@ def _tensor_codes(column: Any, values: Sequence[Any]) -> Any:
     if column.dtype != tf.string:
         column = tf.strings.as_string(tf.cast(column, tf.int64))
     # The filler comes last, so that a stratum's own 0 or "" is found first.
-    texts = [str(value).encode("utf-8", "surrogateescape") for value in values]
+    texts = [*map(labels.to_bytes, values)]
     texts += [b"", b"0"] if isinstance([*values, 0][0], int) else [b""]
     matches = column[..., None] == tf.constant(texts)
     first = tf.reduce_min(tf.where(matches, np.arange(len(texts)), len(texts)), axis=-1)

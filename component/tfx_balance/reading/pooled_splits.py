@@ -18,9 +18,9 @@ from tfx_balance.artifact.features import Feature, Features
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
 from tfx_balance.batching.population import Population
 from tfx_balance.errors import ArtifactError, BalanceError
-from tfx_balance.reading import merging, specs
+from tfx_balance.reading import specs
 from tfx_balance.storage import files
-from tfx_balance.strata import Strata
+from tfx_balance.strata import Strata, merged
 
 FilePattern = str | os.PathLike[str] | Sequence["FilePattern"]
 
@@ -80,7 +80,7 @@ class PooledSplits:
             # Ordered by content, so batches depend neither on the patterns' order nor on where artifacts lie.
             spans.sort(key=lambda span: span.digest)
             pooling.check(list({span.root: span.manifest for span in spans}.items()))
-        strata, strata_of = merging.merge_strata([s.root for s in spans], [s.manifest.strata for s in spans])
+        strata, strata_of = merged([s.root for s in spans], [s.manifest.strata for s in spans])
         population = _population(spans, strata, strata_of)
         if not population.kept.any():
             folder = layout.split_folder(spans[0].root, spans[0].name)
@@ -118,9 +118,7 @@ class PooledSplits:
     def stored_features(self) -> dict[str, Feature | None]:
         """Every feature but the label, by sorted name. None where no one form reads it from all spans."""
         each = [span.manifest.features for span in self.spans]
-        return {
-            name: merging.merge_feature([f.get(name) for f in each]) for name in sorted(set().union(*each))
-        }
+        return {name: _merged_feature([f.get(name) for f in each]) for name in sorted(set().union(*each))}
 
     def features(self, names: Iterable[str] | None = None, fill_missing: bool = False) -> Features:
         """The chosen features, never with the label. By default, all that can be read from every span.
@@ -204,6 +202,27 @@ def _population(spans: list[ArtifactSplit], strata: Strata, strata_of: list[Indi
         natural,
         by_stratum([split.kept_weight or split.kept for split in splits]),
         " ".join(span.digest for span in spans),
+    )
+
+
+def _merged_feature(each: Sequence[Feature | None]) -> Feature | None:
+    """The form that reads a feature from all artifacts, or None if there is none.
+
+    It is dense only if it is the same in each. An artifact that lacks the feature is given as None.
+    """
+    found = [feature for feature in each if feature is not None]
+    first = found[0]
+    if all(feature == first for feature in found) and (len(found) == len(each) or first.form != "dense"):
+        return first
+    if any(feature.form not in ("dense", "list") or feature.type != first.type for feature in found):
+        return None
+    least = [feature.length if feature.form == "dense" else feature.least for feature in found]
+    most = [feature.length if feature.form == "dense" else feature.most for feature in found]
+    return Feature(
+        "list",
+        first.type,
+        least=None if None in least else min(filter(None, least), default=0),
+        most=None if None in most else max(filter(None, most), default=0),
     )
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfx_balance import labels
-from tfx_balance.arrays import Array, owners, ranges
+from tfx_balance.arrays import Array, owners
 from tfx_balance.artifact.features import Feature
 from tfx_balance.artifact.manifest import Target
 from tfx_balance.errors import BalanceError
@@ -36,8 +36,7 @@ class Targets:
                 )
             self._y = np.array(strata.y, np.int64)
             if target.type == "string":
-                texts = [str(label).encode("utf-8", "surrogateescape") for label in strata.labels]
-                self._labels = pa.array(texts, pa.large_binary())
+                self._labels = pa.array([*map(labels.to_bytes, strata.labels)], pa.large_binary())
             else:
                 # `classes` may name a label that no integer spells, and that no record therefore has.
                 spelt = (labels.WHOLE_NUMBER.fullmatch(str(label)) for label in strata.labels)
@@ -47,7 +46,8 @@ class Targets:
         if not self.shape:
             return Lists(label.values.astype(np.float32), label.counts)
         if self._one_hot:
-            label = label.keep(label.values == 1, ranges(0, label.counts))
+            counts, positions = labels.positions_of_ones(label.counts, label.values)
+            label = Lists(positions, counts)
         values = label.values if self.stored_type == "string" else label.values.astype(np.int64)
         found = (
             pc.index_in(pa.array(values, self._labels.type), value_set=self._labels).fill_null(-1).to_numpy()

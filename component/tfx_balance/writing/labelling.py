@@ -8,19 +8,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from tfx_balance import labels, limits, randomness, structs
-from tfx_balance.arrays import Counts, Floats, Indices, Keys, owners, starts
+from tfx_balance import labels, randomness
+from tfx_balance.arrays import Counts, Floats, Indices, Keys, owners
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.labels import Label
+from tfx_balance.labels import Label, StoredValue
 from tfx_balance.planning.census import ANY_BIN, NO_LABELS, Census, Combination, Range, covering
-from tfx_balance.planning.classes import not_a_class_label
 from tfx_balance.planning.settings import Settings
 from tfx_balance.writing.derived import Columns
-
-# Beyond this, float32 cannot tell neighbouring whole numbers apart.
-_LARGEST_FLOAT_LABEL = 2**24
-
-RawValue = bytes | float | int
 
 
 @dataclasses.dataclass
@@ -54,7 +48,8 @@ class Labeller:
         # Each different value is looked at once, since a label recurs in batch after batch.
         self._label = _remembered(self._to_label)
         self._attributes = {
-            name: _remembered(functools.partial(_to_value, name)) for name in settings.attributes
+            name: _remembered(functools.partial(labels.attribute_in_record, name))
+            for name in settings.attributes
         }
 
     def count(self, batch: Columns) -> tuple[Keys, Floats | None]:
@@ -89,19 +84,13 @@ class Labeller:
             )
         column = _column(lengths, values, self._label)
         if self._settings.multi_label:
-            # A label counts once, however often a record lists it.
-            order = np.lexsort((column.keys[column.index], column.owner))
-            once = order[structs.opens_run(column.owner[order], column.keys[column.index[order]])]
-            column.owner, column.index = column.owner[once], column.index[once]
+            _, first, number = np.unique(column.keys, return_index=True, return_inverse=True)
+            column.owner, once = labels.each_once(column.owner, number[column.index], len(first))
+            column.index = first[once]
         return column
 
-    def _to_label(self, value: RawValue) -> Label | None:
-        key = self._settings.label_key
-        if isinstance(value, bytes) and len(value) > limits.MAX_LABEL_BYTES:
-            raise not_a_class_label(key, f"a value has {len(value):,} bytes, over {limits.MAX_LABEL_BYTES:,}")
-        if labels.is_fraction(value):
-            raise not_a_class_label(key, f"it has fractions, such as {float(value):g}")
-        label = _plain(key, value)
+    def _to_label(self, value: StoredValue) -> Label | None:
+        label = labels.in_record(self._settings.label_key, value)
         if label is None or str(label) not in self._ignored:
             return label
         self.census.ignored.add(str(label))
@@ -119,8 +108,8 @@ class Labeller:
         numbers[lengths == 1] = values.to_numpy(zero_copy_only=False)
         finite = np.flatnonzero(np.isfinite(numbers))
         if len(finite):
-            span = Range(float(numbers[finite].min()), float(numbers[finite].max()))
-            self.census.label_range = covering(span, self.census.label_range)
+            found_range = Range(float(numbers[finite].min()), float(numbers[finite].max()))
+            self.census.label_range = covering(found_range, self.census.label_range)
         any_bin = np.array([labels.key_of(ANY_BIN)], np.uint64)
         return _Column([ANY_BIN], any_bin, finite, np.zeros_like(finite)), numbers
 
@@ -134,10 +123,10 @@ class Labeller:
 
 
 def _remembered(
-    convert: Callable[[RawValue], Label | None],
-) -> Callable[[RawValue], tuple[Label | None, int]]:
+    convert: Callable[[StoredValue], Label | None],
+) -> Callable[[StoredValue], tuple[Label | None, int]]:
     @functools.cache
-    def with_key(value: RawValue) -> tuple[Label | None, int]:
+    def with_key(value: StoredValue) -> tuple[Label | None, int]:
         label = convert(value)
         return label, NO_LABELS if label is None else labels.key_of(label)
 
@@ -145,7 +134,7 @@ def _remembered(
 
 
 def _column(
-    lengths: Counts, values: pa.Array, convert: Callable[[RawValue], tuple[Label | None, int]]
+    lengths: Counts, values: pa.Array, convert: Callable[[StoredValue], tuple[Label | None, int]]
 ) -> _Column:
     """Leaves out the values that stand for nothing."""
     encoded = values.dictionary_encode()
@@ -155,41 +144,17 @@ def _column(
     return _Column([label for label, _ in converted], keys, owners(lengths)[real], index[real])
 
 
-def _to_value(attribute: str, value: RawValue) -> Label | None:
-    if labels.is_fraction(value):
-        raise BalanceError(
-            f"The attribute {attribute!r} is continuous: it has fractions, such as {float(value):g}. "
-            "Bucket it upstream."
-        )
-    if isinstance(value, bytes) and len(value) > limits.MAX_LABEL_BYTES:
-        raise BalanceError(
-            f"The attribute {attribute!r} has a value of {len(value):,} bytes, over {limits.MAX_LABEL_BYTES:,}. "
-            "Choose a feature that names a category."
-        )
-    return _plain(attribute, value)
-
-
-def _plain(feature: str, value: RawValue) -> Label | None:
-    """None for a blank or NaN."""
-    if isinstance(value, float) and abs(value) > _LARGEST_FLOAT_LABEL:
-        raise BalanceError(
-            f"Feature {feature!r} has the float {value:,.0f}, which is too large for float32 to hold exactly. "
-            "Write its values as integers or strings."
-        )
-    return labels.in_data(value)
-
-
 def _positions_of_ones(key: str, lengths: Counts, values: pa.Array) -> tuple[Counts, pa.Array]:
     if len(values) and pa.types.is_large_binary(values.type):
         raise BalanceError(
             f"Feature {key!r} holds strings, so it is not one-hot. Leave out {arg('one_hot', True)}."
         )
-    numbers, record = values.to_numpy(zero_copy_only=False), owners(lengths)
-    if len(odd := numbers[(numbers != 0) & (numbers != 1) & (numbers == numbers)]):
+    numbers = values.to_numpy(zero_copy_only=False)
+    if len(odd := numbers[~labels.is_0_or_1(numbers) & (numbers == numbers)]):
         raise BalanceError(
             f"Feature {key!r} is not one-hot: it holds {odd[0]:g}, not just 0 and 1. "
             f"Leave out {arg('one_hot', True)} for "
             "plain labels, or take the argmax of soft ones in Transform."
         )
-    ones = np.flatnonzero(numbers == 1)
-    return np.bincount(record[ones], minlength=len(lengths)), pa.array(ones - starts(lengths)[record[ones]])
+    lengths, positions = labels.positions_of_ones(lengths, numbers)
+    return lengths, pa.array(positions)
