@@ -159,7 +159,7 @@ def classes_in_memory(name: str, values: Sequence[Any]) -> tuple[list[Label], li
     """From a column's different elements, its classes in order, and the label that each element stands for."""
     meant = [in_memory(name, value) for value in values]
     present = {label for label in meant if label is not None}
-    if len(kinds := {type(label): label for label in present}) > 1:
+    if len(kinds := {type(label): label for label in meant if label is not None}) > 1:
         raise BalanceError(
             f"{name} mixes numbers and strings, such as {listed(list(kinds.values()))}. Use one type."
         )

@@ -22,9 +22,11 @@ from tests.support.recipe_cases import (
     recipes_for,
 )
 from tfx_balance import (
+    BalancedSampler,
     BalanceError,
     ClassBlocks,
     ClassRuns,
+    Draws,
     Episodes,
     Equal,
     Phases,
@@ -32,14 +34,14 @@ from tfx_balance import (
     Ratios,
     Recipe,
     RepeatFactors,
+    Runs,
+    Schedule,
+    Shares,
     SingleClass,
     Tempered,
 )
 from tfx_balance.batching import recipes
-from tfx_balance.batching.schedules import Draws, Runs, Schedule
-from tfx_balance.batching.shares import Shares
 from tfx_balance.batching.stream import Stream, stream_key
-from tfx_balance.strata import NO_CLASS, Strata
 
 
 def resolve(recipe, sizes):
@@ -190,10 +192,12 @@ def test_progressive_gives_the_places_left_to_the_classes_that_are_owed_most():
 
 def test_one_stream_gives_the_steps_of_a_long_ramp_in_any_order():
     sizes = 1 + np.arange(300) % 40
-    whole = Stream(contents(sizes), Progressive(32, 2000)).rows(0, 2100)
-    stream = Stream(contents(sizes), Progressive(32, 2000))
+    labels = np.repeat(range(300), sizes)
+    whole = list(BalancedSampler(labels, Progressive(32, 2000), steps_per_epoch=2100))
+    sampler = BalancedSampler(labels, Progressive(32, 2000), steps_per_epoch=50)
     for start in (1500, 3, 1990, 218, 1500, 2050, 0):
-        assert (stream.rows(start, 50) == whole[start : start + 50]).all()
+        sampler.step = start
+        assert list(sampler) == whole[start : start + 50]
 
 
 @pytest.mark.parametrize(
@@ -217,7 +221,7 @@ def test_a_phase_of_episodes_has_a_y_of_its_own():
     assert found.y.tolist() == [*found.strata[:2].tolist(), [0, 1, 0, 1]]
 
 
-BY_SEX = Strata("income", "classes", [0, 1], [0, 1], [0, 0, 1, 1], ["sex"], [("F",), ("M",), ("F",), (None,)])
+BY_SEX = [(0, "F")] * 300 + [(0, "M")] * 100 + [(1, None)] * 40 + [(1, "F")] * 10
 
 
 @pytest.mark.parametrize(
@@ -225,22 +229,25 @@ BY_SEX = Strata("income", "classes", [0, 1], [0, 1], [0, 0, 1, 1], ["sex"], [("F
     [
         (Equal(128), [32, 32, 32, 32]),
         (Ratios(40, {0: 1, 1: 1}), [10, 10, 10, 10]),
-        (Ratios(40, {(0, "M"): 1, ("1", None): 3}), [0, 10, 0, 30]),
-        (Ratios(40, {0: 1, (1, "F"): 1}), [10, 10, 20, 0]),
+        (Ratios(40, {(0, "M"): 1, ("1", None): 3}), [0, 10, 30, 0]),
+        (Ratios(40, {0: 1, (1, "F"): 1}), [10, 10, 0, 20]),
     ],
 )
 def test_recipes_draw_from_strata(recipe, counts):
-    found = Stream(contents([300, 100, 10, 40], strata=BY_SEX), recipe).batches(0, 20)
-    assert (counts_by_step(found.strata, 4) == counts).all()
-    assert (found.y == found.strata // 2).all()
+    stratum = np.repeat(range(4), [300, 100, 40, 10])
+    rows = list(BalancedSampler(BY_SEX, recipe, steps_per_epoch=20))
+    assert (counts_by_step(stratum[rows], 4) == counts).all()
 
 
 def test_repeat_factors_go_by_all_records_with_the_label():
-    strata = Strata("tags", "multi_label", ["A", "B"], [0, 1], [0, 1, NO_CLASS])
-    pools = contents([60, 10, 30], strata=strata, label_totals=[64, 10])
+    tags, stratum = (
+        [["A"]] * 60 + [["A", "B"]] * 4 + [["B"]] * 6 + [[]] * 30,
+        np.repeat(range(3), [60, 10, 30]),
+    )
     weights = np.array([60 * 0.9**0.5 / 0.8, 10 * 3, 30])
-    assert recipes.resolve(RepeatFactors(8, 0.9), pools)[1].shares == pytest.approx(weights / weights.sum())
-    assert (Stream(pools, Ratios(8, {None: 1})).batches(0, 3).strata == 2).all()
+    rows = list(BalancedSampler(tags, RepeatFactors(8, 0.9), multi_label=True, steps_per_epoch=1000))
+    assert np.bincount(stratum[rows].ravel()) == pytest.approx(8000 * weights / weights.sum(), abs=2)
+    assert (stratum[list(BalancedSampler(tags, Ratios(8, {None: 1}), multi_label=True))] == 2).all()
 
 
 @pytest.mark.parametrize("workers", [1, 3])

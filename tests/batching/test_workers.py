@@ -17,6 +17,7 @@ from tests.support.recipe_cases import (
     recipes_for,
 )
 from tfx_balance import (
+    BalancedSampler,
     BalanceError,
     ClassBlocks,
     Equal,
@@ -170,7 +171,7 @@ def test_many_workers_share_no_record_of_a_step_that_takes_a_third_of_the_pool()
 @pytest.mark.parametrize("options", [{"worker": 2, "workers": 2}, {"workers": 0}, {"worker": -1}])
 def test_a_worker_must_be_one_of_the_workers(options):
     with pytest.raises(BalanceError, match=r"workers? must be a whole number"):
-        Stream(contents([5, 5]), Equal(2), **options)
+        BalancedSampler([0, 1], Equal(2), **options)
     with pytest.raises(BalanceError, match=r"workers? must be a whole number"):
         Pass(contents([5, 5]), **options)
 
@@ -178,7 +179,7 @@ def test_a_worker_must_be_one_of_the_workers(options):
 @pytest.mark.parametrize("start_step", [0.3, -0.5, float("nan"), True, "3"])
 def test_a_start_between_two_batches_is_refused(start_step):
     with pytest.raises(BalanceError, match="start_step must be a whole number"):
-        Stream(contents([5, 5]), Equal(2), workers=2).first_batch(start_step)
+        BalancedSampler([0, 1], Equal(2), workers=2, start_step=start_step)
 
 
 def fetched(rows, block_rows, piece_rows):

@@ -188,7 +188,7 @@ def test_natural_weights_restore_the_natural_mix(ten):
 
 @pytest.fixture
 def fetched(monkeypatch):
-    """The bytes of each options for blocks."""
+    """The bytes of each request for blocks."""
     sizes, fetch = [], StoredPools.fetch
     monkeypatch.setattr(
         StoredPools, "fetch", lambda pools, at: sizes.append(at["size"].sum()) or fetch(pools, at)

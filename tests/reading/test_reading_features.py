@@ -28,7 +28,7 @@ from tfx_balance import (
 )
 from tfx_balance.artifact import features, format_1
 from tfx_balance.artifact.features import Feature
-from tfx_balance.reading import specs
+from tfx_balance.reading import feature_specs
 from tfx_balance.records.values import FeatureProfile
 
 Fixed, VarLen, Ragged = tf.io.FixedLenFeature, tf.io.VarLenFeature, tf.io.RaggedFeature
@@ -189,7 +189,9 @@ def test_every_kind_of_feature_that_a_schema_can_have_is_described_and_stored(te
     described = features.describe(SEEN, 9, "label", text_format.Parse(text, schema_pb2.Schema()))
     assert described.pop("steps") == Feature("ragged", "string", in_sequence=True)
     stored = json.loads(json.dumps({name: dataclasses.asdict(each) for name, each in described.items()}))
-    assert {name: specs.to_tensorflow(Feature.decode(fields)) for name, fields in stored.items()} == expected
+    assert {
+        name: feature_specs.to_tensorflow(Feature.decode(fields)) for name, fields in stored.items()
+    } == expected
 
 
 def test_every_kind_of_feature_that_format_1_stored_is_read():
@@ -214,14 +216,14 @@ def test_every_kind_of_feature_that_format_1_stored_is_read():
         },
     ]
     found = [Feature.decode(format_1._feature(each)) for each in stored]
-    assert list(map(specs.to_tensorflow, found)) == [
+    assert list(map(feature_specs.to_tensorflow, found)) == [
         Fixed([], tf.string, b"\xff"),
         VarLen(tf.int64),
         tf.io.SparseFeature(["i"], "v", tf.float32, [100], already_sorted=True),
         Ragged(tf.int64, "v", [Ragged.RowLengths("n"), Ragged.UniformRowLength(2)], tf.int64),
     ]
     with pytest.raises(BalanceError, match="format 1 does not store"):
-        specs.filled("x", found[1])
+        feature_specs.filled("x", found[1])
     assert ClassSummary.load(FORMAT_1 / "Split-train").spec(["id"], fill_missing=True) == {
         "id": Fixed([1], tf.int64)
     }

@@ -47,6 +47,19 @@ def test_strata_are_merged_by_name(tmp_path):
         assert set(y) == {name[0]}
 
 
+def test_strata_keep_their_three_released_orders(tmp_path):
+    names = [(0, "9"), (0, None), (0, "10"), (1, "9"), (0, "9"), (1, "9")]
+    records = [record(id=i, label=label, place=place) for i, (label, place) in enumerate(names)]
+    one, two = (without_beam(tmp_path / str(i), records[i : i + 4], attributes=["place"]) for i in (0, 4))
+
+    def places(summary):
+        return [place for label, place in summary.strata if label == 0]
+
+    assert places(ClassSummary.load(one.pattern())) == [None, "10", "9"]
+    assert places(ClassSummary.load(pooled(one, two))) == ["10", "9", None]
+    assert places(ClassSummary.from_labels(names)) == [None, "9", "10"]
+
+
 def test_multi_label_spans_may_have_different_labels(tmp_path):
     sets = [[0], [0, 3], [], [1], [0, 1], [0]]
     records = [record(id=i, label=labels) for i, labels in enumerate(sets)]

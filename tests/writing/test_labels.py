@@ -130,9 +130,14 @@ def test_what_is_ambiguous_is_refused(tmp_path, values, arguments, message):
         balance(tmp_path, labelled(values), **arguments)
 
 
-def test_one_order_and_one_listing_serve_all_labels():
-    assert labels.in_order({"10", "9", "09", "-1"}) == ["-1", "09", "9", "10"]
-    assert labels.in_order(["10", "9", "a"]) == ["10", "9", "a"]
+@pytest.mark.parametrize("ordered", [["-1", "09", "9", "10"], ["10", "9", "a"]])
+def test_classes_have_one_order_in_records_and_in_memory(tmp_path, ordered):
+    written = balance(tmp_path, labelled(ordered[::-1]))
+    assert ClassSummary.load(written.pattern()).classes == ordered
+    assert ClassSummary.from_labels(ordered[::-1]).classes == ordered
+
+
+def test_a_listing_says_how_many_it_leaves_out():
     assert labels.listed(["a", 2], 2) == "'a', 2"
     assert labels.listed(["a", 2], 2, total=5) == "'a', 2 and 3 more"
     assert strata.listed([(1, "F"), None, 3], 2) == "(1, 'F'), None and 1 more"

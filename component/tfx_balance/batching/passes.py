@@ -7,7 +7,7 @@ import numpy as np
 from tfx_balance import randomness
 from tfx_balance.arrays import Counts, Floats, Indices, ceil_div, owners, ranges, starts
 from tfx_balance.batching.population import Population, RowWeights
-from tfx_balance.batching.stream import Batches, wants_weights
+from tfx_balance.batching.stream import Batches, Order, wants_weights
 from tfx_balance.errors import whole_number
 from tfx_balance.limits import MAX_BATCH_SIZE
 
@@ -74,7 +74,7 @@ class Pass:
         return np.clip(blocks * self._block_rows, self._low, self._high)
 
 
-class PassOrder:
+class PassOrder(Order):
     """One worker's share of a pass, in batches that count from 0. A short last batch comes alone.
 
     Args:
@@ -82,7 +82,7 @@ class PassOrder:
         drop_remainder: Leave out the last few records, so that all workers have as many batches, all full.
     """
 
-    workers, sets_y = 1, False
+    end: int
 
     def __init__(
         self,
@@ -98,16 +98,15 @@ class PassOrder:
         self.batch_size = whole_number("batch_size", batch_size, 1, MAX_BATCH_SIZE)
         self._pass = Pass(population, worker=worker, workers=workers)
         self.drawn = np.flatnonzero(population.sizes)
-        self.steps = ceil_div(len(self._pass), self.batch_size)
+        self.end = ceil_div(len(self._pass), self.batch_size)
         if drop_remainder:
-            self.steps = int(population.sizes.sum()) // workers // self.batch_size
+            self.end = int(population.sizes.sum()) // workers // self.batch_size
         self._row_weights = RowWeights(population, self.drawn) if wants_weights(weights) else None
         self._chunks = max(ceil_div(stored_bytes // workers, CHUNK_BYTES), 1)
         self._description = f"{population.digest} {self.batch_size} {workers} {self._chunks}"
         self._rewind()
 
     def describe(self, batches: int) -> str:
-        """Text that differs wherever the batches may. It is the same on all workers."""
         return self._description
 
     def _rewind(self) -> None:
@@ -126,7 +125,7 @@ class PassOrder:
             self._ahead = np.hstack([self._ahead, np.stack(self._pass.chunk(self._taken, self._chunks))])
             self._taken += 1
         size = min(self.batch_size, self._ahead.shape[1])
-        steps = min(steps, self._ahead.shape[1] // size, self.steps - batch_index)
+        steps = min(steps, self._ahead.shape[1] // size, self.end - batch_index)
         rows, strata, y = self._ahead[:, : steps * size].reshape(3, steps, size)
         return Batches(
             rows, strata, y, self._row_weights(rows).astype(np.float32) if self._row_weights else None

@@ -58,6 +58,10 @@ class Population:
         """By stratum, the y of its class, or `NO_CLASS`."""
         return np.array([*self.strata.y, NO_CLASS], np.int64)[self.strata.class_of]
 
+    def label_shares(self) -> Floats:
+        """By class, the share of all natural records that have its label."""
+        return self.label_totals / self.natural.sum()
+
     @functools.cached_property
     def digest(self) -> str:
         """Of the records, and of all the numbers that their order depends on."""

@@ -14,11 +14,9 @@ import numpy as np
 
 from tfx_balance import strata
 from tfx_balance.arrays import Counts, Floats, Indices
-from tfx_balance.batching.phases import Phase, Phased
 from tfx_balance.batching.population import Population
-from tfx_balance.batching.ramp import Ramp
-from tfx_balance.batching.schedules import Runs, Schedule, Tasks, Turns
-from tfx_balance.batching.shares import Shares
+from tfx_balance.batching.schedules import Phase, Phased, Runs, Schedule, Tasks, Turns
+from tfx_balance.batching.shares import Ramp, Shares
 from tfx_balance.errors import BalanceError, to_weight, whole_number
 from tfx_balance.limits import MAX_BATCH_SIZE, MAX_START_STEP
 from tfx_balance.strata import StratumName
@@ -55,8 +53,7 @@ class Classes:
     @property
     def frequencies(self) -> Floats:
         """For each, the share of all natural records that have its label. It is 1 for those without a label."""
-        shares = self._population.label_totals / self._population.natural.sum()
-        return np.append(shares, 1)[self._population.strata.class_of][self._strata]
+        return np.append(self._population.label_shares(), 1)[self._population.strata.class_of][self._strata]
 
     def named(self, argument: str, names: Sequence[StratumName]) -> list[Indices]:
         """For each tuple, the position of its stratum here, and for each label, those of its class."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfx_balance import randomness
 from tfx_balance.arrays import Indices
-from tfx_balance.batching import checkpoints, label_columns
+from tfx_balance.batching import label_columns
 from tfx_balance.batching.label_columns import Labelled
 from tfx_balance.batching.recipes import Recipe
 from tfx_balance.batching.stream import Stream, stream_key
@@ -117,7 +117,7 @@ class BalancedSampler:
 
     def state_dict(self) -> dict[str, Any]:
         """How far the sampler has come, in plain values that are the same on all workers."""
-        return {**checkpoints.save(self._stream, self._next), "epoch_end": self._end}
+        return {**self._stream.save(self._next), "epoch_end": self._end}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass the rest of the epoch in which the state was saved.
@@ -125,7 +125,7 @@ class BalancedSampler:
         Raises:
             BalanceError: The state comes from other labels, another seed or another recipe.
         """
-        self._next = checkpoints.restore(self._stream, state)
+        self._next = self._stream.restore(state)
         self._end, self._keeps_end = state.get("epoch_end", 0), True
         self._is_resumed, self._rewinds_to = True, None
 

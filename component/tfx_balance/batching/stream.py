@@ -1,19 +1,21 @@
-"""The one stream of batches, as rows of pools that are laid end to end."""
+"""The one stream of batches, as rows of pools that are laid end to end: how workers share it, and its saved state."""
 
+import abc
 import dataclasses
+import hashlib
 import itertools
 import math
 import numbers
-from collections.abc import Iterator
-from typing import Any, Literal, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
 
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Floats, Indices, Keys, ceil_div, starts
+from tfx_balance.arrays import Counts, Floats, Indices, Keys, ceil_div, owners, ranges, starts
 from tfx_balance.batching import recipes
-from tfx_balance.batching import workers as sharing
-from tfx_balance.batching.phased_cycles import CyclesByPhase
+from tfx_balance.batching.cycles import NEVER
+from tfx_balance.batching.interleaving import CyclesByPhase
 from tfx_balance.batching.population import Population, RowWeights, divided
 from tfx_balance.batching.schedules import CLASS_Y, Draws
 from tfx_balance.errors import BalanceError, whole_number
@@ -26,6 +28,9 @@ Weights = Literal["natural", "none"] | None
 # Rows computed at a time. Their arrays then stay in the processor's cache, and are not fresh memory.
 _ROWS_AT_ONCE = 1 << 14
 _MOST_DRAWS_AT_ONCE = 1 << 17
+
+# Any few consecutive block groups are spread evenly over this order, so each worker gets about equal turns.
+_BIT_REVERSED = np.array([int(f"{group:06b}"[::-1], 2) for group in range(64)])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,26 +51,53 @@ class Batches:
     weights: Floats | None
 
 
-class Order(Protocol):
-    """What a reader follows: the endless `Stream`, or `passes.PassOrder`."""
+class Order(abc.ABC):
+    """What a reader follows: the endless `Stream`, or `passes.PassOrder`. Its only position is a batch index.
+
+    Attributes:
+        drawn: The ascending strata that it draws from.
+        sets_y: Whether y is the recipe's own, as for `Episodes`, whatever the records hold.
+        end: The batch index at which it ends, if it does.
+    """
 
     drawn: Indices
     batch_size: int
-    workers: int
-    sets_y: bool
+    workers: int = 1
+    sets_y: bool = False
+    end: int | None = None
 
+    @abc.abstractmethod
     def batches(self, batch_index: int, steps: int) -> Batches:
         """At least one batch and at most `steps`, from this one on. Each moves the index on by `workers`."""
 
+    @abc.abstractmethod
+    def describe(self, batches: int) -> str:
+        """Text that differs wherever the first so many batches may. It is the same on all workers."""
 
-class Stream:
+    def save(self, batch_index: int) -> dict[str, Any]:
+        """A `state_dict`: the batch index, and a digest of what decides the batches before it."""
+        digest = hashlib.sha256(self.describe(batch_index).encode()).hexdigest()
+        return {"batch_index": batch_index, "digest": digest[:16]}
+
+    def restore(self, state: Any) -> int:
+        """The state's batch index, if this order has the same batches up to there."""
+        if not isinstance(state, Mapping) or not state.keys() >= {"batch_index", "digest"}:
+            raise BalanceError(f"load_state_dict takes what state_dict returned, not {state!r}.")
+        batch_index = whole_number("The state's batch_index", state["batch_index"], 0, MAX_START_STEP)
+        if state["digest"] != self.save(batch_index)["digest"]:
+            raise BalanceError(
+                f"This state was saved after {batch_index:,} batches of other data, another seed or another recipe, "
+                "so going on from it would skip and repeat records. Use the same data and arguments, or leave this "
+                "state out to start anew. A run can gain later phases only if it began as Phases, so begin one whose "
+                "recipe may change as Phases({0: recipe})."
+            )
+        return batch_index
+
+
+class Stream(Order):
     """One worker's share of the endless batches for (population, recipe, seed). It has no state, and pickles.
 
     A batch index counts the batches of all workers, so one step moves it on by `workers`.
-
-    Attributes:
-        drawn: The ascending strata that the recipe draws from.
-        sets_y: Whether y is the recipe's own, as for `Episodes`, whatever the records hold.
     """
 
     def __init__(
@@ -104,7 +136,6 @@ class Stream:
         return whole_number("start_step", start_step, 0, MAX_START_STEP // self.workers) * self.workers
 
     def describe(self, batches: int) -> str:
-        """Text that differs wherever the first so many batches may. It is the same on all workers."""
         return f"{self._digest} {int(self._key[0])} {recipes.describe(self._recipe, batches)}"
 
     def steps_per_epoch(self) -> int:
@@ -141,12 +172,56 @@ class Stream:
         for low, high in itertools.pairwise(sorted(edge for edge in edges if 0 <= edge <= steps)):
             first = batch_index + low * self.workers
             cycles = self._cycles.at(first + self.workers - 1)
-            groups = cycles.interleaving.block_groups
-            indices, draws = sharing.share(
-                self._schedule, self._key, first, high - low, self.worker, self.workers, self._sizes, groups
-            )
+            indices, draws = self._share(first, high - low, cycles.interleaving.block_groups)
             rows = self._first_row[draws.classes] + cycles.rows(draws.classes, draws.positions)
             yield slice(low, high), indices, draws, rows
+
+    def _share(self, batch_index: int, steps: int, block_groups: Counts) -> tuple[Indices, Draws]:
+        """The indices of this worker's batches in the steps from `batch_index` on, and their draws.
+
+        A step is `workers` consecutive batches of the stream, and each worker takes one. Within the step, the
+        positions of a class are then reassigned, so that those in the same blocks go to the same worker. If two
+        workers each draw 3 of positions 0 to 5 from a window of two blocks, the first gets 0, 2, 4 and the second 1,
+        3, 5. So a worker fetches few blocks, while the records of the step, and the classes in each batch, stay as
+        they are.
+        """
+        schedule, key, sizes, workers = self._schedule, self._key, self._sizes, self.workers
+        first = batch_index + workers * np.arange(steps)
+        if workers == 1:
+            return first, schedule.draws(key, batch_index, steps)
+        rotation = schedule.rotations(first, workers)
+        own = (rotation + self.worker) % workers
+        classes, positions, y = draws = schedule.picked(key, first + own)
+        if not len(grouped := np.flatnonzero(block_groups > 1)):
+            return first + own, draws
+
+        # By step and grouped class: its draws in the whole step, those in the batches that come before this
+        # worker's in the stream, and those of the workers with lower numbers.
+        so_far = np.zeros((steps * workers + 1, len(grouped)), np.int64)
+        np.cumsum(schedule.counts(key, batch_index, steps * workers, grouped), axis=0, out=so_far[1:])
+        at_step, at_own = so_far[:-1:workers], so_far[first - batch_index + own]
+        total, earlier_in_stream = so_far[workers::workers] - at_step, at_own - at_step
+        of_lower_workers = at_own - so_far[first - batch_index + rotation] + total * (own < rotation)[:, None]
+
+        # Each draw's entry in tables by step and grouped class. A last column takes the other classes.
+        column = np.full(len(sizes), len(grouped))
+        column[grouped] = np.arange(len(grouped))
+        entry = column[classes] + (len(grouped) + 1) * np.arange(steps)[:, None]
+        own_first = np.full((steps, len(grouped) + 1), NEVER)
+        np.minimum.at(own_first.ravel(), entry.ravel(), positions.ravel())
+        step_first = own_first[:, :-1] - earlier_in_stream
+        in_round = step_first % sizes[grouped]
+
+        # A step that ends a round stays as it is, so that no worker's next round begins early.
+        moved = step, pool = np.nonzero((own_first[:, :-1] < NEVER) & (in_round + total <= sizes[grouped]))
+        if len(step):
+            orders, at = _sorted_by_group(block_groups[grouped][pool], in_round[moved], total[moved])
+            base, shift = np.full_like(own_first, -1), np.zeros_like(own_first)
+            base[moved], shift[moved] = step_first[moved], at + of_lower_workers[moved] - own_first[moved]
+            base = base.take(entry)
+            in_step = orders.take(positions + shift.take(entry), mode="clip")
+            positions = np.where(base < 0, positions, base + in_step)
+        return first + own, Draws(classes, positions, y)
 
 
 def wants_weights(weights: object) -> bool:
@@ -167,3 +242,16 @@ def _sets_y(recipe: recipes.Recipe, population: Population) -> bool:
             "mix them. Make a dataset for each."
         )
     return any(episodes)
+
+
+def _sorted_by_group(groups: Counts, first: Indices, counts: Counts) -> tuple[Indices, Indices]:
+    """For each i, `range(counts[i])` sorted by the block group of the position `first[i]` + that.
+
+    Many of these orders are equal, so the result is a table of the different ones, and where each i's begins.
+    """
+    kinds = counts << 14 | groups << 7 | first % groups
+    _, sample, kind = np.unique(kinds, return_index=True, return_inverse=True)
+    owner, nth = owners(counts[sample]), ranges(0, counts[sample])
+    group = (first[sample][owner] + nth) % groups[sample][owner]
+    order = np.argsort(owner * len(_BIT_REVERSED) + _BIT_REVERSED[group], kind="stable")
+    return nth[order], starts(counts[sample])[kind]

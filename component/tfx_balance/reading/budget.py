@@ -32,7 +32,7 @@ class Budget:
         prefetch: When streaming from an object store, the new blocks of the segment that is being planned.
         fetch, fetchers: The blocks that one thread fetches together, and the number of threads that fetch ahead.
         decoding: What is in hand while records are decoded.
-        group: The batches that are gathered together. About five such groups are on their way at a time.
+        gathered: The batches that are gathered together. About five such lots are on their way at a time.
         ordered_rows: The rows that are ordered at a time.
     """
 
@@ -43,7 +43,7 @@ class Budget:
     fetch: int
     fetchers: int
     decoding: int
-    group: int
+    gathered: int
     ordered_rows: int
 
     @classmethod
@@ -65,6 +65,6 @@ class Budget:
             fetch=share(0.04, 2, 8) if is_local else share(0.02, 0.25, 8),
             fetchers=0 if is_local else 4,
             decoding=share(0.08, 8, 96),
-            group=share(0.015, 1, 4),
+            gathered=share(0.015, 1, 4),
             ordered_rows=share(0.1, 5, 50) // _ORDERING_BYTES,
         )

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from tfx_balance import structs
 from tfx_balance.arrays import Array, Counts, Indices, ranges, starts
-from tfx_balance.reading.columns import ChosenColumns, ColumnSet, Key
+from tfx_balance.reading.chosen_columns import ChosenColumns, ColumnSet, Key
 from tfx_balance.records.decoding import SparseLists
 from tfx_balance.records.lists import Lists, Values
 from tfx_balance.records.slices import Slices, bytes_of, from_offsets, offsets_of

@@ -1,10 +1,9 @@
-"""From Trainer's file patterns to checked splits that are read as one."""
+"""From Trainer's file patterns to checked splits that are read as one, with their strata and features joined."""
 
 import dataclasses
 import functools
 import os
 import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -14,11 +13,10 @@ from tfx_balance import labels
 from tfx_balance.arrays import Array, Counts, Indices
 from tfx_balance.artifact import layout, manifest, pooling
 from tfx_balance.artifact.damage import check_size
-from tfx_balance.artifact.features import Feature, Features
+from tfx_balance.artifact.features import Feature
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
-from tfx_balance.batching.population import Population
+from tfx_balance.batching.population import LabelPairs, Population
 from tfx_balance.errors import ArtifactError, BalanceError
-from tfx_balance.reading import specs
 from tfx_balance.storage import files
 from tfx_balance.strata import Strata, merged
 
@@ -96,11 +94,8 @@ class PooledSplits:
     def addresses(self) -> list[Address]:
         return [(span.root, span.name) for span in self.spans]
 
-    def label_pairs(self) -> Array:
-        """For multi-label data, `manifest.LABEL_PAIR` entries over the merged strata and classes.
-
-        A pair comes once for each span that has it, so its counts are to be added up.
-        """
+    def label_pairs(self) -> LabelPairs:
+        """For multi-label data. A pair comes once for each span that has it."""
 
         def read(i: int) -> Array:
             span = self.spans[i]
@@ -112,36 +107,14 @@ class PooledSplits:
             pairs["class"] = np.searchsorted(self.population.strata.y, span.manifest.strata.y)[pairs["class"]]
             return pairs
 
-        return np.concatenate(list(files.in_threads(read, range(len(self.spans)))))
+        stored = np.concatenate(list(files.in_threads(read, range(len(self.spans)))))
+        return LabelPairs(*(stored[name].astype(np.int64) for name in ("stratum", "class", "count")))
 
     @functools.cached_property
     def stored_features(self) -> dict[str, Feature | None]:
         """Every feature but the label, by sorted name. None where no one form reads it from all spans."""
         each = [span.manifest.features for span in self.spans]
         return {name: _merged_feature([f.get(name) for f in each]) for name in sorted(set().union(*each))}
-
-    def features(self, names: Iterable[str] | None = None, fill_missing: bool = False) -> Features:
-        """The chosen features, never with the label. By default, all that can be read from every span.
-
-        Ids and weights are read only if they are named.
-        """
-        if names is None:
-            hidden = set().union(*(span.manifest.hidden_features for span in self.spans))
-            stored = {name: feature for name, feature in self.stored_features.items() if name not in hidden}
-            names = [name for name, feature in stored.items() if feature]
-            if differing := [name for name, feature in stored.items() if not feature]:
-                message = (
-                    f"{labels.listed(differing)} cannot be read, since the artifacts differ in the type."
-                )
-                warnings.warn(f"{message} The other features are read.", stacklevel=4)
-        elif isinstance(names, str):
-            names = [names]
-        chosen = {name: self.feature(name) for name in names if name != self.population.strata.label_key}
-        return {name: specs.filled(name, f) for name, f in chosen.items()} if fill_missing else chosen
-
-    def spec(self, names: Iterable[str] | None = None, fill_missing: bool = False) -> specs.FeatureSpec:
-        """The same as a `tf.io` feature spec."""
-        return {name: specs.to_tensorflow(f) for name, f in self.features(names, fill_missing).items()}
 
     @property
     def weight_key(self) -> str | None:

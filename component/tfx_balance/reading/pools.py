@@ -45,7 +45,7 @@ class PoolReader:
         paths = [
             layout.pool_path(s.root, s.name, number) for s in spans for number in range(len(s.split.pools))
         ]
-        self._stored = StoredPools(
+        self.stored = StoredPools(
             paths, [file for span in spans for file in span.split.pools], kept, block_rows
         )
         self.is_local = all(files.is_local(span.root) for span in spans)
@@ -54,7 +54,7 @@ class PoolReader:
         pools = np.argsort(stratum, kind="stable")
         pools = pools[np.isin(stratum[pools], chosen) & (kept[pools] > 0)]
         self.blocks = Blocks(kept[pools], block_rows[pools])
-        self._to_stored = self._stored.blocks.first_block[pools] - self.blocks.first_block
+        self._to_stored = self.stored.blocks.first_block[pools] - self.blocks.first_block
 
         def by_stratum(amounts: Counts) -> Counts:
             return np.bincount(stratum[pools], amounts, len(splits.population.strata)).astype(np.int64)
@@ -68,7 +68,7 @@ class PoolReader:
         opens = np.diff(block_of_row, prepend=-1) != 0
         needed, block_of = block_of_row[opens], np.cumsum(opens) - 1
         pool, block_rows = self.blocks.pool_of(needed), self.blocks.rows_of(needed)[1]
-        locations = self._stored.locate(needed + self._to_stored[pool])
+        locations = self.stored.locate(needed + self._to_stored[pool])
         fetches = []
         for some in pack(locations["size"], most_bytes):
             low, own = some.start, slice(*np.searchsorted(block_of, [some.start, some.stop]))
@@ -76,9 +76,6 @@ class PoolReader:
                 Fetch(needed[some], locations[some], block_rows[some], block_of[own] - low, row_in_block[own])
             )
         return fetches
-
-    def fetch(self, locations: Array) -> list[Frame]:
-        return self._stored.fetch(locations)
 
 
 class BlockCache:
@@ -110,7 +107,7 @@ class BlockCache:
             known = np.concatenate([np.fromiter(self._kept, np.int64), *(fetch.blocks for fetch in loading)])
         new = np.flatnonzero(~np.isin(numbers, known))
         new = new[locations["size"][new].cumsum() <= most_bytes]
-        return dict(zip(numbers[new].tolist(), self._pools.fetch(locations[new]), strict=True))
+        return dict(zip(numbers[new].tolist(), self._pools.stored.fetch(locations[new]), strict=True))
 
     def fetch(self, fetch: Fetch, prefetched: dict[int, Frame]) -> list[Frame]:
         """Takes the fetch's frames out of `prefetched`, where they are in it."""
@@ -118,7 +115,7 @@ class BlockCache:
         with self._lock:
             found = {block: self._kept.pop(block) for block in numbers if block in self._kept}
         missing = [block not in found and block not in prefetched for block in numbers]
-        fetched = iter(self._pools.fetch(fetch.locations[missing]))
+        fetched = iter(self._pools.stored.fetch(fetch.locations[missing]))
         frames: list[Frame] = []
         counts = zip(numbers, fetch.block_rows.tolist(), np.bincount(fetch.block_of).tolist(), strict=True)
         with self._lock:

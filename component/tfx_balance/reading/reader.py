@@ -20,22 +20,30 @@ import contextlib
 import dataclasses
 import math
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 
 import numpy as np
 
-from tfx_balance.arrays import Array, Floats, Indices, ranges
-from tfx_balance.artifact import blocks
-from tfx_balance.batching.stream import Order
+from tfx_balance.arrays import Array, Counts, Floats, Indices, ranges
+from tfx_balance.artifact import blocks, manifest, pool_files
+from tfx_balance.artifact.features import Feature
+from tfx_balance.batching.passes import PassOrder
+from tfx_balance.batching.recipes import Recipe
+from tfx_balance.batching.stream import Batches, Order, Stream, wants_weights
+from tfx_balance.errors import BalanceError
 from tfx_balance.reading.budget import Budget
-from tfx_balance.reading.columns import ChosenColumns, Key
+from tfx_balance.reading.chosen_columns import ChosenColumns, Key, Targets
 from tfx_balance.reading.decoded_records import BatchedLists, DecodedRecords
 from tfx_balance.reading.pooled_splits import PooledSplits
 from tfx_balance.reading.pools import BlockCache, Fetch, PoolReader
-from tfx_balance.reading.segments import Segment, SegmentPlanner
 from tfx_balance.records.lists import Lists
 from tfx_balance.records.slices import Slices
 from tfx_balance.storage import files
+
+# Segments start at one batch, so that it comes at once. Each has up to this many times the batches of the last.
+_GROWTH = 8
+# Larger ones grow slowly, because the caller waits if a segment takes longer to load than the last took to use.
+_GROWTH_BYTES, _LEAST_GROWTH = 4 << 20, 1.25
 
 # Pools of up to this many bytes take no time to load, so they are loaded, and thereby checked, on opening.
 _LOADED_AT_ONCE_BYTES = 4 << 20
@@ -50,7 +58,83 @@ _INFLATED_AHEAD = 2
 
 
 @dataclasses.dataclass(frozen=True)
-class BatchGroup:
+class Segment:
+    """Consecutive batches, and what must be loaded for them.
+
+    Attributes:
+        batches: Their `rows` count over the `DecodedRecords` that the segment is gathered from.
+        bytes_before: For each batch and for the end, the memory that the batches before it take once gathered.
+        next_steps: How many batches to ask for in the next segment.
+        counts: By stratum, how many of those there are.
+        fetches: When streaming, the blocks of those records, in their order.
+    """
+
+    batch_indices: range
+    batches: Batches
+    bytes_before: Counts
+    next_steps: int
+    counts: Counts
+    fetches: list[Fetch]
+
+
+class _SegmentPlanner:
+    """The order of a pass has state, so only one thread at a time may plan.
+
+    Args:
+        streams: Each segment has its own decoded records. Otherwise all share those of the whole pools.
+    """
+
+    def __init__(
+        self, order: Order, pools: PoolReader, columns: ChosenColumns, budget: Budget, streams: bool
+    ) -> None:
+        self._order, self._pools, self._budget, self._streams = order, pools, budget, streams
+        # By stratum, what one record takes once decoded, and in a batch.
+        self._held_bytes = columns.held_bytes(pools.record_bytes)
+        self._batch_bytes = columns.batch_bytes(pools.record_bytes)
+
+    def plan(self, batch_index: int, steps: int) -> Segment:
+        """Of these batches, as many as fit the budget, and at least one."""
+        batches = self._order.batches(batch_index, steps)
+        ordered, counts, fetches = len(batches.rows), self._pools.sizes, list[Fetch]()
+        growth: float = _GROWTH
+        if self._streams:
+            batches, counts, fetches = self._with_own_records(batches)
+            growth = min(max(1 + _GROWTH_BYTES / int(counts @ self._held_bytes), _LEAST_GROWTH), _GROWTH)
+        fitting, stride = len(batches.rows), self._order.workers
+        # After a cut, a little more than what fitted, so that the next segment is full and little is ordered in vain.
+        steps = fitting + fitting // 16 + 1 if fitting < ordered else max(steps, math.ceil(ordered * growth))
+        return Segment(
+            range(batch_index, batch_index + fitting * stride, stride),
+            batches,
+            np.append(0, self._batch_bytes[batches.strata].sum(axis=1).cumsum()),
+            max(min(steps, self._budget.ordered_rows // self._order.batch_size), 1),
+            counts,
+            fetches,
+        )
+
+    def _with_own_records(self, batches: Batches) -> tuple[Batches, Counts, list[Fetch]]:
+        """The segment has each record once, however often it comes, and in the order of the pools."""
+        steps, size = batches.rows.shape
+        pool_rows, first_use, rows = np.unique(batches.rows.ravel(), return_index=True, return_inverse=True)
+        strata, first_step = batches.strata.ravel()[first_use], first_use // size
+        bytes_so_far = np.bincount(first_step, self._held_bytes[strata], steps).cumsum()
+        # Batches on their way out take room too, which the two segments give up where batches are large.
+        on_the_way = min(2 * self._batch_bytes[batches.strata[0]].sum(), self._budget.segment / 2)
+        fitting = max(int(bytes_so_far.searchsorted(self._budget.segment - on_the_way, "right")), 1)
+        if fitting < steps:
+            used = first_step < fitting
+            pool_rows, strata = pool_rows[used], strata[used]
+            rows = (used.cumsum() - 1)[rows[: fitting * size]]
+        weights = None if batches.weights is None else batches.weights[:fitting]
+        return (
+            Batches(rows.reshape(fitting, size), batches.strata[:fitting], batches.y[:fitting], weights),
+            np.bincount(strata, minlength=len(self._held_bytes)),
+            self._pools.fetches(pool_rows, self._budget.fetch),
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class GatheredBatches:
     """Consecutive batches. `y` and `weights` begin with the dimensions (steps, batch size).
 
     Attributes:
@@ -75,7 +159,6 @@ class Reader:
         columns: What to take from each record.
         streamed_columns: What to take instead if the records are streamed, and a batch is small either way. The caller
             then parses several batches at a time, for which the budget has no other room.
-        end: The index at which a finite order ends.
     """
 
     def __init__(
@@ -85,18 +168,19 @@ class Reader:
         columns: ChosenColumns,
         streamed_columns: ChosenColumns,
         memory_budget: float,
-        end: int | None = None,
     ) -> None:
-        self.order, self.end = order, end
+        self.order = order
         self._pools = pools = PoolReader(splits, order.drawn)
         self._budget = budget = Budget.of(memory_budget, pools.is_local)
         # In a pass each record comes once, so keeping it would gain nothing.
-        keeps_all = end is None and columns.held_bytes(pools.record_bytes) @ pools.sizes <= budget.all_rows
+        keeps_all = (
+            order.end is None and columns.held_bytes(pools.record_bytes) @ pools.sizes <= budget.all_rows
+        )
         drawn_bytes = np.maximum(pools.record_bytes[order.drawn], 1)
         largest = max(each.batch_bytes(drawn_bytes).max() for each in {columns, streamed_columns})
-        is_small = largest * order.batch_size <= budget.group
+        is_small = largest * order.batch_size <= budget.gathered
         self.columns = columns = streamed_columns if is_small and not keeps_all else columns
-        self._segments = SegmentPlanner(order, pools, columns, budget, streams=not keeps_all)
+        self._segments = _SegmentPlanner(order, pools, columns, budget, streams=not keeps_all)
         # The memory that decoding takes for each byte of the records, and how much is best decoded at a time.
         self._decoding_factor = np.max(columns.decoding_bytes(drawn_bytes) / drawn_bytes)
         self._cached_bytes = max(_CACHED_BYTES, _CACHED_ROWS * drawn_bytes.min())
@@ -116,11 +200,13 @@ class Reader:
         if self._all_rows and pools.record_bytes @ pools.sizes <= _LOADED_AT_ONCE_BYTES:
             self._load_missing(self._all_rows, np.arange(pools.blocks.rows))
 
-    def group(self, batch_index: int) -> BatchGroup:
+    def gather(self, batch_index: int) -> GatheredBatches:
         """This batch, and as many of the next ones as are worth gathering with it."""
         segment, decoded = self.prepare(batch_index)
         first, batches = segment.batch_indices.index(batch_index), segment.batches
-        fitting = segment.bytes_before.searchsorted(segment.bytes_before[first] + self._budget.group, "right")
+        fitting = segment.bytes_before.searchsorted(
+            segment.bytes_before[first] + self._budget.gathered, "right"
+        )
         steps = slice(first, max(fitting - 1, first + 1))
         (dense, lists), y = decoded.gather(batches.rows[steps]), batches.y[steps].copy()
         if (targets := self.columns.targets) and targets.shape:
@@ -133,7 +219,7 @@ class Reader:
             # A record without a weight of its own weighs 1.
             own = lists.pop()
             weights[own.counts[:, 0] > 0] *= own.values
-        return BatchGroup(dense, y, weights, lists)
+        return GatheredBatches(dense, y, weights, lists)
 
     def prepare(self, batch_index: int) -> tuple[Segment, DecodedRecords]:
         """Loads the segment that has this batch, and starts on the one after it."""
@@ -149,7 +235,7 @@ class Reader:
                 del pending
                 segment, decoded = self._load(batch_index, 1)
             self._current = segment, decoded
-            if segment.batch_indices.stop != self.end:
+            if segment.batch_indices.stop != self.order.end:
                 self._loading = self._loader.submit(
                     self._load, segment.batch_indices.stop, segment.next_steps
                 )
@@ -165,7 +251,7 @@ class Reader:
         if self._all_rows:
             self._load_missing(self._all_rows, segment.batches.rows.ravel())
             return segment, self._all_rows
-        if segment.batch_indices.stop != self.end:
+        if segment.batch_indices.stop != self.order.end:
             self._planning = self._planner.submit(self._plan_after, segment)
         if self._cache:
             self._cache.make_room(segment.fetches)
@@ -209,7 +295,11 @@ class Reader:
         """Yields the wanted records of these fetches in order, as many at a time as may be decoded together."""
 
         def frames_of(fetch: Fetch) -> list[blocks.Frame]:
-            return self._cache.fetch(fetch, prefetched) if self._cache else self._pools.fetch(fetch.locations)
+            return (
+                self._cache.fetch(fetch, prefetched)
+                if self._cache
+                else self._pools.stored.fetch(fetch.locations)
+            )
 
         threads = self._budget.fetchers if len(fetches) > 1 else 0
         fetched = (
@@ -224,3 +314,76 @@ class Reader:
                     self._cached_bytes / wanted_share,
                 )
                 yield from blocks.inflate(frames, fetch.block_of, fetch.row_in_block, math.ceil(at_once))
+
+
+@dataclasses.dataclass(frozen=True)
+class ReadOptions:
+    """The arguments of an input function, from which it opens a reader. It is small, and holds none of the data.
+
+    Attributes:
+        features: Dense features and lists of the record's context.
+        whole_record: The serialised records are wanted too, for features of other kinds.
+        cut_to: For some of the lists, how many of their first values are wanted.
+        parsed_if_streamed: Those of `features` that the caller parses itself, unless the records stay in memory.
+    """
+
+    features: Mapping[str, Feature]
+    whole_record: bool
+    memory_budget: float
+    worker: int
+    workers: int
+    weights: str | None
+    cut_to: Mapping[str, int]
+    parsed_if_streamed: tuple[str, ...] = ()
+
+    def stream(self, splits: PooledSplits, recipe: Recipe, seed: int) -> Reader:
+        stream = Stream(
+            splits.population,
+            recipe,
+            seed=seed,
+            worker=self.worker,
+            workers=self.workers,
+            weights=self.weights,
+        )
+        return self._reader(splits, stream)
+
+    def one_pass(self, splits: PooledSplits, batch_size: int, drop_remainder: bool) -> Reader:
+        if self.weights is None and (thinned := [span for span in splits.spans if span.split.thinned]):
+            raise BalanceError(
+                f"The split {thinned[0].name!r} of {thinned[0].root} was thinned by keep or has a weight_key, so "
+                "plain metrics on it would not be those of the real world. Pass weights='natural', and weight the "
+                "metrics, as with Keras's weighted_metrics. To read the records as they are, pass weights='none'."
+            )
+        order = PassOrder(
+            splits.population,
+            batch_size,
+            sum(file.record_bytes for span in splits.spans for file in span.split.pools),
+            worker=self.worker,
+            workers=self.workers,
+            weights=self.weights,
+            drop_remainder=drop_remainder,
+        )
+        return self._reader(splits, order)
+
+    def digest(self, splits: PooledSplits, *arguments: object) -> str:
+        """It differs wherever the batches may."""
+        y = pool_files.crc32c(splits.population.y.tobytes())
+        return manifest.digest([splits.population.digest, y, repr(self), repr(arguments)])
+
+    def _reader(self, splits: PooledSplits, order: Order) -> Reader:
+        strata, targets, weight = splits.population.strata, None, None
+        if strata.task != "classes" and not order.sets_y:
+            targets = Targets(strata, splits.spans[0].manifest.target)
+        if wants_weights(self.weights) and (key := splits.weight_key):
+            weight = key, splits.feature(key).type
+        bits = {
+            name: max(span.manifest.bits.get(feature.value_key or name, 64) for span in splits.spans)
+            for name, feature in self.features.items()
+        }
+        columns = streamed = ChosenColumns(
+            self.features, targets, self.whole_record, bits, self.cut_to, weight
+        )
+        if parsed := set(self.parsed_if_streamed):
+            others = {name: feature for name, feature in self.features.items() if name not in parsed}
+            streamed = ChosenColumns(others, targets, True, bits, self.cut_to, weight)
+        return Reader(splits, order, columns, streamed, self.memory_budget)

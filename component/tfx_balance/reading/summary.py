@@ -2,29 +2,34 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tfx_balance import labels as label_names
-from tfx_balance.arrays import Counts, Floats
+from tfx_balance import labels as label_rules
+from tfx_balance.arrays import Array, Counts, Floats
 from tfx_balance.batching import label_columns, recipes
 from tfx_balance.batching.population import LabelPairs, Population, divided
 from tfx_balance.batching.recipes import Recipe
 from tfx_balance.batching.stream import Stream
 from tfx_balance.errors import BalanceError, to_weight, whole_number
-from tfx_balance.labels import Label
+from tfx_balance.labels import AttributeValue, Label
 from tfx_balance.limits import MAX_OUTPUTS, MAX_START_STEP
-from tfx_balance.reading import attribute_values
+from tfx_balance.reading import feature_specs
+from tfx_balance.reading.feature_specs import FeatureSpec
 from tfx_balance.reading.pooled_splits import FilePattern, PooledSplits
-from tfx_balance.reading.specs import FeatureSpec
 from tfx_balance.strata import StratumName
 
 _USE_WEIGHTS = "To restore the natural mix, read with weights='natural'."
 
 # Shares that were typed with two decimals, such as three times 0.33, still count as a whole.
 _ROUNDING = 0.011
+
+# The codes of what is not one of an attribute's known values.
+_MISSING = -1
+_UNSEEN = -2
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -46,12 +51,8 @@ class ClassSummary:
     def __init__(
         self, population: Population, splits: PooledSplits | None, pairs: LabelPairs | None = None
     ) -> None:
-        self._population, self._strata, self._splits, self._given_pairs = (
-            population,
-            population.strata,
-            splits,
-            pairs,
-        )
+        self._population, self._strata = population, population.strata
+        self._splits, self._given_pairs = splits, pairs
 
     @classmethod
     def load(cls, file_pattern: FilePattern) -> "ClassSummary":
@@ -113,7 +114,7 @@ class ClassSummary:
         """
         if self._splits is None:
             raise BalanceError("A summary of labels knows no features. Use ClassSummary.load on an artifact.")
-        return self._splits.spec(names, fill_missing)
+        return feature_specs.stored_spec(self._splits, names, fill_missing)
 
     def steps_per_epoch(self, batches: Recipe, *, seed: int = 0, workers: int = 1) -> int:
         """The fewest steps in which the workers together see every record of every drawn stratum.
@@ -209,21 +210,21 @@ class ClassSummary:
         if self._strata.task != "classes" or self._strata.y != [0, 1]:
             raise BalanceError(
                 f"sigmoid_offset is for two classes with y 0 and 1, but the labels are "
-                f"{label_names.listed(self.classes)}, as {self._strata.task}. Use logit_offsets."
+                f"{label_rules.listed(self.classes)}, as {self._strata.task}. Use logit_offsets."
             )
         offsets = self.logit_offsets(batches, step=step, attributes=attributes, prior=prior)
         return offsets[..., 1:] - offsets[..., :1]
 
     def _real_shares(self, prior: Mapping[Any, float] | None) -> Floats:
         """By class, the share of the real world's records that have its label."""
-        shares = self._population.label_totals / self._population.natural.sum()
+        shares = self._population.label_shares()
         if prior is None:
             return shares
         if not isinstance(prior, Mapping):
             raise BalanceError(
                 f"prior must be a dict of label to share, such as {{1: 0.002}}, not {prior!r}."
             )
-        labels = label_names.distinct("prior", prior)
+        labels = label_rules.distinct("prior", prior)
         named = [self._strata.class_of[members[0]] for members in self._strata.named("prior", labels)]
         given = [float(to_weight("A share of prior", share)) for share in prior.values()]
         if not all(0 < share < 1 for share in given):
@@ -249,7 +250,7 @@ class ClassSummary:
         )
         if features is None:
             raise BalanceError(
-                f"The offsets depend on each record's {label_names.listed(strata.attributes)}. Pass "
+                f"The offsets depend on each record's {label_rules.listed(strata.attributes)}. Pass "
                 "attributes=features, a dict that has those values."
             )
         _refuse_weightless(strata.names, shares, natural)
@@ -271,7 +272,7 @@ class ClassSummary:
             natural * in_batches[row], shares * in_nature[row]
         )[found]
         table[-1] = overall
-        return attribute_values.look_up(table, strata.attributes, known, features)
+        return _look_up(table, strata.attributes, known, features)
 
     def _shares(self, batches: Recipe | None, step: int | None) -> Floats:
         """By stratum."""
@@ -306,17 +307,15 @@ class ClassSummary:
 
     @functools.cached_property
     def _pairs(self) -> LabelPairs:
-        if self._splits is None:
-            assert self._given_pairs is not None
-            return self._given_pairs
-        stored = self._splits.label_pairs()
-        return LabelPairs(*(stored[name].astype(np.int64) for name in ("stratum", "class", "count")))
+        pairs = self._splits.label_pairs() if self._splits else self._given_pairs
+        assert pairs is not None
+        return pairs
 
 
 def _refuse_weightless(names: Sequence[Any], drawn: Floats, natural: Floats) -> None:
     if weightless := [names[i] for i in np.flatnonzero((drawn > 0) & (natural == 0))]:
         raise BalanceError(
-            f"The records of {label_names.listed(weightless)} are trained on, but all their weights are 0, and no "
+            f"The records of {label_rules.listed(weightless)} are trained on, but all their weights are 0, and no "
             "finite offset gives a probability of 0. Pass a recipe that does not draw them, and train on its "
             "batches, or give some of them a weight above 0."
         )
@@ -326,3 +325,83 @@ def _log_ratio(natural: Floats, drawn: Floats) -> Floats:
     """0 where either is 0."""
     both = (natural > 0) & (drawn > 0)
     return np.log(np.where(both, natural, 1)) - np.log(np.where(both, drawn, 1))
+
+
+def _look_up(
+    table: Floats, names: Sequence[str], known: Sequence[tuple[AttributeValue, ...]], features: Any
+) -> Any:
+    """For each record, the row of `table` for its combination of values, or the last row if that is not known.
+
+    The result is a tensor if a feature is one, and has no batch dimension if all features are single values.
+    Where no stratum has the value 0 or "", that counts as missing, since `fill_missing` gives it.
+    """
+    if not isinstance(features, Mapping) or any(name not in features for name in names):
+        raise BalanceError(
+            f"attributes must be a dict that has {label_rules.listed(names)}, such as a batch of features."
+        )
+    columns = [features[name] for name in names]
+    tf = sys.modules.get("tensorflow")
+    in_graph = tf is not None and any(map(tf.is_tensor, columns))
+    # Each attribute in turn narrows down the record's combination: a transition table for each.
+    state: Any = 0
+    states = np.zeros(len(known), np.int64)
+    for i, (name, column) in enumerate(zip(names, columns, strict=True)):
+        values = list(dict.fromkeys(each[i] for each in known if each[i] is not None))
+        code = {value: number for number, value in enumerate(values)}
+        width = len(values) - _UNSEEN
+        own = np.array([code.get(each[i], _MISSING) - _UNSEEN for each in known])
+        steps, states = np.unique(states * width + own, return_inverse=True)
+        codes = _tensor_codes(column, values) if in_graph else _codes(name, column, values)
+        state = _find(steps, state * width + codes - _UNSEEN, tf if in_graph else None)
+    ordered = np.vstack([table[np.argsort(states)], table[-1:]])
+    return tf.gather(ordered, state) if tf and in_graph else ordered[state]
+
+
+def _find(ascending: Array, wanted: Any, tf: Any) -> Any:
+    """The position of each wanted number, or `len(ascending)` if it is not there."""
+    padded = np.append(ascending, -1)
+    if tf is None:
+        at = np.searchsorted(ascending, wanted)
+        return np.where(padded[at] == wanted, at, len(ascending))
+    at = tf.searchsorted(ascending, tf.reshape(wanted, [-1]), out_type=tf.int64)
+    at = tf.reshape(at, tf.shape(wanted))
+    return tf.where(tf.gather(padded, at) == wanted, at, len(ascending))
+
+
+def _codes(name: str, column: Any, values: Sequence[Any]) -> Array:
+    code = {"": _MISSING, "0": _MISSING if isinstance([*values, 0][0], int) else _UNSEEN}
+    code |= {str(value): number for number, value in enumerate(values)}
+    given = np.asarray(column, object)
+    if given.ndim > 1 and given.size != len(given):
+        raise BalanceError(
+            f"The attribute {name!r} needs one value a record, but has the shape {given.shape}."
+        )
+    found = (label_rules.in_memory(name, value) for value in given.ravel())
+    codes = [_MISSING if value is None else code.get(str(value), _UNSEEN) for value in found]
+    return np.array(codes, np.int64).reshape(given.shape[:1])
+
+
+def _tensor_codes(column: Any, values: Sequence[Any]) -> Any:
+    """Compares with constants, since a lookup table would have to be attached to the model to be saved."""
+    import tensorflow as tf
+
+    if isinstance(column, tf.SparseTensor):
+        column = tf.RaggedTensor.from_sparse(column)
+    missing: Any = False
+    if isinstance(column, tf.RaggedTensor):
+        missing = column.row_lengths() == 0
+        column = column.to_tensor(shape=[None, 1])
+    column = tf.convert_to_tensor(column)
+    column = tf.reshape(column, tf.shape(column)[:1])
+    if column.dtype.is_floating:
+        missing |= tf.math.is_nan(column)
+        column = tf.where(missing, tf.zeros_like(column), column)
+    if column.dtype != tf.string:
+        column = tf.strings.as_string(tf.cast(column, tf.int64))
+    # The filler comes last, so that a stratum's own 0 or "" is found first.
+    texts = [*map(label_rules.to_bytes, values)]
+    texts += [b"", b"0"] if isinstance([*values, 0][0], int) else [b""]
+    matches = column[..., None] == tf.constant(texts)
+    first = tf.reduce_min(tf.where(matches, np.arange(len(texts)), len(texts)), axis=-1)
+    codes = np.array([*range(len(values)), *[_MISSING] * (len(texts) - len(values)), _UNSEEN])
+    return tf.where(missing, tf.constant(_MISSING, tf.int64), tf.gather(codes, first))

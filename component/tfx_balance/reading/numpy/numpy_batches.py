@@ -1,5 +1,6 @@
 """The input functions' batches as NumPy arrays, for JAX and PyTorch. It imports no TensorFlow."""
 
+import collections
 import dataclasses
 import functools
 import os
@@ -7,19 +8,32 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+
+from tfx_balance import labels
+from tfx_balance.arrays import Array, Counts, groups, ranges, starts
 from tfx_balance.artifact.features import Feature, Features
-from tfx_balance.batching import checkpoints, recipes
+from tfx_balance.batching import recipes
 from tfx_balance.batching.recipes import Recipe
 from tfx_balance.batching.stream import Weights
-from tfx_balance.errors import BalanceError
-from tfx_balance.reading import choosing, keras_support
+from tfx_balance.errors import BalanceError, whole_number
+from tfx_balance.reading import feature_specs, training_loop
 from tfx_balance.reading.budget import DEFAULT_EVAL_MEMORY_BUDGET, DEFAULT_MEMORY_BUDGET
-from tfx_balance.reading.choosing import Choice
-from tfx_balance.reading.numpy.padding import Batch, Padding
-from tfx_balance.reading.options import ReadOptions
+from tfx_balance.reading.chosen_columns import RECORD
+from tfx_balance.reading.decoded_records import BatchedLists
+from tfx_balance.reading.feature_specs import Choice
 from tfx_balance.reading.pooled_splits import FilePattern, PooledSplits
-from tfx_balance.reading.reader import Reader
-from tfx_balance.reading.start import Start
+from tfx_balance.reading.reader import GatheredBatches, Reader, ReadOptions
+from tfx_balance.reading.training_loop import Start
+from tfx_balance.records import decoding
+from tfx_balance.records.lists import Lists
+from tfx_balance.records.slices import as_objects
+
+Batch = tuple[Any, ...]
+
+LENGTH = "{}_length"
+STEP_LENGTH = "{}_step_length"
 
 
 def balanced_batches(
@@ -50,9 +64,8 @@ def balanced_batches(
     The other arguments, and the errors, are those of `balanced_input_fn`.
     """
     splits = PooledSplits.open(file_pattern)
-    features = _stored_forms(splits, feature_spec, fill_missing)
-    padding = Padding(features, pad_to, lengths)
-    options = _options(features, padding, memory_budget, worker, workers, weights)
+    padding = _Padding(_as_lists(splits, feature_spec, fill_missing), pad_to, lengths)
+    options = padding.options(memory_budget, worker, workers, weights)
     source = _BatchSource(functools.partial(options.stream, splits, batches, seed), padding)
     return _endless(source, batches, Start(start_step, source.order))
 
@@ -73,40 +86,136 @@ def eval_batches(
 ) -> "PassBatches":
     """Returns the batches of `eval_input_fn`, with the arguments of `balanced_batches`. Each loop is one pass."""
     splits = PooledSplits.open(file_pattern)
-    features = _stored_forms(splits, feature_spec, fill_missing)
-    padding = Padding(features, pad_to, lengths)
-    options = _options(features, padding, memory_budget, worker, workers, weights)
+    padding = _Padding(_as_lists(splits, feature_spec, fill_missing), pad_to, lengths)
+    options = padding.options(memory_budget, worker, workers, weights)
     open_reader = functools.partial(options.one_pass, splits, batch_size, drop_remainder)
     return _one_pass(_BatchSource(open_reader, padding), workers, drop_remainder)
 
 
-def _stored_forms(splits: PooledSplits, feature_spec: Choice, fill_missing: bool) -> Features:
+def _as_lists(splits: PooledSplits, feature_spec: Choice, fill_missing: bool) -> Features:
     """A sparse or partitioned feature becomes the lists that it is stored as."""
     features = {}
-    for name, feature in choosing.choose(splits, feature_spec, fill_missing).items():
-        feature = feature or splits.features([name])[name]
-        if feature.in_sequence or choosing.is_plain(feature):
+    for name, feature in feature_specs.choose(splits, feature_spec, fill_missing).items():
+        feature = feature or feature_specs.stored_forms(splits, [name])[name]
+        if feature.in_sequence or feature_specs.is_plain(feature):
             features[name] = feature
         else:
-            values, *places = choosing.stored_names(name, feature)
+            values, *places = feature_specs.stored_names(name, feature)
             features[values] = Feature("list", feature.type)
             features |= dict.fromkeys(places, Feature("list", "int64"))
     return features
 
 
-def _options(
-    features: Features, padding: Padding, memory_budget: float, worker: int, workers: int, weights: Weights
-) -> ReadOptions:
-    plain = {name: feature for name, feature in features.items() if not feature.in_sequence}
-    return ReadOptions(
-        plain, len(plain) < len(features), memory_budget, worker, workers, weights, padding.pad_to
-    )
+class _Padding:
+    """Makes batches of these features: dense ones, lists, and feature lists of SequenceExamples."""
+
+    def __init__(
+        self, features: Mapping[str, Feature], pad_to: Mapping[str, int] | None, lengths: bool
+    ) -> None:
+        self._features, self._lengths = features, lengths
+        padded = [name for name, feature in features.items() if feature.form != "dense"]
+        if not isinstance(pad_to, Mapping | None):
+            raise BalanceError(f"pad_to must be a dict of feature name to width, not {pad_to!r}.")
+        self.pad_to = {
+            name: whole_number(f"pad_to[{name!r}]", width, 1) for name, width in (pad_to or {}).items()
+        }
+        if unknown := [name for name in self.pad_to if name not in padded]:
+            raise BalanceError(
+                f"pad_to names {labels.listed(unknown)}, but the features of varying length are {padded}."
+            )
+        added = (form.format(name) for name in padded for form in (LENGTH, STEP_LENGTH))
+        if lengths and (taken := [name for name in added if name in features]):
+            raise BalanceError(
+                f"{labels.listed(taken)} is a feature, and also the name for the lengths of another. "
+                "Leave it out of feature_spec, or pass lengths=False."
+            )
+        self._sequences = {name: f.type for name, f in features.items() if f.in_sequence}
+
+    def options(self, memory_budget: float, worker: int, workers: int, weights: Weights) -> ReadOptions:
+        plain = {name: feature for name, feature in self._features.items() if not feature.in_sequence}
+        return ReadOptions(plain, bool(self._sequences), memory_budget, worker, workers, weights, self.pad_to)
+
+    def batches(self, gathered: GatheredBatches) -> list[Batch]:
+        steps, size = gathered.y.shape[:2]
+        # By name, an array for each step.
+        by_name: dict[str, Any] = {}
+        for name, column in gathered.columns.items():
+            if name is RECORD:
+                by_name |= self._feature_lists(column, size)
+            else:
+                by_name[name] = column.reshape(steps, size, *column.shape[1:])
+        for lists in gathered.lists:
+            by_name |= self._lists(lists)
+        features = (dict(zip(by_name, values, strict=True)) for values in zip(*by_name.values(), strict=True))
+        return list(
+            zip(features, gathered.y, *([] if gathered.weights is None else [gathered.weights]), strict=True)
+        )
+
+    def _lists(self, batched: BatchedLists) -> dict[str, list[Array]]:
+        """All that have one width are padded together, whichever step and feature they are of."""
+        names, size = list(map(str, batched.names)), batched.counts.shape[2]
+        fixed = np.array([self.pad_to.get(name) or self._features[name].length or 0 for name in names])
+        most = np.array([self._features[name].most or 0 for name in names])
+        widths = np.where(fixed, fixed, _few_widths(batched.counts.max(axis=2), most)).ravel()
+        counts = batched.counts.reshape(-1, size)
+        first, kept = starts(counts.ravel()).reshape(counts.shape), np.minimum(counts, widths[:, None])
+        values = batched.values if isinstance(batched.values, np.ndarray) else as_objects(batched.values)
+        padded: dict[int, Array] = {}
+        for width, alike in groups(widths):
+            lists = Lists.gather(values, first[alike].ravel(), kept[alike].ravel())
+            rows = _padded(lists, width, names[alike[0] % len(names)])
+            padded.update(zip(alike.tolist(), rows.reshape(-1, size, width), strict=True))
+        in_order, by_name = [padded[i] for i in range(len(padded))], {}
+        for i, name in enumerate(names):
+            by_name[name] = in_order[i :: len(names)]
+            if self._lengths:
+                by_name[LENGTH.format(name)] = list(kept[i :: len(names)])
+        return by_name
+
+    def _feature_lists(self, records: Array, size: int) -> dict[str, list[Array]]:
+        """A record that is drawn many times is decoded once, since it may be far longer than what `pad_to` keeps."""
+        number = {record: i for i, record in enumerate(dict.fromkeys(records))}
+        drawn = np.array([number[record] for record in records]).reshape(-1, size)
+        decoded = decoding.decode_values(pa.array(list(number), pa.large_binary()), "The artifact")
+        by_name = collections.defaultdict(list)
+        for name, value_type in self._sequences.items():
+            all_steps, lists = decoding.steps_of(decoded, name, value_type)
+            first_step, first_value = starts(all_steps)[drawn], starts(lists.counts)
+            for steps, first in zip(all_steps[drawn], first_step, strict=True):
+                width = self.pad_to.get(name) or int(_few_widths(steps.max(), 0))
+                lengths = np.minimum(steps, width)
+                kept = ranges(first, lengths)
+                step_lengths = _padded(Lists(lists.counts[kept], lengths), width, name)
+                values = Lists.gather(lists.values, first_value[kept], lists.counts[kept]).values
+                rows = _padded(Lists(values, step_lengths.ravel()), max(step_lengths.max(), 1), name)
+                by_name[name].append(rows.reshape(size, width, -1))
+                if self._lengths:
+                    by_name[LENGTH.format(name)].append(lengths)
+                    by_name[STEP_LENGTH.format(name)].append(step_lengths)
+        return by_name
+
+
+def _few_widths(longest: Counts, most: Counts | int) -> Counts:
+    """The next power of two, or the `most` in the data if that is less and not 0. JAX compiles anew for each width."""
+    longest = np.maximum(longest, 1)
+    power = 1 << np.frexp(longest - 1)[1].astype(np.int64)
+    return np.where((longest <= most) & (most < power), most, power)
+
+
+def _padded(lists: Lists, width: int, name: str) -> Array:
+    try:
+        return lists.padded(width)
+    except MemoryError:
+        raise BalanceError(
+            f"There is no memory to pad {len(lists.counts):,} lists of {name!r} to {width:,} values each. "
+            f"Pass pad_to={{{name!r}: ...}} with a smaller width, which cuts longer lists, or make the batches smaller."
+        ) from None
 
 
 class _BatchSource:
     """Gives the batch at any index. A copy in another process, by fork or by pickle, opens a reader of its own."""
 
-    def __init__(self, open_reader: Callable[[], Reader], padding: Padding) -> None:
+    def __init__(self, open_reader: Callable[[], Reader], padding: _Padding) -> None:
         self._open_reader, self._padding = open_reader, padding
         self._reader, self._process = open_reader(), os.getpid()
         self.order: Any = self._reader.order
@@ -131,12 +240,12 @@ class _BatchSource:
             if self._process != os.getpid():
                 # The reader's threads did not survive the fork.
                 self._reader, self._process = self._open_reader(), os.getpid()
-            batches = self._padding.batches(self._reader.group(index))
+            batches = self._padding.batches(self._reader.gather(index))
             self._waiting = {index + i * self.order.workers: batch for i, batch in enumerate(batches)}
         return self._waiting.pop(index)
 
 
-def _slice(batch: Batch, shard: keras_support.DataShard) -> Batch:
+def _slice(batch: Batch, shard: training_loop.DataShard) -> Batch:
     """Keras asks each of its processes for every so many batches, and gets a slice of each, as from a dataset."""
     if shard.slices == 1:
         return batch
@@ -194,7 +303,7 @@ class EndlessBatches(_NumPyBatches):
 
     def state_dict(self) -> dict[str, Any]:
         """How far the batches have come, in plain values that are the same on all workers."""
-        return checkpoints.save(self._source.order, self._position())
+        return self._source.order.save(self._position())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a state, which another number of workers may have saved.
@@ -207,7 +316,7 @@ class EndlessBatches(_NumPyBatches):
                 "These batches begin where their start_step says, so a state would be ignored. Use one of the two."
             )
         with self._source.lock:
-            self._next = checkpoints.restore(self._source.order, state)
+            self._next = self._source.order.restore(state)
             self._start = self._start.fixed_at(self._next)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -226,16 +335,16 @@ class EndlessBatches(_NumPyBatches):
 
     def on_epoch_begin(self) -> None:
         """Keras calls this after it has restored a backup, and before a training step can count itself."""
-        if (slices := keras_support.data_shard().slices) > 1:
-            keras_support.check_not_shared(self._start.workers)
+        if (slices := training_loop.data_shard().slices) > 1:
+            training_loop.check_not_shared(self._start.workers)
             recipes.check_slices(
-                self._recipe, self._source.order.batch_size, slices, keras_support.SHARD_BY_HAND
+                self._recipe, self._source.order.batch_size, slices, training_loop.SHARD_BY_HAND
             )
         self._epoch_start = self._start.batch_index(self._next or 0)
 
     def __getitem__(self, index: int) -> Batch:
         """For Keras, each of whose iterators counts from the number of its shard."""
-        shard = keras_support.data_shard()
+        shard = training_loop.data_shard()
         with self._source.lock:
             if (step := index // shard.slices) == 0:
                 follows = self._start.follows_variable
@@ -251,7 +360,7 @@ class _PassIterator(Iterator[Batch]):
 
     def __next__(self) -> Batch:
         with self.source.lock:
-            if self.position >= self.source.order.steps:
+            if self.position >= self.source.order.end:
                 self.finished = True
                 raise StopIteration
             batch = self.source.batch(self.position)
@@ -269,7 +378,7 @@ class PassBatches(_NumPyBatches):
         self._latest: _PassIterator | None = None
 
     def __len__(self) -> int:
-        steps: int = self._source.order.steps
+        steps: int = self._source.order.end
         return steps
 
     def __iter__(self) -> Iterator[Batch]:
@@ -281,11 +390,11 @@ class PassBatches(_NumPyBatches):
         """How far the latest loop has come. Once that has ended, the state is the start of a pass."""
         latest = self._latest
         position = latest.position if latest and not latest.finished else self._restored
-        return checkpoints.save(self._source.order, position)
+        return self._source.order.save(position)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next loop the rest of the pass in which the state was saved."""
-        self._latest, self._restored = None, checkpoints.restore(self._source.order, state)
+        self._latest, self._restored = None, self._source.order.restore(state)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _one_pass, (self._source, self._workers, self._drop_remainder, self._restored)
@@ -293,23 +402,23 @@ class PassBatches(_NumPyBatches):
     @property
     def num_batches(self) -> int:
         """For Keras, which takes each slice of a batch for a batch."""
-        if (slices := keras_support.data_shard().slices) > 1:
-            keras_support.check_not_shared(self._workers)
-            keras_support.check_whole_batches(self._drop_remainder)
+        if (slices := training_loop.data_shard().slices) > 1:
+            training_loop.check_not_shared(self._workers)
+            training_loop.check_whole_batches(self._drop_remainder)
         return len(self) * slices
 
     def __getitem__(self, index: int) -> Batch:
-        shard = keras_support.data_shard()
+        shard = training_loop.data_shard()
         number, own = divmod(range(len(self) * shard.slices)[index], shard.slices)
         with self._source.lock:
             return _slice(self._source.batch(number), shard._replace(number=own))
 
 
 def _endless(source: _BatchSource, recipe: Recipe, start: Start) -> EndlessBatches:
-    kind: type[EndlessBatches] = keras_support.dataset_class(EndlessBatches, start.follows_variable)
+    kind: type[EndlessBatches] = training_loop.dataset_class(EndlessBatches, start.follows_variable)
     return kind(source, recipe, start)
 
 
 def _one_pass(*arguments: Any) -> PassBatches:
-    kind: type[PassBatches] = keras_support.dataset_class(PassBatches)
+    kind: type[PassBatches] = training_loop.dataset_class(PassBatches)
     return kind(*arguments)

@@ -13,8 +13,8 @@ from tfx_balance.batching.recipes import Recipe
 from tfx_balance.batching.stream import Stream, Weights, wants_weights
 from tfx_balance.errors import BalanceError, whole_number
 from tfx_balance.limits import MAX_SEED
-from tfx_balance.reading.start import Start
-from tfx_balance.reading.tensorflow import resumable, strategies
+from tfx_balance.reading.tensorflow import datasets
+from tfx_balance.reading.training_loop import Start
 
 _ROWS_AT_ONCE = 1 << 14
 _ELEMENTS_AT_ONCE = 1 << 10
@@ -56,7 +56,7 @@ def balanced_dataset(
     labelled = label_columns.read(_as_labels(y) if labels is None else labels, multi_label)
     _check_lengths(x, y, len(labelled.stratum))
 
-    worker, workers, replicas = strategies.share_of(input_context)
+    worker, workers, replicas = datasets.share_of(input_context)
     stream = Stream(labelled.population, batches, seed=seed, worker=worker, workers=workers, weights=weights)
     with tf.device("/CPU:0"):
         pooled_rows = tf.constant(sampler.pooled_rows(labelled, stream.drawn, seed))
@@ -71,8 +71,8 @@ def balanced_dataset(
     specs = [tf.TensorSpec([None, stream.batch_size], each) for each in types]
     start = Start(start_step, stream, replicas)
     identity = repr((batches, seed, worker, workers, start.first, labelled.population.sizes.tolist()))
-    stages = resumable.Stages(lambda: stream, _read, specs, identity, finish=finish)
-    return strategies.Guard(stream.batch_size, workers, batches).on(resumable.endless(stages, start))
+    stages = datasets.Stages(lambda: stream, _read, specs, identity, finish=finish)
+    return datasets.Guard(stream.batch_size, workers, batches).on(datasets.endless(stages, start))
 
 
 def _read(stream: Stream, batch_index: int) -> list[Array]:

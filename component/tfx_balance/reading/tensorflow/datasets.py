@@ -1,169 +1,226 @@
-"""A reader's groups of batches as tensors."""
+"""tf.data datasets over a NumPy function from a batch index to the batches there, and what strategies may do to them.
 
-from collections.abc import Callable, Iterator, Mapping
+The index is the only state, and tf.data holds it, so an iterator can be saved in a `tf.train.Checkpoint`.
+"""
+
+import dataclasses
+import uuid
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfx_balance.arrays import Array
-from tfx_balance.artifact.features import Feature
-from tfx_balance.reading.columns import RECORD, Key
-from tfx_balance.reading.reader import Reader
-from tfx_balance.reading.tensorflow.resumable import Reopening, Stages
-from tfx_balance.records.slices import from_offsets, offsets_of
+from tfx_balance.batching import recipes
+from tfx_balance.errors import BalanceError
+from tfx_balance.reading import training_loop
+from tfx_balance.reading.tensorflow import internals
+from tfx_balance.reading.tensorflow.internals import (
+    ONLY_HERE,
+    Dataset,
+    in_numpy,
+    until_exit,
+    without_autograph,
+)
+from tfx_balance.reading.training_loop import Start
 
-Parse = Callable[[tf.Tensor], dict[str, Any]]
+_INDEX = tf.TensorSpec([], tf.int64)
+# In place of a batch index: go on after the batches that were read last.
+_GO_ON = -1
+_FINISHED_AT_ONCE = 4
+
+_WHOLE_BATCHES = (
+    "Give each replica whole batches: strategy.distribute_datasets_from_function(lambda context: "
+    "balanced_input_fn(..., input_context=context))."
+)
 
 
-class Tensors:
-    """Carries groups from NumPy into tf.data as a flat list of arrays, and makes batches of them there.
+def _as_tuple(*parts: Any) -> tuple[Any, ...]:
+    return parts
 
-    The arrays are y, the weights if there are any, and each dense column. Then each set of lists has three: all
-    values, where each step's begin among them, and where each list begins in its step, feature after feature.
-    For strings the values are their lengths, and a fourth has their bytes, joined for each step. TensorFlow cuts those
-    up without Python's lock.
 
-    Args:
-        spec: The feature spec. TensorFlow parses the features that are no column of the reader.
-        in_sequence: For SequenceExamples, the names of the feature lists.
-        batch_size: None if batches may be short.
+@dataclasses.dataclass(frozen=True)
+class Stages:
+    """How batches are made. Several are read at a time, since a call into Python costs more than a small batch.
+
+    Attributes:
+        source: Gives what the batches are read from.
+        read: From that and a batch index to arrays for one or more steps, with the steps as the first array's
+            first dimension. TensorFlow keeps both functions for ever, so they must not hold on to much.
+        specs: Of those arrays.
+        identity: Differs wherever the batches may. `snapshot` knows a dataset by its graph, in which all
+            Python functions look alike.
+        by_step: From the arrays, as tensors, to a tuple whose parts all have the steps as their first dimension.
+        finish: From one step of those parts to the batch.
+        costly_finish: Whether `finish` should run ahead, in parallel.
     """
 
-    def __init__(
-        self,
-        reader: Reader,
-        spec: Mapping[str, Any],
-        in_sequence: set[str] | None,
-        batch_size: int | None,
-        weighted: bool,
-    ) -> None:
-        columns = reader.columns.features
-        others = {name: entry for name, entry in spec.items() if name not in columns}
-        self._spec, self._batch_size, self._weighted = spec, batch_size, weighted
-        self._parse = _parser(others, in_sequence) if others else None
-        self._dense: dict[Key, Feature] = {name: f for name, f in columns.items() if f.form == "dense"}
-        self._lists = reader.columns.chosen_lists
-        if others:
-            self._dense[RECORD] = Feature("dense", "string")
-        targets = reader.columns.targets
-        self._y = self._by_record(tf.float32, targets.shape) if targets else self._by_record(tf.int64)
+    source: Callable[[], Any]
+    read: Callable[[Any, int], Sequence[Array]]
+    specs: Sequence[tf.TensorSpec]
+    identity: str
+    by_step: Callable[..., tuple[Any, ...]] = _as_tuple
+    finish: Callable[..., Any] = _as_tuple
+    costly_finish: bool = False
 
-    def stages(self, reader: Reader, reopen: Callable[[], Reader], identity: str) -> Stages:
-        """The stages do not keep `reader` alive. The dataset must."""
-        specs = [self._y, *[self._by_record(tf.float32)] * self._weighted]
-        specs += [self._by_record(feature.type, feature.shape) for feature in self._dense.values()]
-        for each in self._lists:
-            row_splits = tf.TensorSpec(
-                [None, self._batch_size and self._batch_size * len(each.features) + 1], tf.int64
-            )
-            is_text = each.type == "string"
-            specs += [
-                tf.TensorSpec([None], tf.int64 if is_text else each.type),
-                tf.TensorSpec([None], tf.int64),
-            ]
-            specs += [row_splits, *[tf.TensorSpec([None], tf.string)] * is_text]
-        keys = list(self._dense)
-        return Stages(
-            Reopening(reader, reopen),
-            lambda opened, batch_index: list(_arrays(opened, batch_index, keys)),
-            specs,
-            identity,
-            self._by_step if self._lists else Stages.by_step,
-            self._finish,
-            costly_finish=self._parse is not None,
+
+def endless(stages: Stages, start: Start) -> Dataset:
+    """Each new iterator begins at `start`'s variable or, without one, after the last batch that was given out."""
+    if not tf.executing_eagerly():
+        raise BalanceError(
+            "Balanced batches are made in the training process, so their dataset cannot be built inside a "
+            "tf.function, as ParameterServerStrategy does for its workers. Build it outside. For several machines, "
+            "use MultiWorkerMirroredStrategy, or read the balanced Split-*/ files with tf.data."
         )
-
-    def _by_record(self, dtype: Any, shape: tuple[int, ...] = ()) -> tf.TensorSpec:
-        return tf.TensorSpec([None, self._batch_size, *shape], dtype)
-
-    def _by_step(self, *arrays: tf.Tensor) -> tuple[Any, ...]:
-        rest = iter(arrays)
-        parts = [next(rest) for _ in range(1 + self._weighted + len(self._dense))]
-        for each in self._lists:
-            parts += [tf.RaggedTensor.from_row_splits(next(rest), next(rest), validate=False), next(rest)]
-            parts += [next(rest)] if each.type == "string" else []
-        return tuple(parts)
-
-    def _finish(self, *parts: tf.Tensor) -> tuple[Any, ...]:
-        rest = iter(parts)
-        targets = [next(rest) for _ in range(1 + self._weighted)]
-        features: dict[Key, Any] = {name: next(rest) for name in self._dense}
-        if self._parse:
-            features.update(self._parse(features.pop(RECORD)).items())
-        for each in self._lists:
-            entries = [self._spec[str(name)] for name in each.features]
-            make = _ragged if isinstance(entries[0], tf.io.RaggedFeature) else _sparse
-            values, row_splits = next(rest), next(rest)
-            if each.type == "string":
-                values = tf.strings.substr(next(rest), tf.cumsum(values, exclusive=True), values)
-            features.update(zip(each.features, make(entries, values, row_splits), strict=True))
-        for values in features.values():
-            if isinstance(values, tf.SparseTensor):
-                values.set_shape([self._batch_size, *values.shape[1:]])
-        return {name: features[name] for name in self._spec}, *targets
+    progress = _Progress(start.first)
+    if start.follows_variable:
+        # The first `next` is too late to read the variable: a training step may count itself before it has its
+        # batch, since neither depends on the other.
+        index = in_numpy(lambda reached: [np.int64(start.batch_index(reached))], [_INDEX])
+        first = internals.when_an_iterator_is_made(lambda: index(progress.read())[0], _INDEX)
+    else:
+        first = Dataset.from_tensors(0).map(without_autograph(lambda _: progress.read()))
+    return _batches(_gathered(stages, first, start.workers), stages, progress)
 
 
-def _arrays(reader: Reader, batch_index: int, keys: list[Key]) -> Iterator[Array]:
-    group = reader.group(batch_index)
-    steps, batch_size = group.y.shape[:2]
-    yield group.y
-    if group.weights is not None:
-        yield group.weights
-    for column in map(group.columns.__getitem__, keys):
-        yield column.reshape(steps, batch_size, *column.shape[1:])
-    for lists in group.lists:
-        row_splits = np.zeros((steps, lists.counts[0].size + 1), np.int64)
-        np.cumsum(lists.counts.reshape(steps, -1), axis=1, out=row_splits[:, 1:])
-        by_step = np.append(0, row_splits[:, -1].cumsum())
-        if isinstance(lists.values, np.ndarray):
-            yield from (lists.values, by_step, row_splits)
-        else:
-            offsets = offsets_of(lists.values)
-            joined = from_offsets(offsets[by_step], lists.values.buffers()[2] or b"")
-            yield from (np.diff(offsets), by_step, row_splits, joined.to_numpy(zero_copy_only=False))
-
-
-def _ragged(entries: list[Any], values: tf.Tensor, row_splits: tf.Tensor) -> list[tf.RaggedTensor]:
-    """One tensor for each feature. The number of ops does not grow with the features, here and in `_sparse`."""
-    parts = [(values, row_splits)]
-    if len(entries) > 1:
-        own_splits = tf.pad(tf.cumsum(_lengths(row_splits, len(entries)), axis=1), [[0, 0], [1, 0]])
-        own_values = tf.split(values, own_splits[:, -1], num=len(entries))
-        parts = list(zip(own_values, tf.unstack(own_splits, len(entries)), strict=True))
-    return [
-        tf.RaggedTensor.from_row_splits(each, tf.cast(splits, entry.row_splits_dtype), validate=False)
-        for entry, (each, splits) in zip(entries, parts, strict=True)
-    ]
-
-
-def _sparse(entries: list[Any], values: tf.Tensor, row_splits: tf.Tensor) -> list[tf.SparseTensor]:
-    # This has the features one below the other.
-    stacked, features = (
-        tf.RaggedTensor.from_row_splits(values, row_splits, validate=False).to_sparse(),
-        len(entries),
+def finite(stages: Stages, steps: int) -> Dataset:
+    """Each iterator gives the batches from 0 to `steps` - 1."""
+    nothing = [np.empty([0] + [n or 0 for n in s.shape[1:]], s.dtype.as_numpy_dtype) for s in stages.specs]
+    read = stages.read
+    ending = dataclasses.replace(stages, read=lambda source, i: read(source, i) if i < steps else nothing)
+    gathered = _gathered(ending, Dataset.from_tensors(tf.constant(0, tf.int64)), 1)
+    gathered = gathered.take_while(without_autograph(lambda following, *_: tf.size(following) > 0))
+    options = tf.data.Options()
+    # At the end of a pass, tf.data often waits for its tuning thread to wake, which can take as long as the pass.
+    options.autotune.enabled = False
+    return (
+        _batches(gathered, stages, None)
+        .apply(tf.data.experimental.assert_cardinality(steps))
+        .with_options(options)
     )
-    if features == 1:
-        return [stacked]
-    lengths, batch_size = _lengths(row_splits, features), stacked.dense_shape[0] // features
-    sizes = tf.reduce_sum(lengths, axis=1)
-    indices = tf.split(stacked.indices % tf.stack([batch_size, tf.int64.max]), sizes, num=features)
-    shapes = tf.stack([tf.fill([features], batch_size), tf.reduce_max(lengths, axis=1)], axis=1)
-    return list(map(tf.SparseTensor, indices, tf.split(values, sizes, num=features), tf.unstack(shapes)))
 
 
-def _lengths(row_splits: tf.Tensor, features: int) -> tf.Tensor:
-    return tf.reshape(row_splits[1:] - row_splits[:-1], [features, -1])
+def _gathered(stages: Stages, first: Dataset, stride: int) -> Dataset:
+    """The arrays for some steps at a time, after an array of the batch index that follows each of those steps."""
+    get_source, read = stages.source, stages.read
+
+    def read_steps(batch_index: int, _identity: bytes) -> list[Array]:
+        source = get_source()
+        arrays = read(source, int(batch_index))
+        indices = batch_index + stride * np.arange(len(arrays[0]) + 1)
+        return [indices[-1], internals.keeping_alive(source), indices[1:], *arrays]
+
+    own_specs = [_INDEX, tf.TensorSpec([1], tf.uint8), tf.TensorSpec([None], tf.int64)]
+    read_in_graph = in_numpy(read_steps, [*own_specs, *stages.specs])
+
+    def step(state: tuple[tf.Tensor, tf.Tensor], asked: tf.Tensor) -> tuple[Any, tuple[tf.Tensor, ...]]:
+        batch_index = tf.where(asked == _GO_ON, state[0], asked)
+        following, keeps_source, *arrays = read_in_graph(batch_index, tf.constant(stages.identity))
+        return (following, keeps_source), tuple(arrays)
+
+    go_on = tf.constant(_GO_ON, tf.int64)
+    asked = until_exit(first.concatenate(Dataset.from_tensors(go_on).repeat()))
+    return asked.scan((go_on, tf.zeros([1], tf.uint8)), without_autograph(step))
 
 
-def _parser(spec: Mapping[str, Any], in_sequence: set[str] | None) -> Parse:
-    if in_sequence is None:
-        return lambda records: dict(tf.io.parse_example(records, spec))
-    context = {name: entry for name, entry in spec.items() if name not in in_sequence}
-    sequences = {name: entry for name, entry in spec.items() if name in in_sequence}
+def _batches(gathered: Dataset, stages: Stages, progress: "_Progress | None") -> Dataset:
+    if stages.by_step is not _as_tuple:
+        gathered = gathered.map(
+            without_autograph(lambda following, *arrays: (following, *stages.by_step(*arrays)))
+        )
+    steps, finish = gathered.prefetch(2).unbatch(), stages.finish
+    if stages.costly_finish:
+        ahead = without_autograph(lambda following, *parts: (following, stages.finish(*parts)))
+        steps, finish = steps.map(ahead, _FINISHED_AT_ONCE), lambda batch: batch
 
-    def parse(records: tf.Tensor) -> dict[str, Any]:
-        in_context, in_lists, _ = tf.io.parse_sequence_example(records, context, sequences)
-        return {**in_context, **in_lists}
+    def give_out(following: tf.Tensor, *parts: Any) -> Any:
+        if progress:
+            progress.advance(following)
+        return finish(*parts)
 
-    return parse
+    options = tf.data.Options()
+    # tf.data would add a last prefetch, which ignores the budget, and takes batches that nobody gets.
+    options.experimental_optimization.inject_prefetch = False
+    options.experimental_external_state_policy = tf.data.experimental.ExternalStatePolicy.IGNORE
+    return internals.map_in_calling_thread(steps, give_out).with_options(options)
+
+
+class _Progress:
+    """The furthest batch index that any iterator of a dataset has come to.
+
+    It is a variable that goes by name, so a strategy neither mirrors it nor loses it in copying the dataset.
+    """
+
+    def __init__(self, batch_index: int) -> None:
+        self._name = f"{ONLY_HERE}_{uuid.uuid4().hex}"
+        with tf.device("/CPU:0"):
+            tf.raw_ops.AssignVariableOp(resource=self._handle(), value=tf.constant([batch_index], tf.int64))
+
+    def _handle(self) -> tf.Tensor:
+        return tf.raw_ops.VarHandleOp(dtype=tf.int64, shape=[1], shared_name=self._name)
+
+    def read(self) -> tf.Tensor:
+        return tf.raw_ops.ResourceGather(resource=self._handle(), indices=0, dtype=tf.int64)
+
+    def advance(self, batch_index: tf.Tensor) -> None:
+        tf.raw_ops.ResourceScatterMax(resource=self._handle(), indices=0, updates=batch_index)
+
+
+def share_of(context: tf.distribute.InputContext | None) -> tuple[int, int, int]:
+    """This worker's number, the number of workers, and the replicas that take their batches from each."""
+    if context is None:
+        return 0, 1, 1
+    workers = context.num_input_pipelines
+    return context.input_pipeline_id, workers, max(context.num_replicas_in_sync // workers, 1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Guard:
+    """Refuses to let a framework break up an episode or the run of a class, or shard a worker's share again."""
+
+    batch_size: int
+    workers: int
+    recipe: recipes.Recipe | None = None
+
+    def on(self, dataset: tf.data.Dataset) -> tf.data.Dataset:
+        has_runs = self.recipe is not None and recipes.run_length(self.recipe, self.batch_size) > 1
+        return _GuardedDataset(dataset, self) if has_runs or self.workers > 1 else dataset
+
+    def check_slices(self, slices: int, way_out: str) -> None:
+        if self.recipe is not None:
+            recipes.check_slices(self.recipe, self.batch_size, slices, way_out)
+
+
+class _GuardedDataset(internals.Wrapper):
+    """It hands its guard on to the stages that leave batches as they are."""
+
+    def __init__(self, inner: tf.data.Dataset, guard: Guard) -> None:
+        self._guard = guard
+        super().__init__(inner)
+
+    def map(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
+        return self._guard.on(super().map(*arguments, **options))
+
+    def prefetch(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
+        return self._guard.on(super().prefetch(*arguments, **options))
+
+    def take(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
+        return self._guard.on(super().take(*arguments, **options))
+
+    def repeat(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
+        return self._guard.on(super().repeat(*arguments, **options))
+
+    def with_options(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
+        return self._guard.on(super().with_options(*arguments, **options))
+
+    def cardinality(self) -> tf.Tensor:
+        self._guard.check_slices(internals.replicas_of_calling_strategy(), _WHOLE_BATCHES)
+        return super().cardinality()
+
+    def rebatch(self, *arguments: Any, **options: Any) -> tf.data.Dataset:
+        """Keras cuts batches into slices with this."""
+        if (slices := training_loop.data_shard().slices) > 1:
+            training_loop.check_not_shared(self._guard.workers)
+            self._guard.check_slices(slices, training_loop.SHARD_BY_HAND)
+        return super().rebatch(*arguments, **options)

@@ -1,4 +1,4 @@
-"""Which features an input function gives, from its `feature_spec`."""
+"""Which features a reader gives, from its `feature_spec`, and the stored features as a `tf.io` feature spec."""
 
 import collections
 import dataclasses
@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from tfx_balance import labels
+from tfx_balance import extras, labels
 from tfx_balance.artifact import features
-from tfx_balance.artifact.features import Feature
+from tfx_balance.artifact.features import PARTITIONS, Feature, Features
 from tfx_balance.errors import BalanceError
 from tfx_balance.reading.pooled_splits import ArtifactSplit, PooledSplits
 from tfx_balance.records import decoding
 from tfx_balance.records.values import NUMPY_TYPES
 
+FeatureSpec = dict[str, Any]
+
+# What a user passes as `feature_spec`: a `tf.io` spec, names, or nothing for all.
 Choice = Mapping[str, Any] | Iterable[str] | None
 
 # With more features, TensorFlow would take seconds to build the graph that parses them.
@@ -36,7 +39,7 @@ def choose(
         }
         _check_names(splits, chosen)
     elif feature_spec is None or isinstance(feature_spec, Iterable):
-        chosen = dict(splits.features(feature_spec, fill_missing))
+        chosen = dict(stored_forms(splits, feature_spec, fill_missing))
     else:
         raise BalanceError(
             f"feature_spec must be a dict of tf.io features or a list of names, not {feature_spec!r}."
@@ -46,6 +49,33 @@ def choose(
             "There is no feature to read besides the label. Pass feature_spec={name: tf.io.FixedLenFeature(...)}."
         )
     return chosen
+
+
+def stored_forms(
+    splits: PooledSplits, names: Iterable[str] | None = None, fill_missing: bool = False
+) -> Features:
+    """The chosen features, never with the label. By default, all that can be read from every span.
+
+    Ids and weights are read only if they are named.
+    """
+    if names is None:
+        hidden = set().union(*(span.manifest.hidden_features for span in splits.spans))
+        found = {name: feature for name, feature in splits.stored_features.items() if name not in hidden}
+        names = [name for name, feature in found.items() if feature]
+        if differing := [name for name, feature in found.items() if not feature]:
+            message = f"{labels.listed(differing)} cannot be read, since the artifacts differ in the type."
+            warnings.warn(f"{message} The other features are read.", stacklevel=4)
+    elif isinstance(names, str):
+        names = [names]
+    chosen = {name: splits.feature(name) for name in names if name != splits.population.strata.label_key}
+    return {name: filled(name, f) for name, f in chosen.items()} if fill_missing else chosen
+
+
+def stored_spec(
+    splits: PooledSplits, names: Iterable[str] | None = None, fill_missing: bool = False
+) -> FeatureSpec:
+    """The same as a `tf.io` feature spec."""
+    return {name: to_tensorflow(f) for name, f in stored_forms(splits, names, fill_missing).items()}
 
 
 def is_plain(feature: Feature) -> bool:
@@ -136,3 +166,39 @@ def _check_names(splits: PooledSplits, chosen: Mapping[str, Feature | None]) -> 
 def _names_in_first_record(span: ArtifactSplit) -> list[str]:
     first = span.split.open_pools(span.root, span.name).read(np.zeros(1, np.int64))
     return [name for name, _ in decoding.decode_values(first, span.root).by_name]
+
+
+def filled(name: str, feature: Feature) -> Feature:
+    """A list that has one length wherever it is present becomes dense, with 0 or "" for what is missing."""
+    if feature.form != "list":
+        return feature
+    if feature.most is None:
+        raise BalanceError(
+            f"fill_missing needs the length of feature {name!r}, which an artifact of format 1 does not store. "
+            "Run ClassBalancer again, or give the feature a tf.io.FixedLenFeature with a default_value."
+        )
+    if not feature.length:
+        return feature
+    return Feature(
+        "dense", feature.type, (feature.length,), ("" if feature.type == "string" else 0,) * feature.length
+    )
+
+
+def to_tensorflow(feature: Feature) -> Any:
+    extras.require("tfx", "A feature spec", only="tensorflow")
+    # Imported here, so that `ClassSummary` serves training code that has no TensorFlow.
+    import tensorflow as tf
+
+    dtype = tf.as_dtype(feature.type)
+    match feature.form:
+        case "dense":
+            default = None if feature.default is None else feature.default_array().tolist()
+            return tf.io.FixedLenFeature(list(feature.shape), dtype, default)
+        case "list":
+            return tf.io.VarLenFeature(dtype)
+        case "sparse":
+            keys, size = list(feature.index_keys), list(feature.shape)
+            return tf.io.SparseFeature(keys, feature.value_key, dtype, size, feature.sorted)
+    classes = {kind: getattr(tf.io.RaggedFeature, name) for name, kind in PARTITIONS.items()}
+    partitions = [classes[kind](by) for kind, by in feature.partitions]
+    return tf.io.RaggedFeature(dtype, feature.value_key, partitions or (), row_splits_dtype=tf.int64)

@@ -8,15 +8,20 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from tfx_balance.arrays import Array, Counts, ranges, starts
+from tfx_balance import labels
+from tfx_balance.arrays import Array, Counts, owners, ranges, starts
 from tfx_balance.artifact.features import Feature
+from tfx_balance.artifact.manifest import Target
 from tfx_balance.errors import BalanceError
-from tfx_balance.reading.targets import Targets
+from tfx_balance.limits import MAX_OUTPUTS
 from tfx_balance.records.decoding import Decoder, SparseLists
 from tfx_balance.records.lists import Lists
 from tfx_balance.records.slices import Slices
 from tfx_balance.records.values import NUMPY_TYPES, ValueType
+from tfx_balance.strata import Strata
 
 # A column is known by its feature's name. This one holds the serialised record itself.
 RECORD = None
@@ -31,6 +36,52 @@ _STORED_FEATURE_BYTES = 11
 _BOUNDS_BYTES = 16
 # What the decoder holds for each feature of a record.
 _ENTRY_BYTES = 64
+
+
+class Targets:
+    """The y of a numeric or multi-label target, which comes from the record and not from its stratum.
+
+    Attributes:
+        stored_type: The type of the label feature.
+        held: What the reader holds of a record: the number, or the list of the y of a record's labels.
+        shape: Of one record's y, which is float32.
+    """
+
+    def __init__(self, strata: Strata, target: Target) -> None:
+        self.key, self.stored_type, self._one_hot = strata.label_key, target.type, target.one_hot
+        self.shape: tuple[int, ...] = ()
+        self.held = Feature("dense", "float32")
+        if strata.task == "multi_label":
+            self.shape, self.held = (max(strata.y) + 1,), Feature("list", "int64", most=len(strata.y))
+            if self.shape[0] > MAX_OUTPUTS:
+                raise BalanceError(
+                    f"The largest y is {max(strata.y):,}, and a multi-hot y stops at {MAX_OUTPUTS:,} outputs. "
+                    "Give ClassBalancer classes=[...], so that y counts from 0."
+                )
+            self._y = np.array(strata.y, np.int64)
+            if target.type == "string":
+                self._labels = pa.array([*map(labels.to_bytes, strata.labels)], pa.large_binary())
+            else:
+                # `classes` may name a label that no integer spells, and that no record therefore has.
+                spelt = (labels.WHOLE_NUMBER.fullmatch(str(label)) for label in strata.labels)
+                self._labels = pa.array([match and int(match[0]) for match in spelt], pa.int64())
+
+    def hold(self, label: Lists) -> Lists:
+        if not self.shape:
+            return Lists(label.values.astype(np.float32), label.counts)
+        if self._one_hot:
+            counts, positions = labels.positions_of_ones(label.counts, label.values)
+            label = Lists(positions, counts)
+        values = label.values if self.stored_type == "string" else label.values.astype(np.int64)
+        found = (
+            pc.index_in(pa.array(values, self._labels.type), value_set=self._labels).fill_null(-1).to_numpy()
+        )
+        return label.keep(found >= 0, self._y[found])
+
+    def multi_hot(self, held: Lists) -> Array:
+        y = np.zeros((len(held.counts), *self.shape), np.float32)
+        y[owners(held.counts), held.values] = 1
+        return y
 
 
 @dataclasses.dataclass(frozen=True)
