@@ -1,20 +1,23 @@
 """A record is known by its content: the input's order, its files and its serialisation change nothing."""
 
 import collections
+import itertools
 import struct
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+import tfx_balance
 from tests.support.components import balance
 from tests.support.records import record, sorted_records, value
-from tests.support.runs import take, without_beam
+from tests.support.runs import examples_in, take, without_beam
 from tests.support.sizes import shrink
-from tfx_balance import BalanceError, Equal, balanced_input_fn
+from tfx_balance import BalanceError, Equal, balanced_batches, balanced_input_fn
 from tfx_balance.records import tfrecords
 
 RATIOS = {"split_ratios": {"train": 4, "eval": 1}}
@@ -36,10 +39,44 @@ ROWS = [
         "day": i // 9,
         "region": "ns"[i % 2],
         "x": i / 8,
+        "weight": i % 4,
         "tags": [t for t in (2, 3, 5) if i % t == 0],
     }
     for i in [*range(150), *range(20), *[3] * 18]
 ]
+# These are copies of other rows only where "id" is the `id_key`, or is excluded.
+ROWS += [ROWS[i // 2] | {"id": 200 + i} for i in range(24)]
+
+STRATA = [
+    {},
+    {"attributes": ["region"]},
+    {"label_key": "x", "bins": 3},
+    {"label_key": "tags", "multi_label": True},
+    {"keep": {"train": {0: 0.5}}, "weight_key": "weight"},
+]
+UNITS = [{}, {"separate_duplicates": True}, {"group_key": "user"}]
+TIMES = [RATIOS, {"split_times": {"train": (1, 11), "eval": (12, None)}}]
+DERIVED_STRATA = [{"label_key": "late"}, {"attributes": ["north"]}]
+DERIVED_UNITS = [{"group_key": "team"}]
+
+
+def derive(rows):
+    return {"late": rows["day"] % 4 == 3, "north": rows["region"] == "n", "team": rows["user"] // 2}
+
+
+@st.composite
+def drawn_arguments(draw, with_ids, derived):
+    """Any cut, or none, with any kind of strata and of units that can go with it."""
+    arguments = {"label_key": "label", "seed": draw(st.integers(0, 99))}
+    arguments |= {"id_key": "id"} if with_ids else {}
+    arguments |= {"derive_fn": derive} if derived else {}
+    arguments |= draw(st.sampled_from(DERIVED_STRATA * derived + STRATA))
+    arguments |= {"per_class": draw(st.sampled_from([40, 10, None]))}
+    by_time = [cut | {"time_key": "day"} for cut in TIMES]
+    cut = draw(st.sampled_from([RATIOS, {"fold": (1, 3)}, *by_time, {}]))
+    if cut and "time_key" not in cut:
+        arguments |= draw(st.sampled_from(UNITS + DERIVED_UNITS * derived))
+    return arguments | cut
 
 
 def field(number, payload):
@@ -54,31 +91,71 @@ def serialised(row, rng):
     return b"".join(pieces[i] for i in rng.permutation(len(pieces)))
 
 
-def observe(result):
-    splits = {name: result.values("id", name) for name in result.report["splits"]}
-    spec = {"id": tf.io.FixedLenFeature([], tf.int64)}
-    batches = next(iter(balanced_input_fn(result.pattern(), Equal(12), feature_spec=spec).batch(30)))[0]["id"]
-    return splits, batches.numpy().tolist()
+def observe(result, report):
+    """The records of each split, the batches and the counts. `x` and `id` together tell all rows apart."""
+    splits = {
+        split: [
+            [value(each, name) for name in ("x", "id", "sample_weight")] for each in result.records(split)
+        ]
+        for split in report["splits"]
+    }
+    batches = itertools.islice(
+        balanced_batches(result.pattern(), Equal(12), feature_spec=["user", "day"]), 30
+    )
+    rows = [{name: each.tolist() for name, each in features.items()} for features, _ in batches]
+    return splits, rows, [report[name] for name in ("splits", "duplicates", "replaced", "units")]
 
 
-@pytest.mark.parametrize("cut", CUTS, ids=lambda cut: "+".join(cut))
-@settings(max_examples=2)
-@given(st.integers(0, 99), st.integers(1, 9), st.sampled_from([900, 1 << 20]), st.sampled_from([2, 512]))
+def cuts_new_splits(arguments):
+    return bool(arguments.keys() & {"split_ratios", "split_times", "fold"})
+
+
+@pytest.mark.parametrize("derived", [False, True], ids=["stored", "derived"])
+@pytest.mark.parametrize("with_ids", [False, True], ids=["content", "ids"])
+@settings(max_examples=4)
+@given(st.data(), st.integers(1, 9), st.sampled_from([900, 1 << 20]), st.sampled_from([2, 512]))
 def test_order_files_and_serialisation_change_nothing(
-    tmp_path_factory, cut, seed, files, chunk_bytes, packets
+    tmp_path_factory, with_ids, derived, data, files, chunk_bytes, packets
 ):
-    rng = np.random.default_rng(seed)
-    arguments = {"per_class": 40, "seed": seed, **cut}
+    arguments = data.draw(drawn_arguments(with_ids, derived))
+    rng = np.random.default_rng(arguments["seed"])
     with pytest.MonkeyPatch.context() as patch:
-        shrink(patch, 5000)
+        shrink(patch, 10_000)
         plain = without_beam(tmp_path_factory.mktemp("plain"), [record(**row) for row in ROWS], **arguments)
-        shrink(patch, 5000, packets)
+        shrink(patch, 10_000, packets)
         patch.setattr(tfrecords, "CHUNK_BYTES", chunk_bytes)
         records = [serialised(ROWS[i], rng) for i in rng.permutation(len(ROWS))]
-        splits = {"b": records[:70], "a": records[70:]} if cut else records
+        splits = {"b": records[:70], "a": records[70:]} if cuts_new_splits(arguments) else records
         mixed = without_beam(tmp_path_factory.mktemp("mixed"), splits, files, **arguments)
-    assert observe(mixed) == observe(plain)
-    assert mixed.report["duplicates"] == plain.report["duplicates"] == 38
+    assert observe(mixed, mixed.report) == observe(plain, plain.report)
+    assert (plain.report["duplicates"], plain.report["replaced"]) == ((24, 38) if with_ids else (38, 0))
+
+
+@pytest.mark.parametrize("derived", [False, True], ids=["stored", "derived"])
+@pytest.mark.parametrize("with_ids", [False, True], ids=["content", "ids"])
+@settings(max_examples=6)
+@given(st.data(), st.integers(1, 5))
+def test_the_order_of_rows_and_columns_changes_nothing(tmp_path_factory, with_ids, derived, data, files):
+    arguments = data.draw(drawn_arguments(with_ids, derived))
+    # `derive` reads "region", but no two rows differ in that alone. Copies differ in "note", which nothing reads.
+    unused = [name for name in ("note", "region", "id") if name not in arguments.get("attributes", ())]
+    unused = [name for name in unused if name != arguments.get("id_key")]
+    excluded = data.draw(st.sets(st.sampled_from(unused))) | ({"note"} if with_ids else set())
+    arguments["exclude_columns"] = sorted(excluded)
+    rng = np.random.default_rng(arguments["seed"])
+
+    table = pa.Table.from_pylist([row | {"note": i % 5} for i, row in enumerate(ROWS)])
+    folder, names = tmp_path_factory.mktemp("files"), rng.permutation(table.column_names).tolist()
+    for number, rows in enumerate(np.array_split(rng.permutation(len(table)), files)):
+        pq.write_table(table.take(rows).select(names), folder / f"{number}.parquet")
+
+    plain, mixed = (
+        tfx_balance.balance({"train": source}, tmp_path_factory.mktemp("output"), **arguments)
+        for source in (table, str(folder))
+    )
+    assert observe(examples_in(mixed.examples), mixed.report) == observe(
+        examples_in(plain.examples), plain.report
+    )
 
 
 @pytest.mark.parametrize("cut", CUTS[1:], ids=lambda cut: "+".join(cut))
