@@ -1,11 +1,9 @@
-"""One claim, over any chain of days: no unit that was trained on is ever evaluated, or else the run was refused."""
+"""One claim, over any chain of days: no unit that was trained on is ever evaluated, and few runs are refused."""
 
 import dataclasses
 import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tests.support.records import record, value
 from tests.support.runs import without_beam
@@ -118,19 +116,40 @@ def units_of(world, records, result, split, grouped, with_ids):
     }
 
 
-@pytest.mark.parametrize("mode", ["nothing", "never change", "ids", "ids later", "groups", "ids and groups"])
-@settings(max_examples=12)
-@given(st.data())
-def test_no_unit_that_was_trained_on_is_ever_evaluated(tmp_path_factory, mode, data):
-    world, cut = World(random.Random(data.draw(st.integers(0, 9999)))), data.draw(st.sampled_from(CUTS))
+# Refusing every run would meet the claim too. So of the 48 days that follow a first day, this many must be accepted.
+# Without ids or groups, most changes to the records are rightly refused.
+LEAST_ACCEPTED = {
+    "nothing": 15,
+    "never change": 48,
+    "ids": 48,
+    "ids later": 34,
+    "groups": 48,
+    "ids and groups": 45,
+}
+
+
+@pytest.mark.parametrize("mode", LEAST_ACCEPTED)
+def test_no_unit_that_was_trained_on_is_ever_evaluated(tmp_path_factory, mode):
+    chains = [accepted_days(tmp_path_factory, mode, seed) for seed in range(12)]
+    assert all(0 in days for days in chains)
+    assert sum(len(days) - 1 for days in chains) >= LEAST_ACCEPTED[mode]
+
+
+def accepted_days(tmp_path_factory, mode, seed):
+    """Runs five days and checks the claim on each. Returns those that were not refused."""
+    world, cut = World(random.Random(f"{mode} {seed}")), CUTS[seed % len(CUTS)]
     for _ in range(60):
         world.add()
-    events = st.lists(st.sampled_from(COMING_AND_GOING + CHANGES * (mode != "never change")), max_size=3)
+    events = COMING_AND_GOING + CHANGES * (mode != "never change")
+    later_days = [world.rng.choices(events, k=world.rng.randint(1, 3)) for _ in range(4)]
+    if mode == "ids later" and seed % 3:
+        # Most of these chains only grow until their records have been seen with ids, or few would get that far.
+        later_days[:2] = [world.rng.choices(["come", "copy", "relabel"], k=2) for _ in range(2)]
     first_day_with_ids = {"ids": 0, "ids later": 2, "ids and groups": 0}.get(mode, 99)
-    grouped, previous, trained = "groups" in mode, [], set()
-    task_bytes = data.draw(st.sampled_from([1 << 25] * 5 + [4000]))
+    grouped, previous, trained, accepted = "groups" in mode, [], set(), []
+    task_bytes = 6000 if seed in (4, 11) else 1 << 25
 
-    for day, happened in enumerate([[], *data.draw(st.lists(events, min_size=3, max_size=4))]):
+    for day, happened in enumerate([[], *later_days]):
         for event in happened:
             getattr(world, event)()
         with_ids = day >= first_day_with_ids
@@ -145,10 +164,11 @@ def test_no_unit_that_was_trained_on_is_ever_evaluated(tmp_path_factory, mode, d
                 shrink(patch, task_bytes)
                 result = without_beam(tmp_path_factory.mktemp("day"), list(records.values()), **arguments)
         except BalanceError as error:
-            # Refusing everything would meet the claim too.
             may_refuse = "are gone and" if mode in ("nothing", "ids later") else "whose ids previous holds"
             assert "would be empty" in str(error) or (day and may_refuse in str(error))
             continue
         previous = [result]
+        accepted.append(day)
         trained |= units_of(world, records, result, "train", grouped, with_ids)
         assert not trained & units_of(world, records, result, "eval", grouped, with_ids)
+    return accepted
