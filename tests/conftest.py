@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("tests.support")
 
 from tests.support.imports import needs_tfx  # noqa: E402
 from tests.support.sizes import shrink  # noqa: E402
+from tfx_balance.reading.budget import LEAST_SEGMENT_MEGABYTES  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded",
@@ -38,6 +39,12 @@ def small_pieces():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("tfx_balance.reading.budget.LEAST_SEGMENT_MEGABYTES", 0)
         yield
+
+
+@pytest.fixture
+def real_segments(monkeypatch):
+    """Undoes `small_pieces`, so that a reader's segments are as large as a user's."""
+    monkeypatch.setattr("tfx_balance.reading.budget.LEAST_SEGMENT_MEGABYTES", LEAST_SEGMENT_MEGABYTES)
 
 
 @pytest.fixture
