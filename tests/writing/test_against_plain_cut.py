@@ -145,3 +145,12 @@ def test_balance_agrees_with_the_plain_cut(tmp_path_factory, monkeypatch, kind, 
             check(previous, pools, per_class)
 
     run_days()
+
+
+@pytest.mark.parametrize("cut", [{"split_ratios": {"train": 8, "eval": 1, "test": 1}}, {"fold": (0, 3)}])
+def test_they_agree_on_small_classes_without_a_single_record(tmp_path, cut):
+    """No lighter tier can fill the small splits here, which random data seldom shows."""
+    units = [label for label in range(24) for _ in range(2 + label % 6)]
+    spans = [[{"x": x, "label": label} for x, label in enumerate(units) for _ in range(2 + x % 4)]]
+    result = balance(write_spans(spans, tmp_path), tmp_path / "output", "label", balance_splits=[], **cut)
+    check(result, plain_cut.cut(spans, plain_cut.Arguments(**cut), plain_cut.History()), per_class=None)
