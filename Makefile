@@ -5,7 +5,7 @@ PEERS := .tools/uv/bin/uv pip install --quiet --python .venv --no-deps --target
 .PHONY: setup core demo daily taxi long-tail lint
 .PHONY: test test-core test-tfx-1.21 test-torch test-keras test-object-stores test-cluster test-prism
 .PHONY: bench bench-tables bench-sampler bench-loaders bench-multi-label bench-object-stores
-.PHONY: bench-scale bench-ids constraints
+.PHONY: bench-scale bench-ids bench-cut constraints
 
 setup:
 	@$(PYTHON) scripts/environment.py
@@ -71,6 +71,9 @@ bench-scale: setup
 
 bench-ids: setup
 	$(BIN)/python -m benchmarks.ids $(ARGS)
+
+bench-cut: setup
+	$(BIN)/python -m benchmarks.cut $(ARGS)
 
 COMPILE := .tools/uv/bin/uv pip compile pyproject.toml --quiet --no-header --no-annotate --python-version 3.10 --extra dev
 

@@ -32,21 +32,21 @@ from scripts.dask_cluster import DaskCluster, Worker
 from scripts.hosts import Host
 from tfx_balance import engine
 from tfx_balance.artifact import layout
-from tfx_balance.inputs import tfrecord_files
+from tfx_balance.inputs.sources import Artifact, Sources
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import tfrecords
 from tfx_balance.storage import files
-from tfx_balance.writing.runners import shuffle
-from tfx_balance.writing.runners.beam import BeamRunner
-from tfx_balance.writing.runners.job import Job, Message
-from tfx_balance.writing.store.layout import RECORD_OVERHEAD
+from tfx_balance.writing import shuffle
+from tfx_balance.writing.beam_runner import BeamRunner
+from tfx_balance.writing.count import CountedBundle
+from tfx_balance.writing.store import StoreJob
 
 GIGABYTES = 10.0
 CLASSES = 1000
 RECORD_BYTES = 1000
 RECORDS_PER_FILE = 25_000
 LOCAL = ["--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"]
-IMPORTS = ["tfx_balance.engine", "tfx_balance.inputs.tfrecord_files", "tfx_balance.writing.runners.dask"]
+IMPORTS = ["tfx_balance.engine", "tfx_balance.writing.beam_runner", "apache_beam.runners.dask.dask_runner"]
 
 
 def check_disk(folder: Path, gigabytes: float) -> None:
@@ -74,27 +74,26 @@ def balance(
 ) -> str:
     """Does the work of ClassBalancer's executor, by default on the local runner. Returns `balanced_examples`."""
     outputs = engine.Outputs(*(f"{output}/{name}" for name in engine.Outputs._fields))
-    parts = tfrecord_files.parts([f"{source}/{entry.name}" for entry in files.entries(source)])
-    settings = Settings("label", feature_statistics=False, **arguments)
+    paths = [f"{source}/{entry.name}" for entry in files.entries(source)]
     engine.run(
-        settings,
-        {"train": parts},
+        Settings("label", feature_statistics=False, **arguments),
+        Sources.of_artifacts([Artifact(source, {"train": paths})], "label"),
         outputs,
-        runner or BeamRunner(lambda: beam.Pipeline(argv=LOCAL)),
         previous=previous,
+        runner=runner or BeamRunner(lambda: beam.Pipeline(argv=LOCAL)),
     )
     return outputs.balanced_examples
 
 
 @dataclasses.dataclass(frozen=True)
 class _Weighing(BeamRunner):
-    """Keeps each job, which holds all that grows in the launching process."""
+    """Keeps the last job and its bundles, which hold all that grows in the launching process."""
 
     handled: list[bytes] = dataclasses.field(default_factory=list)
 
-    def execute(self, job: Job) -> None:
-        super().execute(job)
-        self.handled.append(cloudpickle.dumps(job))
+    def store(self, job: StoreJob, bundles: Sequence[CountedBundle]) -> None:
+        super().store(job, bundles)
+        self.handled.append(cloudpickle.dumps((job, job.ranked, bundles)))
 
 
 @dataclasses.dataclass
@@ -212,8 +211,8 @@ def run(folder: Path, gigabytes: float = GIGABYTES) -> Iterator[Result]:
 
 
 def _packets(gigabytes: float) -> tuple[int, int]:
-    """How many packets carry this much input to the pools, and in how many levels. See `runners.shuffle`."""
-    tasks = shuffle.task_count(int(gigabytes * 1e9 * (1 + RECORD_OVERHEAD / RECORD_BYTES)))
+    """How many packets carry this much input to the pools, and in how many levels. See `writing.shuffle`."""
+    tasks = shuffle.task_count(int(gigabytes * 1e9 * (1 + shuffle.RECORD_OVERHEAD / RECORD_BYTES)))
     if tasks <= shuffle.MOST_PACKETS:
         return tasks * tasks, 1
     return tasks * 2 * math.ceil(math.sqrt(tasks)), 2
@@ -221,7 +220,7 @@ def _packets(gigabytes: float) -> tuple[int, int]:
 
 def _estimates(measured: float, small: Cost, large: Cost, requests: int, scratch_bytes: int) -> str:
     """`large` is the cost of `measured` gigabytes. The other figures are those of a tenth as much."""
-    address = Message(10**6, 10**3, shuffle.Packet(10**3, 10**5, ("x" * 41, 10**7, 10**5)))
+    address = (10**6, shuffle.Packet(10**3, 10**5, ("x" * 41, 10**7, 10**5)))
     objects = (large.launcher_objects_megabytes - small.launcher_objects_megabytes) / (0.9 * measured)
     columns = []
     for gigabytes in (1e3, 1e5):

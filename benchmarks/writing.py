@@ -1,10 +1,10 @@
 """Times ClassBalancer's executor against a plain read, against itself, and against its peers."""
 
+import dataclasses
 import functools
 import shutil
 import statistics
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,9 @@ from benchmarks.baselines import Baselines
 from benchmarks.draining import drain_all
 from benchmarks.measure import Result, Rounds, seconds
 from tfx_balance import ClassSummary, engine
-from tfx_balance.inputs import tfrecord_files
+from tfx_balance.inputs.sources import Artifact, Sources
 from tfx_balance.planning.settings import Settings
-from tfx_balance.writing.runners import LocalRunner
-from tfx_balance.writing.runners.job import Job
+from tfx_balance.writing.threads import ThreadRunner
 
 ROUNDS = 3
 ROWS_PER_FILE = 58_000
@@ -68,29 +67,25 @@ def stock_statistics(root: Path) -> None:
     data.execute(StatisticsExecutor, {"examples": data.artifact(root)}, outputs, {"exclude_splits": "null"})
 
 
-class _Timed(LocalRunner):
+@dataclasses.dataclass(frozen=True)
+class _Timed(ThreadRunner):
     """Runs one task at a time, and notes how long each takes."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.times: list[float] = []
-        self._alone = threading.Lock()
+    times: list[float] = dataclasses.field(default_factory=list)
 
-    def execute(self, job: Job) -> None:
-        job.run_task = functools.partial(self._time, job.run_task)  # type: ignore[method-assign]
-        super().execute(job)
-
-    def _time(self, run_task: Callable[..., Iterator[Any]], *arguments: Any) -> Iterator[Any]:
+    def _flat_map(
+        self, step: str, function: Callable[[Any], Iterable[Any]], elements: Sequence[Any]
+    ) -> list[Any]:
         outputs: list[Any] = []
-        with self._alone:
-            self.times.append(seconds(lambda: outputs.extend(run_task(*arguments))))
-        return iter(outputs)
+        self.times.extend(seconds(lambda each: outputs.extend(function(each)), each) for each in elements)
+        return outputs
 
 
 def largest_task(name: str, root: Path) -> Result:
-    runner, parts = _Timed(), tfrecord_files.parts(data.split_files(root))
+    runner, parts = _Timed(lambda *_: None), data.split_files(root)
     outputs = engine.Outputs(*(str(root / output) for output in engine.Outputs._fields))
-    engine.run(Settings("label", feature_statistics=False), {"train": parts}, outputs, runner)
+    sources = Sources.of_artifacts([Artifact(str(root), {"train": parts})], "label")
+    engine.run(Settings("label", feature_statistics=False), sources, outputs, runner=runner)
     times = runner.times
     detail = f"{len(times)} tasks, {sum(times):.1f} s in all, {len(parts)} input file"
     return Result(

@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from tfx_balance.components.class_folders import ClassFolderExampleGen as ClassFolderExampleGen
     from tfx_balance.errors import ArtifactError as ArtifactError
     from tfx_balance.errors import BalanceError as BalanceError
-    from tfx_balance.reading.numpy.numpy_batches import balanced_batches as balanced_batches
-    from tfx_balance.reading.numpy.numpy_batches import eval_batches as eval_batches
+    from tfx_balance.reading.numpy_batches import balanced_batches as balanced_batches
+    from tfx_balance.reading.numpy_batches import eval_batches as eval_batches
     from tfx_balance.reading.summary import ClassSummary as ClassSummary
     from tfx_balance.reading.tensorflow.array_dataset import balanced_dataset as balanced_dataset
     from tfx_balance.reading.tensorflow.input_fn import balanced_input_fn as balanced_input_fn
@@ -59,7 +59,7 @@ _NAMES_BY_MODULE = {
     "errors": "ArtifactError BalanceError",
     "reading.tensorflow.array_dataset": "balanced_dataset",
     "reading.tensorflow.input_fn": "balanced_input_fn eval_input_fn",
-    "reading.numpy.numpy_batches": "balanced_batches eval_batches",
+    "reading.numpy_batches": "balanced_batches eval_batches",
     "reading.summary": "ClassSummary",
     "standalone.api": "balance",
     "standalone.folds": "Folds",

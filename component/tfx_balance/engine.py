@@ -1,22 +1,28 @@
-"""The one engine under `ClassBalancer`, `balance` and the command."""
+"""A whole run, from top to bottom. It is the one engine under `ClassBalancer`, `balance` and the command."""
 
-import functools
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+import contextlib
+import dataclasses
+import logging
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-from tfx_balance.artifact import manifest
+from tfx_balance.artifact import layout
+from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import examples
+from tfx_balance.inputs.sources import Sources
 from tfx_balance.planning.settings import Settings
-from tfx_balance.records.parts import Part
-from tfx_balance.records.values import ValueType
 from tfx_balance.reporting import outputs as reports
-from tfx_balance.reporting.statistics import tasks as statistics_tasks
-from tfx_balance.writing import write
-from tfx_balance.writing.assign import Input
-from tfx_balance.writing.runners import Runner
+from tfx_balance.reporting import statistics
+from tfx_balance.reporting.report import Report
+from tfx_balance.storage import files
+from tfx_balance.writing.assign import assign
+from tfx_balance.writing.describe import describe
+from tfx_balance.writing.previous import PREVIOUS
+from tfx_balance.writing.run import Run, Runner
+from tfx_balance.writing.scratch import Scratch
+from tfx_balance.writing.store import store
 
-if TYPE_CHECKING:
-    from tensorflow_metadata.proto.v0 import schema_pb2
+_LOG = logging.getLogger(__name__)
 
 
 class Outputs(NamedTuple):
@@ -28,39 +34,56 @@ class Outputs(NamedTuple):
     class_report: str
 
 
-def held_types(previous: Sequence[str]) -> dict[str, ValueType]:
-    """The type that each feature had in the input of these artifacts."""
-    found = (manifest.load(root).origin.types for root in previous)
-    return {name: kind for types in found for name, kind in types.items() if kind}
-
-
 def run(
     settings: Settings,
-    splits: dict[str, list[Part]],
+    sources: Sources,
     outputs: Outputs,
-    runner: Runner,
     *,
-    schema: "schema_pb2.Schema | None" = None,
     previous: Sequence[str] = (),
-    transform: str | None = None,
-    artifacts: Sequence[str] = (),
-    spans: Mapping[str, Sequence[int]] | None = None,
-    unheld_groups: bool = False,
-) -> dict[str, Any]:
-    """Balances the parts of the input's splits, writes all four outputs, and returns the report.
+    runner: Runner | None = None,
+    **more: Any,
+) -> tuple[Report, list[str]]:
+    """Writes all four outputs, and returns the report and the notes on the data. `Run.open` has the arguments."""
+    outputs = Outputs(*(folder.rstrip("/") for folder in outputs))
+    root = outputs.balanced_examples
+    if root in (each.rstrip("/") for each in previous):
+        raise BalanceError(f"{root} is both {PREVIOUS} and the output. Give the output a folder of its own.")
+    sources = dataclasses.replace(
+        sources, splits={name: sources.splits[name] for name in examples.in_order(sources.splits)}
+    )
+    _clear(root)
+    # By this folder, a reader tells a run that did not finish from the output of another component.
+    files.make_folder(layout.own_folder(root))
+    try:
+        with Scratch.beside(
+            root, files.is_local(root) or runner is None or runner.on_this_machine
+        ) as scratch:
+            opened = Run.open(settings, sources, scratch, previous=previous, runner=runner, **more)
+            return _write(opened, outputs), opened.data.notes
+    except BalanceError:
+        _clear(root)
+        raise
 
-    Args:
-        previous: The roots of earlier `balanced_examples` whose placements hold.
-        transform: A digest of the Transform graph that encoded the input, if one did.
-        artifacts: The roots of the Examples artifacts whose splits these are.
-        spans: By split, the span of each part. Of the records with one id, that of the highest span is kept.
-        unheld_groups: The input's splits were cut by group, without `previous`.
-    """
-    root, statistics, anomalies, report = (folder.rstrip("/") for folder in outputs)
-    ordered = {name: splits[name] for name in examples.in_order(splits)}
-    upstream = [(each, manifest.load(each)) for each in artifacts if manifest.is_artifact(each)]
-    given = Input(ordered, spans or {}, transform, schema, upstream, unheld_groups)
-    settings = given.with_weights(settings)
-    tasks = functools.partial(statistics_tasks, settings=settings, schema=schema)
-    with write.writing(root, given, settings, previous, tasks, runner) as outcome:
-        return reports.write(outcome, settings, statistics, anomalies, report, root)
+
+def _write(run: Run, outputs: Outputs) -> Report:
+    root, assigned = outputs.balanced_examples, assign(run)
+    plan, outcome = assigned.plan, assigned.outcome
+    _LOG.info(f"Writing {plan.written.sum():,} records of {len(plan.strata.labels):,} classes.")
+    samples = statistics.tasks(plan, outcome.features, run.settings, run.schema)
+    manifest, outcome.sampled = store(run, assigned, describe(run, assigned, root), samples, root)
+    report = reports.write(outcome, run.settings, *outputs[1:], root)
+    # The manifest comes last, so the artifact opens only once everything has succeeded.
+    files.publish(
+        layout.manifest_path(root), manifest.with_report(root).encode(), layout.scratch_folder(root)
+    )
+    return report
+
+
+def _clear(root: str) -> None:
+    """Removes what an earlier attempt left, beginning with the folder of the manifest."""
+    files.remove_tree(layout.own_folder(root))
+    files.remove_tree(layout.scratch_folder(root))
+    with contextlib.suppress(FileNotFoundError):
+        for entry in files.entries(root):
+            if entry.name.startswith(layout.SPLIT_PREFIX):
+                files.remove_tree(f"{root}/{entry.name}")

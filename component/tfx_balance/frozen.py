@@ -11,6 +11,7 @@ These are frozen too, and lie with the code that needs them:
 - The text that a saved state is a digest of: `describe` in `batching/`, and `Population.digest`.
 """
 
+import enum
 from collections.abc import Iterable
 
 import numpy as np
@@ -55,3 +56,13 @@ def shuffle_of_many_classes(size: int, key: Keys, low: int, high: int) -> Indice
     rows[positions == of_last] = size - 1
     rows = rows[randomness.shuffle_runs(lengths, randomness.derive(key, -1, firsts))]
     return rows[low - firsts[0] : high - firsts[0]]
+
+
+class Purpose(enum.IntEnum):
+    """What the writer draws random keys for. Each purpose has keys of its own."""
+
+    COMBINATIONS = 0
+    CUT_ORDER = 1
+    POOL_ORDER = 2
+    SHARD_ORDER = 3
+    COPIES = 4

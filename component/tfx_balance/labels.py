@@ -1,6 +1,7 @@
 """What a value means as a label, in an argument, in a record or in memory, and how labels are ordered and shown.
 
 The writer, `Folds`, the sampler and the readers all go by these rules. An attribute's values follow them too.
+`tfx-balance --help` loads this module, so what works on arrays of labels is in `strata.py`.
 """
 
 import hashlib
@@ -11,16 +12,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tfx_balance import limits
-from tfx_balance.arrays import Array, Counts, Indices, Mask, owners, starts
 from tfx_balance.errors import BalanceError, arg
 
 Label = int | str
 
 # None stands for a missing value.
 AttributeValue = Label | None
+
+# A label; with attributes, a tuple of the label and their values; None for multi-label records without a label.
+StratumName = Label | tuple[AttributeValue, ...] | None
 
 # One value of a feature of a tf.Example.
 StoredValue = bytes | float | int
@@ -51,6 +52,20 @@ def to_label(argument: str, value: object) -> Label:
     if isinstance(value, numbers.Real) and float(value).is_integer():
         return int(float(value))
     raise BalanceError(f"{argument} holds {value!r}, but a label is a whole number or a string.")
+
+
+def to_name(argument: str, value: object) -> StratumName:
+    """Returns the name that an argument's entry stands for."""
+    if isinstance(value, tuple):
+        return tuple(None if part is None else to_label(argument, part) for part in value)
+    return None if value is None else to_label(argument, value)
+
+
+def as_text(name: StratumName) -> StratumName:
+    """Names match by their text, since JSON and shells turn 3 into "3"."""
+    if isinstance(name, tuple):
+        return tuple(None if part is None else str(part) for part in name)
+    return None if name is None else str(name)
 
 
 def distinct(argument: str, values: Iterable[object]) -> list[Label]:
@@ -130,23 +145,6 @@ def not_a_class_label(label_key: str, reason: str) -> BalanceError:
     )
 
 
-def is_0_or_1(values: Array) -> Mask:
-    """A vector of only these is one-hot or multi-hot, and no list of labels."""
-    return (values == 0) | (values == 1)
-
-
-def positions_of_ones(lengths: Counts, values: Array) -> tuple[Counts, Indices]:
-    """The labels of hot vectors that are laid end to end, and how many each has: 0 1 1 | 1 0 0 gives 1 2 | 0."""
-    ones = np.flatnonzero(values == 1)
-    row = owners(lengths)[ones]
-    return np.bincount(row, minlength=len(lengths)), ones - starts(lengths)[row]
-
-
-def each_once(row: Indices, label: Indices, labels: int) -> tuple[Indices, Indices]:
-    """The different pairs of a row and a label's number, sorted. A label that a row lists twice counts once."""
-    return np.divmod(np.unique(row * labels + label), labels)
-
-
 def in_order(labels: Iterable[Label]) -> list[Label]:
     """Sorts labels of one type. Strings that are all whole numbers go by value, so "10" follows "9"."""
     ordered = sorted(labels)
@@ -194,7 +192,9 @@ def display(label: Label) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def quoted(label: Label) -> str:
+def quoted(label: StratumName) -> str:
+    if isinstance(label, tuple):
+        return f"({', '.join(map(quoted, label))})"
     return f"'{display(label)}'" if isinstance(label, str) else str(label)
 
 

@@ -8,7 +8,7 @@ MAX_LABEL_BYTES = 1_000
 DISTINCT_FROM_RECORDS = 50
 MAX_DISTINCT_SHARE = 0.9
 
-# One task cuts all groups.
+# The cut holds all groups in memory.
 MAX_GROUPS = 10_000_000
 MAX_GROUP_CLASS_PAIRS = 40_000_000
 

@@ -7,18 +7,15 @@ from typing import Literal
 
 import numpy as np
 
-from tfx_balance import frozen, labels
-from tfx_balance.arrays import Counts, Indices
-from tfx_balance.errors import BalanceError
-from tfx_balance.labels import AttributeValue, Label
+from tfx_balance import frozen
+from tfx_balance.arrays import Array, Counts, Indices, Mask, owners, starts
+from tfx_balance.errors import BalanceError, arg
+from tfx_balance.labels import AttributeValue, Label, StratumName, as_text, listed, quoted
 
 Task = Literal["classes", "bins", "multi_label"]
 
 # What a stratum is: the position of its class among the labels, and its value of each attribute.
 ClassAndValues = tuple[int, tuple[AttributeValue, ...]]
-
-# A label; with attributes, a tuple of the label and their values; None for multi-label records without a label.
-StratumName = Label | tuple[AttributeValue, ...] | None
 
 # In `Strata.class_of`, the stratum of the multi-label records that have no label.
 NO_CLASS = -1
@@ -132,9 +129,9 @@ def _agree_on_y(roots: Sequence[str], each: Sequence[Strata]) -> dict[int, Label
             if label_by_y.setdefault(y, label) != label or y_by_label.setdefault(label, y) != y:
                 other = label if label_by_y[y] == label else label_by_y[y]
                 raise BalanceError(
-                    f"The artifacts disagree on y: class {labels.quoted(label)} is {y} in {root}, but "
-                    f"{labels.quoted(other)} is {y_by_label[other]} in another. Give ClassBalancer the same "
-                    "classes=[...] for every span."
+                    f"The artifacts disagree on y: class {quoted(label)} is {y} in {root}, but "
+                    f"{quoted(other)} is {y_by_label[other]} in another. Give ClassBalancer the same "
+                    f"{arg('classes', ...)} for every span."
                 )
     return label_by_y
 
@@ -150,24 +147,18 @@ def rarest(totals: Counts, row: Indices, position: Indices, rows: int) -> Indice
     return by_rarity[lowest]
 
 
-def to_name(argument: str, value: object) -> StratumName:
-    """Returns the name that an argument's entry stands for."""
-    if isinstance(value, tuple):
-        return tuple(None if part is None else labels.to_label(argument, part) for part in value)
-    return None if value is None else labels.to_label(argument, value)
+def is_0_or_1(values: Array) -> Mask:
+    """A vector of only these is one-hot or multi-hot, and no list of labels."""
+    return (values == 0) | (values == 1)
 
 
-def as_text(name: StratumName) -> StratumName:
-    """Names match by their text, since JSON and shells turn 3 into "3"."""
-    if isinstance(name, tuple):
-        return tuple(None if part is None else str(part) for part in name)
-    return None if name is None else str(name)
+def positions_of_ones(lengths: Counts, values: Array) -> tuple[Counts, Indices]:
+    """The labels of hot vectors that are laid end to end, and how many each has: 0 1 1 | 1 0 0 gives 1 2 | 0."""
+    ones = np.flatnonzero(values == 1)
+    row = owners(lengths)[ones]
+    return np.bincount(row, minlength=len(lengths)), ones - starts(lengths)[row]
 
 
-def quoted(name: StratumName) -> str:
-    if isinstance(name, tuple):
-        return f"({', '.join(map(quoted, name))})"
-    return "None" if name is None else labels.quoted(name)
-
-
-listed = functools.partial(labels.listed, quote=quoted)
+def each_once(row: Indices, label: Indices, labels: int) -> tuple[Indices, Indices]:
+    """The different pairs of a row and a label's number, sorted. A label that a row lists twice counts once."""
+    return np.divmod(np.unique(row * labels + label), labels)

@@ -9,8 +9,6 @@ from tfx_balance.arrays import Array, Counts, Indices, Mask
 
 Entries = Array
 
-_COMBINED_BY: dict[str, np.ufunc] = {"earliest": np.minimum, "latest": np.maximum}
-
 
 def make(dtype: np.dtype, length: int, **columns: Any) -> Entries:
     """Entries with these columns, and zeros in the others."""
@@ -26,13 +24,15 @@ def join(dtype: np.dtype, pieces: Iterable[Any]) -> Entries:
 
 
 def order_by(first: Array, *others: Array) -> Indices:
-    """The order that sorts by these columns. It is quick where the first has few ties, as a hash has."""
+    """An order that sorts by these columns. It is quick where the first settles nearly all, as a hash does."""
     order = np.argsort(first)
-    if others and len(order):
-        tied = ~opens_run(first[order])
-        tied[:-1] |= tied[1:].copy()
-        places = order[tied]
-        order[tied] = places[np.lexsort([column[places] for column in (*others[::-1], first)])]
+    opens = opens_run(first[order])
+    if others and not opens.all():
+        tied = np.flatnonzero(~opens | np.append(~opens[1:], False))
+        differs = opens_run(*(column[order[tied]] for column in others)) & ~opens[tied]
+        unsettled = tied[over_runs(np.logical_or, differs, opens[tied])] if differs.any() else tied[:0]
+        places = order[unsettled]
+        order[unsettled] = places[np.lexsort([column[places] for column in (*others[::-1], first)])]
     return order
 
 
@@ -67,20 +67,21 @@ def differ_in_run(values: Array, opens: Mask) -> Mask:
     return over_runs(np.logical_or, opens_run(values) & ~opens, opens)
 
 
-def sum_before_by(keys: Indices, weights: Counts, offsets: Counts | None = None) -> Counts:
-    """The sum of the earlier weights with the same key. `offsets` starts the sums of the keys that occur, in order."""
-    order = stable_order(keys)
-    opens, before = opens_run(keys[order]), np.empty(len(keys), np.int64)
-    before[order] = sum_before(weights[order], opens) + (
-        0 if offsets is None else offsets[opens.cumsum() - 1]
-    )
-    return before
+def line_up(lengths: Counts, line: Indices, weights: Counts) -> Counts:
+    """Puts items at the ends of their lines, in order, and returns where each begins. It adds to `lengths`.
+
+    With lines of the lengths [0, 10], items of weight 2 for the lines [1, 0, 1] begin at [10, 0, 12].
+    """
+    order, begins = stable_order(line), lengths[line]
+    begins[order] += sum_before(weights[order], opens_run(line[order]))
+    np.add.at(lengths, line, weights)
+    return begins
 
 
 def totals(entries: Entries, by: Sequence[str]) -> Entries:
     """One entry for each value of the columns `by`, in order.
 
-    It has the least of a column `earliest`, the greatest of a column `latest`, and the sum of any other.
+    It has the least of a column `earliest`, and the sum of any other.
     """
     if not len(entries):
         return entries
@@ -89,24 +90,19 @@ def totals(entries: Entries, by: Sequence[str]) -> Entries:
     first = np.flatnonzero(opens_run(*(entries[name] for name in by)))
     summed = entries.take(first)
     for name in set(entries.dtype.names or ()) - set(by):
-        summed[name] = _COMBINED_BY.get(name, np.add).reduceat(entries[name], first)
+        summed[name] = (np.minimum if name == "earliest" else np.add).reduceat(entries[name], first)
     return summed
-
-
-def as_table(entries: Entries, place: str, shape: tuple[int, ...]) -> Entries:
-    """A table with each entry at the flat position in its column `place`, and zeros elsewhere."""
-    table = np.zeros(shape, entries.dtype)
-    table.ravel()[entries[place]] = entries
-    return table
 
 
 def sum_by(keys: Indices, weights: Array, length: int) -> Counts:
     return np.bincount(keys, weights, length).astype(np.int64)
 
 
-def count_pairs(rows: Indices, columns: Indices, weights: Counts, shape: tuple[int, ...]) -> Counts:
-    """A matrix of the summed weights of each (row, column)."""
-    return sum_by(rows.astype(np.int64) * shape[1] + columns, weights, shape[0] * shape[1]).reshape(shape)
+def add_pairs(table: Counts, rows: Indices, columns: Indices, weights: Array) -> None:
+    """Adds each weight to its cell of the table."""
+    np.add.at(
+        table.reshape(-1), rows.astype(np.int64) * table.shape[1] + columns, weights.astype(table.dtype)
+    )
 
 
 def columns(entries: Entries) -> dict[str, Array]:

@@ -1,21 +1,31 @@
 """Functions for Dask's processes, which import them from here without TensorFlow."""
 
+import contextlib
+import logging.handlers
 import os
 import signal
-import time
+
+_LOG = logging.handlers.BufferingHandler(10**6)
 
 
-def name_process(task):
-    time.sleep(0.1)
-    return os.getpid()
+def note_steps():
+    log = logging.getLogger("tfx_balance.writing.beam_runner")
+    log.setLevel(logging.DEBUG)
+    log.addHandler(_LOG)
+
+
+def noted_steps():
+    return [record.args[0] for record in _LOG.buffer]
 
 
 def derive_weight(rows):
     return {"weight": 1 + rows["id"] % 7 / 3}
 
 
-def kill(pid):
-    os.kill(pid, signal.SIGKILL)
+def kill_scheduler(rows):
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(int(rows["scheduler"][0]), signal.SIGKILL)
+    return {}
 
 
 async def give_up_on_worker(pid, dask_scheduler):

@@ -2,13 +2,13 @@
 
 import logging
 
-from tfx_balance.writing.runners import shuffle
+from tfx_balance.writing import shuffle
 
 SIZES = {"TASK_BYTES": 256 << 10, "MOST_PACKETS": 8}
 
 
 def dask_setup(worker):
     vars(shuffle).update(SIZES)
-    log = logging.getLogger("tfx_balance.writing.runners.beam")
+    log = logging.getLogger("tfx_balance.writing.beam_runner")
     log.setLevel(logging.DEBUG)
     log.addHandler(logging.StreamHandler())

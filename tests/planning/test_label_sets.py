@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from tfx_balance.planning import label_sets, label_swaps
+from tfx_balance.planning import label_sets
 
 
 def keys_for(count, seed=0):
@@ -74,7 +74,7 @@ def test_every_label_and_size_is_within_one_record(ratios):
 
 
 def test_rounding_alone_is_not_within_one_record(monkeypatch):
-    monkeypatch.setattr(label_sets, "swap_into_bounds", lambda sets, parts, least, most: parts)
+    monkeypatch.setattr(label_sets, "_swap_into_bounds", lambda sets, parts, least, most: parts)
     sets, free = long_tail(40, 500, 5000)
     assert errors(sets, cut(sets, free, [1] * 10), [1] * 10)[0] > 1
 
@@ -100,7 +100,7 @@ def test_sizes_hold_where_the_labels_cannot():
 
 
 def test_sizes_hold_when_the_search_has_no_effort_left(monkeypatch):
-    monkeypatch.setattr(label_swaps, "_MOST_EFFORT", 0)
+    monkeypatch.setattr(label_sets, "_MOST_EFFORT", 0)
     monkeypatch.setattr(label_sets, "_MOST_NUDGES", 0)
     sets, free = long_tail(40, 500, 5000)
     label_error, size_error = errors(sets, cut(sets, free, [1] * 10), [1] * 10)

@@ -10,15 +10,17 @@ from scipy import sparse
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, StratifiedShuffleSplit
 
 from tfx_balance import randomness
-from tfx_balance.planning import times
-from tfx_balance.planning.groups import cut_groups
-from tfx_balance.planning.splits import NOT_PLACED, Subsets, TieredCut
+from tfx_balance.planning import time_ranges
+from tfx_balance.planning.group_cuts import cut_groups
+from tfx_balance.planning.splits import NOT_PLACED, Folding, Units, cut_in_tiers, tier_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:The least populated class")
 
 
-def subsets(ratios, are_folds=False):
-    return Subsets([Fraction(ratio) for ratio in ratios], list(range(len(ratios))), [], are_folds)
+def folding(
+    ratios,
+):
+    return Folding([Fraction(ratio) for ratio in ratios], list(range(len(ratios))), [])
 
 
 def keys(count, seed=0):
@@ -26,7 +28,7 @@ def keys(count, seed=0):
 
 
 def cut(counts, ratios):
-    return subsets(ratios).targets(np.array(counts), keys(len(counts))).T
+    return folding(ratios).targets(np.array(counts), keys(len(counts))).T
 
 
 @pytest.mark.parametrize(
@@ -83,16 +85,12 @@ def test_folds_have_the_counts_of_stratified_k_fold(counts, folds):
 
 
 @given(st.lists(st.lists(st.integers(0, 5), min_size=3, max_size=3), min_size=1, max_size=4))
-def test_each_subset_gets_one_stretch_of_a_sequence(quotas):
+def test_each_fold_gets_one_stretch_of_a_sequence(quotas):
     targets, keys = np.array(quotas), np.zeros(len(quotas), np.uint64)
-    free = np.outer(targets.sum(axis=1), [1, 0, 0])
-    cuts = TieredCut(subsets([8, 1, 1]), targets, free, keys).with_next_tier(0 * targets)
-    for combination, sizes in enumerate(quotas):
-        expected = [subset for subset in (1, 0, 2) for _ in range(sizes[subset])]
-        before = np.arange(len(expected))
-        assert (
-            cuts.subset_of(0 * before + combination, 0 * before, before, 0 * before + 1).tolist() == expected
-        )
+    combination = np.repeat(np.arange(len(quotas)), targets.sum(axis=1))
+    units = Units(combination, np.ones_like(combination), tier_of(np.ones_like(combination)))
+    (fold,) = cut_in_tiers([units], folding([8, 1, 1]), targets, 0 * targets, keys)
+    assert fold.tolist() == [each for sizes in quotas for each in (1, 0, 2) for _ in range(sizes[each])]
 
 
 TICKS = st.integers(0, 2**64 - 2) | st.integers(2**63 - 5, 2**63 + 5) | st.integers(10**9, 10**9 + 10**7)
@@ -107,14 +105,12 @@ def test_time_cuts_are_those_of_a_plain_sort(pairs, ratios):
         np.array([tick for tick, _ in pairs], np.uint64),
         np.array([weight for _, weight in pairs]),
     )
-    span = int(ticks.min()), int(ticks.max())
-    search = times.TimeSearch.start(subsets(ratios), np.zeros(len(ratios), int), weights.sum(), span)
-    for _ in range(search.rounds(subsets(ratios), span)):
-        search = search.narrowed(search.histogram(ticks, weights))
-    ends = subsets(ratios).targets(np.array([weights.sum()]), np.zeros(1, np.uint64))[0].cumsum()
-    for tick, subset in zip(ticks, search.ranges.subset_at(ticks), strict=True):
+    pieces = [(ticks[::2], weights[::2]), (ticks[1::2], weights[1::2])]
+    ranges = time_ranges.at_ratios(pieces, folding(ratios), np.zeros(len(ratios), int), int(ticks.max()))
+    ends = folding(ratios).targets(np.array([weights.sum()]), np.zeros(1, np.uint64))[0].cumsum()
+    for tick, fold in zip(ticks, ranges.fold_at(ticks), strict=True):
         middle = weights[ticks < tick].sum() + weights[ticks == tick].sum() / 2
-        assert subset == np.count_nonzero(ends[:-1] <= middle)
+        assert fold == np.count_nonzero(ends[:-1] <= middle)
 
 
 def distance(split, y, ratios):
@@ -133,7 +129,7 @@ def assign(group, y, ratios, seed=0):
     counts = sparse.csr_matrix((np.ones(len(y), int), (group, y)))
     groups, classes = counts.shape
     return cut_groups(
-        counts, np.full(groups, NOT_PLACED), subsets(ratios), keys(groups, seed), keys(classes, seed + 1)
+        counts, np.full(groups, NOT_PLACED), folding(ratios), keys(groups, seed), keys(classes, seed + 1)
     )[group]
 
 

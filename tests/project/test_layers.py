@@ -22,7 +22,7 @@ BUILDS_ON = {
     "storage": [],
     "artifact": ["records", "storage"],
     "reading": ["artifact", "batching"],
-    "writing": ["artifact"],
+    "writing": ["inputs"],
     "inputs": ["artifact"],
     "reporting": ["artifact"],
     "engine": ["inputs", "reporting", "writing"],
@@ -34,7 +34,7 @@ BUILDS_ON = {
 EXCEPTIONS = {"reporting": {"tfx_balance.writing.outcome"}}
 
 # The modules that import the libraries of the extra `stores`.
-STORES = {f"tfx_balance.storage.{name}" for name in ("accounts", "buckets", "gzip_objects", "objects")}
+STORES = {f"tfx_balance.storage.{name}" for name in ("buckets", "objects")}
 
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path

@@ -34,7 +34,7 @@ from tfx_balance import (
     eval_batches,
     eval_input_fn,
 )
-from tfx_balance.artifact.pool_files import StoredPools
+from tfx_balance.artifact.blocks import StoredPools
 from tfx_balance.batching import passes
 from tfx_balance.batching.stream import Stream
 from tfx_balance.reading.pooled_splits import PooledSplits

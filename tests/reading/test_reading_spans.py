@@ -83,7 +83,7 @@ def test_a_batch_and_the_start_of_a_pass_draw_on_all_spans(tmp_path):
 @pytest.mark.parametrize(
     ("first", "second", "message"),
     [
-        ({"classes": [0, 1]}, {"classes": [1, 0]}, r"disagree on y.* same classes=\[\.\.\.\]"),
+        ({"classes": [0, 1]}, {"classes": [1, 0]}, r"disagree on y.* same classes=\.\.\."),
         ({}, {"label_key": "kind"}, "differ in their label_key"),
         ({}, {"attributes": ["kind"]}, r"differ in their attributes: .*\['kind'\].* same attributes"),
         ({"bins": [0, 0.5, 1]}, {"bins": [0, 0.6, 1]}, r"differ in their bin edges.* as bins"),

@@ -8,13 +8,17 @@ import botocore.session
 import pandas as pd
 import pytest
 
-from scripts import object_stores
-from scripts.hosts import Host
 from tests.support.records import sorted_records, write_tfrecords
-from tests.support.stores import balance_while_another_run_tries, contents_of, upload_with_gzip_encoding
+from tests.support.stores import (
+    balance_while_another_run_tries,
+    contents_of,
+    default_bucket,
+    running_server,
+    upload_with_gzip_encoding,
+)
 from tfx_balance import BalanceError, ClassSummary, Equal, balance, balanced_batches
 from tfx_balance.artifact import check
-from tfx_balance.standalone import folder_locks
+from tfx_balance.standalone import output_folder
 from tfx_balance.standalone.output_folder import OUTPUTS
 from tfx_balance.storage import buckets, files
 
@@ -28,24 +32,13 @@ TABLES = {
 }
 
 
-@pytest.fixture(scope="module")
-def server(request, tmp_path_factory):
-    kind = getattr(request, "param", "s3")
-    with getattr(object_stores, kind)(Host(tmp_path_factory.mktemp(kind))) as started:
-        yield started
-
-
-@pytest.fixture
-def bucket(server):
-    server.proxy.reset()
-    buckets.forget()
-    with server.as_default():
-        yield server
+server = pytest.fixture(running_server, scope="module")
+bucket = pytest.fixture(default_bucket)
 
 
 @pytest.mark.parametrize("name", TABLES)
 def test_a_table_replaces_what_a_killed_run_left(bucket, monkeypatch, name):
-    monkeypatch.setattr(folder_locks, "LEASE_SECONDS", 0.1)
+    monkeypatch.setattr(output_folder, "LEASE_SECONDS", 0.1)
     output = f"{bucket.root}/out-{name}"
     files.write(f"{bucket.root}/{name}", TABLES[name])
     for left in (".tfx-balance-work/unfinished", ".tfx-balance.lease-0/token", "anomalies/half"):

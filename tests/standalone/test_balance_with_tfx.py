@@ -11,7 +11,7 @@ from tests.support.runs import examples_in
 from tests.support.stores import balance_while_another_run_tries
 from tfx_balance import BalanceError, balance
 from tfx_balance.artifact import check
-from tfx_balance.standalone import folder_locks, output_folder
+from tfx_balance.standalone import output_folder
 from tfx_balance.standalone.output_folder import OUTPUTS
 from tfx_balance.storage import files
 
@@ -70,8 +70,8 @@ def test_a_second_run_into_a_folder_on_no_disk_is_refused():
 
 
 def test_a_run_that_was_taken_for_dead_fails_and_clears_nothing(monkeypatch):
-    monkeypatch.setattr(folder_locks, "RENEWAL_SECONDS", 1000)
-    monkeypatch.setattr(folder_locks, "LEASE_SECONDS", 0)
+    monkeypatch.setattr(output_folder, "RENEWAL_SECONDS", 1000)
+    monkeypatch.setattr(output_folder, "LEASE_SECONDS", 0)
     with pytest.raises(BalanceError, match="took it for dead"), output_folder.writing("ram://stalled/out"):
         result = run(FRAME, "ram://stalled/out")
     assert check.check(result.examples) == []

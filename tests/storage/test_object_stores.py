@@ -14,9 +14,9 @@ import pytest
 from scripts.processes import wait_until
 from tests.support.store_contract import NOISE, SMALL, Contract
 from tests.support.stores import default_bucket, fill, listed, running_server, upload_with_gzip_encoding
-from tfx_balance.artifact import pool_files
+from tfx_balance.artifact import blocks
 from tfx_balance.errors import BalanceError
-from tfx_balance.storage import buckets, files, gzip_objects
+from tfx_balance.storage import buckets, files, objects
 
 pytestmark = pytest.mark.object_store
 on_s3 = pytest.mark.parametrize("server", ["s3"], indirect=True)
@@ -48,9 +48,9 @@ class TestObjectStore(Contract):
 
 def test_only_the_wanted_blocks_are_fetched_and_neighbours_together(folder, proxy):
     records = pa.array([NOISE[i : i + 1000] for i in range(0, 10_000, 1000)], pa.large_binary())
-    data, file = pool_files.encode(records, np.arange(10), np.ones(10, int))
+    data, file = blocks.encode(records, np.arange(10), np.ones(10, int))
     files.write(f"{folder}/file", data)
-    pools, rows = pool_files.StoredPools([f"{folder}/file"], [file], [10], [1]), np.array([0, 1, 2, 5, 7, 8])
+    pools, rows = blocks.StoredPools([f"{folder}/file"], [file], [10], [1]), np.array([0, 1, 2, 5, 7, 8])
     sizes = pools.locate(rows)["size"]
     proxy.reset()
     assert pools.read(rows) == records.take(rows)
@@ -246,7 +246,7 @@ def test_an_object_with_gzip_encoding_is_what_was_uploaded(server, folder, proxy
 def test_an_object_that_only_claims_gzip_encoding(server, folder, stored):
     upload_with_gzip_encoding(server, f"{folder}/file", stored)
     with pytest.raises(OSError, match=f"{folder}/file has Content-Encoding: gzip"):
-        gzip_objects.content(f"{folder}/file")
+        objects.content(f"{folder}/file")
 
 
 def test_a_missing_bucket_is_no_empty_folder(few_retries, server, proxy):

@@ -30,8 +30,7 @@ SHELL = {
     "tfx_balance.components",
     "tfx_balance.reading.tensorflow",
     "tfx_balance.reporting.feature_statistics",
-    "tfx_balance.writing.runners.beam",
-    "tfx_balance.writing.runners.dask",
+    "tfx_balance.writing.beam_runner",
 }
 
 _OUTSIDE_THE_CORE = {

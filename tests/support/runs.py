@@ -9,10 +9,9 @@ from types import SimpleNamespace
 
 from tests.support.records import read_tfrecords, value, write_splits
 from tfx_balance import engine
-from tfx_balance.inputs import tfrecord_files
+from tfx_balance.inputs.sources import Artifact, Sources
 from tfx_balance.planning.settings import Settings
 from tfx_balance.storage import files
-from tfx_balance.writing.runners import LocalRunner
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 ROOT = FIXTURES.parent.parent
@@ -53,22 +52,25 @@ def examples_in(folder):
 def without_beam(
     folder, splits, files=1, label_key="label", previous=(), runner=None, spans=None, **arguments
 ):
-    """`splits` is a dict of lists of records, or one list for the split "train"."""
+    """`splits` is a dict of lists of records, or one list for the split "train". `spans` has each one's span."""
     splits = splits if isinstance(splits, dict) else {"train": splits}
     shutil.rmtree(f"{folder}/input", ignore_errors=True)
     write_splits(f"{folder}/input", splits, files)
-    parts = {
-        name: tfrecord_files.parts(sorted(map(str, Path(folder, "input", f"Split-{name}").iterdir())))
+    inputs = [
+        Artifact(
+            f"{folder}/input",
+            {name: sorted(map(str, Path(folder, "input", f"Split-{name}").iterdir()))},
+            (spans or {}).get(name, 0),
+        )
         for name in splits
-    }
+    ]
     outputs = engine.Outputs(*(f"{folder}/{name}" for name in engine.Outputs._fields))
     engine.run(
         Settings(label_key, **{"feature_statistics": False, **arguments}),
-        parts,
+        Sources.of_artifacts(inputs, label_key),
         outputs,
-        runner or LocalRunner(),
         previous=[earlier.root for earlier in previous],
-        spans=spans,
+        runner=runner,
     )
     return Balanced({name: SimpleNamespace(uri=uri) for name, uri in outputs._asdict().items()})
 

@@ -8,13 +8,11 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.runners.portability.portable_runner import PortableRunner
 from apache_beam.runners.portability.spark_runner import SparkRunner
 
-from tests.support.records import record, sorted_records
+from tests.support.records import contents, record, sorted_records
 from tests.support.runs import without_beam
 from tfx_balance import BalanceError
-from tfx_balance.writing.runners import LocalRunner
-from tfx_balance.writing.runners.beam import METRICS_NAMESPACE, BeamRunner
-from tfx_balance.writing.runners.job import Job
-from tfx_balance.writing.runners.scratch import Scratch
+from tfx_balance.writing import beam_runner
+from tfx_balance.writing.beam_runner import METRICS_NAMESPACE, BeamRunner
 
 RATIOS = {"split_ratios": {"train": 4, "eval": 1}}
 ROWS = [
@@ -23,14 +21,20 @@ ROWS = [
 ]
 
 
-class Counting(LocalRunner):
-    """A Beam pipeline is made of each job, so these are counted in its place. None takes the shortcut."""
+class Recording(BeamRunner):
+    """Keeps the pipelines that it runs."""
 
-    jobs = 0
+    def __init__(self, runner=FnApiRunner):
+        def make_pipeline():
+            pipelines.append(beam.Pipeline(runner()))
+            return pipelines[-1]
 
-    def execute(self, job):
-        self.jobs += 1
-        super().execute(job)
+        pipelines = self.__dict__["pipelines"] = []
+        super().__init__(make_pipeline)
+
+    def transforms(self):
+        protos = (pipeline.to_runner_api().components.transforms.values() for pipeline in self.pipelines)
+        return [transform for each in protos for transform in each]
 
 
 @pytest.mark.usefixtures("small_tasks")
@@ -55,28 +59,54 @@ class Counting(LocalRunner):
     ],
     ids="+".join,
 )
-def test_every_kind_of_cut_is_three_jobs(tmp_path, cut):
-    first, runner = without_beam(tmp_path / "1", ROWS[:150], **cut), Counting()
-    without_beam(tmp_path / "2", ROWS, 3, runner=runner, previous=[first], **cut)
-    assert runner.jobs == 3
+def test_every_kind_of_cut_is_two_jobs_with_at_most_eight_shuffles(tmp_path, cut):
+    first, runner = without_beam(tmp_path / "1", ROWS[:150], **cut), Recording()
+    on_beam = without_beam(tmp_path / "2", ROWS, 3, runner=runner, previous=[first], **cut)
+    assert len(runner.pipelines) == 2
+    assert 5 <= [each.spec.urn for each in runner.transforms()].count("beam:transform:group_by_key:v1") <= 8
+    assert contents(on_beam.root) == contents(
+        without_beam(tmp_path / "3", ROWS, 3, previous=[first], **cut).root
+    )
 
 
-def test_a_job_is_one_pipeline_and_its_progress_shows_as_metrics(tmp_path):
-    pipelines = []
-
-    def make_pipeline():
-        pipelines.append(beam.Pipeline(FnApiRunner()))
-        return pipelines[-1]
-
-    without_beam(tmp_path, sorted_records({0: 90, 1: 10}), runner=BeamRunner(make_pipeline))
+def test_the_steps_say_what_they_do_and_their_progress_shows_as_metrics(tmp_path):
+    without_beam(tmp_path, sorted_records({0: 90, 1: 10}), runner=(runner := Recording()))
     ours = beam.metrics.MetricsFilter().with_namespace(METRICS_NAMESPACE)
-    results = [pipeline.result for pipeline in pipelines if hasattr(pipeline, "result")]
-    counters = {
-        c.key.metric.name: c.committed for each in results for c in each.metrics().query(ours)["counters"]
+    found = (pipeline.result.metrics().query(ours)["counters"] for pipeline in runner.pipelines)
+    counters = {counter.key.metric.name: counter.committed for each in found for counter in each}
+    steps = ("IndexRecords", "Route", "WritePools", "WriteSplits")
+    assert [counters[f"{step}_records"] for step in steps] == [100, 100, 100, 180]
+    assert counters["WriteSplits_files"] == 1
+    assert {"CountClasses/IndexRecords", "StoreRecords/WritePools"} <= {
+        each.unique_name for each in runner.transforms()
     }
-    assert len(results) == 2, "So few records are cut in the launching process."
-    assert [counters[f"{step}_records"] for step in ("Count", "WritePools", "WriteSplits")] == [100, 100, 180]
-    assert counters["WriteSplits_tasks"] == 1
+
+
+@pytest.mark.usefixtures("small_tasks")
+@pytest.mark.parametrize(
+    "step",
+    [
+        "FindFeatures",
+        "MergeFeatures",
+        "IndexRecords",
+        "Route",
+        "Relay",
+        "WritePools",
+        "ListPools",
+        "WriteSplits",
+    ],
+)
+def test_a_task_that_beam_loses_in_any_step_fails_the_run(tmp_path, monkeypatch, step):
+    work, lost = getattr(beam_runner, step).work, []
+
+    def lose_the_first(*arguments):
+        lost.append(step)
+        return work(*arguments) if len(lost) > 1 else ()
+
+    monkeypatch.setattr(getattr(beam_runner, step), "work", lose_the_first)
+    with pytest.raises(RuntimeError, match="The runner lost data"):
+        without_beam(tmp_path, ROWS, 3, runner=Recording(), derive_fn=lambda rows: {"odd": rows["id"] % 2})
+    assert not (tmp_path / "balanced_examples/balance/manifest.json").exists()
 
 
 @pytest.mark.parametrize(
@@ -93,23 +123,22 @@ def test_a_job_is_one_pipeline_and_its_progress_shows_as_metrics(tmp_path):
 def test_records_go_through_the_runner_where_its_shuffle_spills_to_disk(runner, flags, sends_data):
     """None of these pipelines is run."""
     on_beam = BeamRunner(lambda: beam.Pipeline(runner(), PipelineOptions(flags)))
-    assert on_beam.new_job(Scratch("unused")).sends_data == sends_data
+    assert on_beam.shuffles_on_disk == sends_data
 
 
-def test_a_refusal_that_a_retry_overcomes_hides_no_later_error(tmp_path):
+def test_a_refusal_that_a_retry_overcomes_hides_no_later_error(tmp_path, monkeypatch):
     class Retrying(FnApiRunner):
         def run_pipeline(self, pipeline, options):
             with pytest.raises(Exception, match="for now"):
                 super().run_pipeline(pipeline, options)
             return super().run_pipeline(pipeline, options)
 
-    def refuse_once():
+    def refuse_once(rows):
         if not (tmp_path / "tried").exists():
             (tmp_path / "tried").touch()
             raise BalanceError("Not for now.")
+        return {}
 
-    job = Job(Scratch(str(tmp_path / "scratch [1]")))
-    job.once("Refuse", refuse_once)
-    job.once("Fail", lambda: 1 / 0)
+    monkeypatch.setattr(beam_runner.IndexRecords, "count", lambda *_: 1 / 0)
     with pytest.raises(Exception, match="division by zero"):
-        BeamRunner(lambda: beam.Pipeline(Retrying())).run(job)
+        without_beam(tmp_path / "run [1]", ROWS, runner=Recording(Retrying), derive_fn=refuse_once)

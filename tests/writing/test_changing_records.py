@@ -9,7 +9,7 @@ from tfx_balance import BalanceError, ClassSummary
 from tfx_balance.artifact import manifest
 from tfx_balance.artifact.check import check
 from tfx_balance.planning.settings import Settings
-from tfx_balance.planning.splits import Subsets
+from tfx_balance.planning.splits import Folding
 
 RATIOS = {"split_ratios": {"train": 4, "eval": 1}, "per_class": None}
 BY_ID = {"id_key": "id", **RATIOS}
@@ -124,7 +124,7 @@ def test_the_latest_span_and_then_the_latest_time_is_kept(tmp_path):
         "a": versions(range(100), 1, 5000) + versions(range(80, 100), 2, 6000),
         "b": versions(range(50), 3, 0) * 2,
     }
-    result = without_beam(tmp_path, splits, spans={"a": [1], "b": [2]}, time_key="at", **BY_ID)
+    result = without_beam(tmp_path, splits, spans={"a": 1, "b": 2}, time_key="at", **BY_ID)
     kept = {
         i: v
         for name in ("train", "eval")
@@ -216,8 +216,8 @@ def test_separate_observations_keep_their_splits_when_they_get_ids(tmp_path):
     ],
 )
 def test_a_unit_that_was_on_both_sides_goes_into_training(cut, safest):
-    subsets = Subsets.of(Settings("label", balance_splits=[], **cut))
-    assert subsets.safest(np.array([0, 1, 0, -1, -1]), np.array([0, 0, 1, 1, 2])).tolist() == [safest, 0, -1]
+    folding = Folding.of(Settings("label", balance_splits=[], **cut))
+    assert folding.safest(np.array([0, 1, 0, -1, -1]), np.array([0, 0, 1, 1, 2])).tolist() == [safest, 0, -1]
 
 
 def test_data_that_only_grows_or_only_shrinks_or_comes_back_needs_nothing(tmp_path):
@@ -372,7 +372,7 @@ def test_pooled_artifacts_must_agree_on_copies_under_other_ids(tmp_path):
 
 
 def test_a_sketch_of_some_records_still_shows_an_overlap(tmp_path, monkeypatch):
-    monkeypatch.setattr("tfx_balance.writing.cut.ledgers.SKETCH_KEYS", 300)
+    monkeypatch.setattr("tfx_balance.writing.cut.history.SKETCH_KEYS", 300)
     one, other = (
         without_beam(tmp_path / str(n), payments(range(n, 3000)), seed=n, **RATIOS) for n in (0, 1500)
     )

@@ -25,7 +25,7 @@ from tests.support.runs import Balanced
 from tests.support.stores import contents_of, copy_tree
 from tfx_balance import ArtifactError, ClassSummary
 from tfx_balance.storage import buckets
-from tfx_balance.writing.runners import shuffle
+from tfx_balance.writing import shuffle
 
 pytestmark = pytest.mark.cluster
 
@@ -153,8 +153,7 @@ def test_the_cluster_writes_the_local_runners_files_and_two_hosts_read_one_strea
     site.assert_same(result)
     for worker in range(WORKERS):
         steps = {step for step, _ in site.tasks_begun(worker)}
-        assert steps >= {"Count", "SendToWritePools", "RelayToWritePools", "WritePools", "WriteSplits"}
-        assert steps & {"JoinCopies", "NumberCopies", "CountGroups", "JoinRanks", "SavePlaces"}
+        assert steps >= {"IndexRecords", "Route", "Relay", "WritePools", "WriteSplits"}
     assert "Statistics" in {step for worker in range(WORKERS) for step, _ in site.tasks_begun(worker)}
     held_out = [
         {value(each, "patient") for each in day.records("eval")} for day in (site.first_day, site.local)

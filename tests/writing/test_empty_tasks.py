@@ -1,4 +1,4 @@
-"""With tiny tasks, some get no question at all, and some partitions hold only replaced records."""
+"""With tiny tasks, some buckets stay empty, and some pages of the index hold only replaced records."""
 
 import pytest
 
@@ -25,7 +25,7 @@ def test_tasks_without_work_change_nothing(tmp_path, monkeypatch, cut):
     first = without_beam(tmp_path / "first", rows, **cut)
 
     def splits(name):
-        arguments = {"id_key": "id", "spans": {"old": [0, 0], "new": [1, 1]}, "previous": [first], **cut}
+        arguments = {"id_key": "id", "spans": {"old": 0, "new": 1}, "previous": [first], **cut}
         result = without_beam(tmp_path / name, {"old": rows, "new": rows}, 2, **arguments)
         return [sorted(result.records(split)) for split in ("train", "eval")]
 

@@ -17,7 +17,6 @@ from tfx_balance import (
     balanced_input_fn,
     eval_input_fn,
     labels,
-    strata,
 )
 
 NAN = float("nan")
@@ -140,4 +139,4 @@ def test_classes_have_one_order_in_records_and_in_memory(tmp_path, ordered):
 def test_a_listing_says_how_many_it_leaves_out():
     assert labels.listed(["a", 2], 2) == "'a', 2"
     assert labels.listed(["a", 2], 2, total=5) == "'a', 2 and 3 more"
-    assert strata.listed([(1, "F"), None, 3], 2) == "(1, 'F'), None and 1 more"
+    assert labels.listed([(1, "F"), None, 3], 2) == "(1, 'F'), None and 1 more"

@@ -3,7 +3,6 @@
 import os
 import re
 
-import apache_beam as beam
 import distributed
 import numpy as np
 import pytest
@@ -29,9 +28,6 @@ from tests.support.sizes import shrink
 from tests.support.stores import contents_of, copy_tree
 from tfx_balance import BalanceError, ClassBalancer, Equal, balanced_input_fn, eval_input_fn
 from tfx_balance.storage import buckets, files
-from tfx_balance.writing.runners.beam import BeamRunner
-from tfx_balance.writing.runners.job import Job
-from tfx_balance.writing.runners.scratch import Scratch
 
 ARGUMENTS = {
     "split_ratios": {"train": 3, "eval": 1},
@@ -47,7 +43,7 @@ ROUTES = pytest.mark.parametrize("route", ["--balance_shuffle=files", "--balance
 
 @pytest.fixture(scope="module", autouse=True)
 def several_tasks():
-    """The cut then has several partitions, so that it runs on the runner and not in this process."""
+    """The records then fill several pool files, and pass through relays."""
     with pytest.MonkeyPatch.context() as patch:
         shrink(patch, 128 << 10, 4)
         yield
@@ -68,9 +64,7 @@ def examples(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def local(examples, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(BeamRunner, "for_small_jobs", lambda runner: pytest.fail("The cut took the shortcut."))
-        return execute(examples, tmp_path_factory.mktemp("local"), **ARGUMENTS)
+    return execute(examples, tmp_path_factory.mktemp("local"), **ARGUMENTS)
 
 
 @pytest.fixture(scope="module")
@@ -135,28 +129,24 @@ def test_a_refusal_in_a_worker_process_keeps_its_message(tmp_path, request, on_d
         execute(examples, tmp_path, beam_args=beam_args)
 
 
-def on(dask):
-    return BeamRunner(lambda: beam.Pipeline(argv=dask.beam_args))
-
-
-def test_dask_spreads_the_tasks_that_follow_a_single_one_and_keeps_no_client(dask, tmp_path):
-    runner, job = on(dask), Job(Scratch(str(tmp_path)))
-    assert not runner.on_this_machine
-    job.once("Begin", lambda: None)
-    processes = job.map("Name", 20, jobs.name_process)
-    runner.run(job)
-    assert len(set(processes.all())) == 2
+def test_dask_spreads_the_work_of_a_single_file_and_keeps_no_client(dask, tmp_path):
+    examples = write_examples(tmp_path / "in", {"train": sorted_records({0: 9000, 1: 3000}, blob="x" * 100)})
     with distributed.Client(dask.address, set_as_default=False) as client:
+        client.run(jobs.note_steps)
+        execute(examples, tmp_path, beam_args=dask.beam_args)
+        steps = client.run(jobs.noted_steps).values()
         clients = client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.clients))
         assert set(clients) == {"fire-and-forget", client.id}
+    assert sorted(each.count("IndexRecords") for each in steps) == [0, 1]
+    assert all({"WritePools", "WriteSplits"} <= set(each) for each in steps)
 
 
 def test_a_lost_dask_scheduler_is_an_error_and_no_empty_result(dask, tmp_path):
     """Stays the last test on Dask, since it leaves the cluster dead."""
-    job, scheduler = Job(Scratch(str(tmp_path))), dask.scheduler.pid
-    job.once("Kill", lambda: jobs.kill(scheduler))
+    records = sorted_records({0: 9, 1: 9}, scheduler=dask.scheduler.pid)
+    examples = write_examples(tmp_path / "in", {"train": records})
     with pytest.raises(RuntimeError, match="The Dask scheduler was lost"):
-        on(dask).run(job)
+        execute(examples, tmp_path, beam_args=dask.beam_args, derive_fn=jobs.kill_scheduler)
 
 
 @pytest.mark.portable

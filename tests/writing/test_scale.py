@@ -8,19 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.records import sorted_records
-from tests.support.runs import without_beam
+from tests.support.records import sorted_records, write_splits
+from tfx_balance import balance
 from tfx_balance.planning.plan import Plan
 from tfx_balance.strata import Strata
-from tfx_balance.writing.cut.positions import positions
-from tfx_balance.writing.runners import LocalRunner, combine, shuffle
-from tfx_balance.writing.runners.job import Job, Send
-from tfx_balance.writing.runners.scratch import MemoryScratch, Scratch
-from tfx_balance.writing.runners.shuffle import Routed
-from tfx_balance.writing.store import shards
-from tfx_balance.writing.store.layout import PoolLayout
+from tfx_balance.writing import shards, shuffle
+from tfx_balance.writing.pool_layout import PoolLayout
+from tfx_balance.writing.scratch import MemoryScratch, Scratch
+from tfx_balance.writing.shuffle import Routed, Shuffle
 
-ROW = np.dtype([("row", "<i8")])
 RECORD_BYTES = 1000
 
 
@@ -33,36 +29,25 @@ def layout_for(total_bytes, classes=1000):
     )
 
 
-def sends(outputs):
-    return [output for output in outputs if isinstance(output, Send)]
-
-
 @pytest.mark.parametrize("terabytes", [1, 100])
 def test_packets_and_files_per_byte_do_not_grow_with_the_plan(tmp_path, terabytes):
     """One task's worth of real records takes both levels of the exchange."""
     layout, rng = layout_for(terabytes * 10**12), np.random.default_rng(0)
-    transport = shuffle.Transport(Scratch(str(tmp_path)), False, ROW, layout.task_bytes)
-    fan = int(np.ceil(np.sqrt(len(layout.edges) - 1)))
+    exchange = Shuffle.to(layout.edges, Scratch(str(tmp_path)), layout.task_bytes, False)
     chunk = pa.array([bytes(RECORD_BYTES)] * 8000, pa.large_binary())
     chunks = layout.task_bytes // chunk.nbytes
     most_packets = chunks * chunk.nbytes // (128 << 10)
 
     def route(draw):
-        rows = (draw() for _ in range(chunks))
-        return sends(
-            transport.send(0, (Routed(layout.file_of(each), each.view(ROW), chunk) for each in rows), fan)
-        )
+        return list(exchange.send(0, (Routed(draw(), chunk) for _ in range(chunks))))
 
-    assert (
-        100
-        < len(route(lambda: layout.rows(*rng.integers([1000, layout.sizes[0, 0]], size=(8000, 2)).T)))
-        <= most_packets
-    )
+    to_relays = route(lambda: layout.rows(*rng.integers([1000, layout.sizes[0, 0]], size=(8000, 2)).T))
+    assert 100 < len(to_relays) <= most_packets
     # A relay gets as much as a sender has, but for one stretch of the files.
-    (to_relay,) = route(lambda: rng.integers(layout.edges[170], size=8000))
-    to_writers = sends(transport.relay(to_relay.task, [to_relay.value]))
+    ((relay, packet),) = route(lambda: rng.integers(layout.edges[170], size=8000))
+    to_writers = list(exchange.relay((relay, [packet])))
     assert 100 < len(to_writers) <= most_packets
-    assert sum(send.value.entries for send in to_writers) == chunks * 8000
+    assert sum(packet.records for _, packet in to_writers) == chunks * 8000
     assert len(os.listdir(tmp_path / "attempts")) == 3
 
 
@@ -71,71 +56,40 @@ def test_packets_and_files_per_byte_do_not_grow_with_the_plan(tmp_path, terabyte
 def test_relays_deliver_everything_and_share_the_work(tmp_path, monkeypatch, sorted_input, sends_data):
     monkeypatch.setattr(shuffle, "MOST_PACKETS", 8)
     rows = np.arange(64_000) if sorted_input else np.random.default_rng(0).permutation(64_000)
-    rows, job = rows.reshape(64, -1), Job(Scratch(str(tmp_path)), sends_data)
+    exchange = Shuffle.to(np.arange(65) * 1000, Scratch(str(tmp_path)), shuffle.TASK_BYTES, sends_data)
+    records = pa.array([b"x"] * 1000, pa.large_binary())
 
-    def route(task):
-        yield Routed(rows[task] // 1000, rows[task].view(ROW))
-
-    received = shuffle.shuffle(job, "Rows", ROW, 64, route, 64, lambda task, got: got.entries["row"])
-    sent = [each for task in range(64) for each in sends(job.steps[0].function(task, []))]
+    sent = [
+        each
+        for task in range(64)
+        for each in exchange.send(task, [Routed(rows[task * 1000 :][:1000], records)])
+    ]
     assert len(sent) <= 64 * 8
-    assert np.bincount([s.task for s in sent], [s.value.entries for s in sent]).max() < 1200
-    LocalRunner().run(job)
-    assert (np.sort(received.all()) == np.arange(64_000).reshape(64, -1)).all()
-    assert any((tmp_path / "attempts").iterdir()) != sends_data
+    assert np.bincount([relay for relay, _ in sent], [packet.records for _, packet in sent]).max() < 1200
+    relayed = [each for relay, packet in sent for each in exchange.relay((relay, [packet]))]
+    received = [exchange.receive([packet for to, packet in relayed if to == file]).rows for file in range(64)]
+    assert (np.sort(received) == np.arange(64_000).reshape(64, -1)).all()
+    assert (tmp_path / "attempts").exists() != sends_data
 
 
 def test_no_packet_for_a_runner_s_own_shuffle_outgrows_an_element_of_dataflow():
     records = pa.array([np.random.default_rng(0).bytes(1 << 20)] * 30, pa.large_binary())
-    transport = shuffle.Transport(MemoryScratch(), True, ROW, shuffle.TASK_BYTES)
-    packets = [
-        s.value
-        for s in sends(transport.send(0, [Routed(np.zeros(30, int), np.arange(30).view(ROW), records)]))
-    ]
+    exchange = Shuffle.to(np.array([0, 30]), MemoryScratch(), shuffle.TASK_BYTES, True)
+    packets = [packet for _, packet in exchange.send(0, [Routed(np.arange(30), records)])]
     assert max(len(packet.data) for packet in packets) < 10 << 20
-    assert transport.receive(packets).records.equals(records)
-
-
-@pytest.mark.parametrize("tasks", [1, 2, 3, 10])
-def test_values_are_combined_in_a_tree(monkeypatch, tasks):
-    monkeypatch.setattr(combine, "WIDTH", 3)
-    job = Job(MemoryScratch())
-    whole = job.once(
-        "Sum", combine.combine(job, "List", tasks, lambda task: [task], lambda some: [list(some)])
-    )
-    LocalRunner().run(job)
-
-    def leaves(tree):
-        assert len(tree) <= 3
-        return [leaf for each in tree for leaf in (leaves(each) if isinstance(each, list) else [each])]
-
-    assert leaves(whole.value) == [*range(tasks)]
+    assert exchange.receive(packets).records.equals(records)
 
 
 def test_many_small_files_are_read_by_few_tasks(tmp_path):
+    write_splits(tmp_path / "in", {"train": sorted_records({0: 900, 1: 100})}, files=200)
     tasks = {}
-    runner = LocalRunner(lambda step, done, total: tasks.update({step: total}))
-    without_beam(tmp_path, sorted_records({0: 900, 1: 100}), files=200, runner=runner)
-    assert set(tasks.values()) == {1}
-
-
-@given(
-    st.lists(
-        st.lists(st.tuples(st.integers(0, 3), st.integers(0, 4)), min_size=1, max_size=9),
-        min_size=1,
-        max_size=5,
+    balance(
+        tmp_path / "in",
+        tmp_path / "out",
+        "label",
+        progress=lambda step, _, total: tasks.update({step: total}),
     )
-)
-def test_positions_count_the_records_ahead_in_each_sequence(by_task):
-    job = Job(MemoryScratch())
-    of_task = positions(job, "Test", len(by_task), lambda task: tuple(np.array(by_task[task]).T), 20)
-    found = job.map("Finish", len(by_task), of_task)
-    LocalRunner().run(job)
-    expected, ahead = [], [0] * 4
-    for sequence, records in (item for items in by_task for item in items):
-        expected.append(ahead[sequence])
-        ahead[sequence] += records
-    assert np.concatenate(found.all()).tolist() == expected
+    assert tasks["IndexRecords"] == tasks["Route"] == 1
 
 
 @given(

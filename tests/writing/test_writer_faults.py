@@ -15,9 +15,8 @@ from tests.support.records import contents, record, sorted_records, write_tfreco
 from tests.support.runs import without_beam
 from tfx_balance import ArtifactError, BalanceError, ClassSummary
 from tfx_balance.storage import files
-from tfx_balance.writing.cut import stages
-from tfx_balance.writing.runners import LocalRunner
-from tfx_balance.writing.runners.job import Send
+from tfx_balance.writing.cut import steps
+from tfx_balance.writing.threads import ThreadRunner
 
 ARGUMENTS = {"split_ratios": {"train": 3, "eval": 1}}
 NOISE = np.random.default_rng(0).bytes
@@ -38,30 +37,25 @@ def good(examples, tmp_path_factory):
     return contents(execute(examples, tmp_path_factory.mktemp("good"), **ARGUMENTS).root)
 
 
-class Unreliable(LocalRunner):
-    """Runs each task through `fault(step, messages, run)`, as a cluster on a bad day might."""
+class Unreliable(ThreadRunner):
+    """Runs each task through `fault(step, element, run)`, as a cluster on a bad day might."""
 
     def __init__(self, fault):
-        super().__init__()
-        self.fault, self.steps = fault, []
+        super().__init__(lambda *_: None)
+        self.__dict__["fault"] = fault
 
-    def execute(self, job):
-        run_task = job.run_task
-        self.steps += [step.name for step in job.steps]
-        job.run_task = lambda step, task, sent: self.fault(
-            job.steps[step].name, sent, lambda m: run_task(step, task, m)
-        )
-        super().execute(job)
+    def _flat_map(self, step, function, elements):
+        return super()._flat_map(step, lambda element: self.fault(step, element, function), elements)
 
 
-def delivered_twice(name, sent, run):
-    again = list(run(sent[::-1]))
-    return [*run(sent), *again]
+def delivered_twice(step, element, run):
+    in_another_order = (element[0], element[1][::-1]) if step in ("Relay", "WritePools") else element
+    return [*run(element), *run(in_another_order)]
 
 
-def abandoned_halfway(name, sent, run):
-    next(run(sent), None)
-    return run(sent)
+def abandoned_halfway(step, element, run):
+    next(run(element), None)
+    return run(element)
 
 
 @pytest.mark.usefixtures("small_tasks")
@@ -84,36 +78,25 @@ def test_bundles_that_beam_runs_twice_change_nothing(examples, tmp_path):
 
 
 @pytest.mark.usefixtures("small_tasks")
-@pytest.mark.parametrize("whole_task", [True, False], ids=["a task", "a value"])
-def test_output_that_a_runner_loses_in_any_step_fails_the_run(tmp_path, whole_task):
-    records, sending = RECORDS[::4], set()
+@pytest.mark.parametrize(
+    ("step", "outputs_lost"),
+    [
+        ("Route", 1),
+        ("Relay", 1),
+        *((step, None) for step in ("IndexRecords", "Route", "WritePools", "WriteSplits", "Statistics")),
+    ],
+)
+def test_output_that_a_runner_loses_in_any_step_fails_the_run(tmp_path, step, outputs_lost):
+    first = iter([True])
 
-    def is_value(output):
-        return isinstance(output, Send) and output.value.number >= 0
+    def lose(name, element, run):
+        if name != step or not next(first, False):
+            return run(element)
+        return list(run(element))[outputs_lost:] if outputs_lost else []
 
-    def watch(name, sent, run):
-        outputs = list(run(sent))
-        sending.update([name] * any(map(is_value, outputs)))
-        return outputs
-
-    sound = Unreliable(watch)
-    without_beam(tmp_path, records, 3, runner=sound, **ARGUMENTS)
-    assert len(sending) > 8
-    for step in sorted(set(sound.steps) if whole_task else sending):
-        lost = []
-
-        def lose_one(name, sent, run, step=step, lost=lost):
-            if name != step:
-                return run(sent)
-            outputs = [] if whole_task else list(run(sent))
-            if lost or not (whole_task or any(map(is_value, outputs))):
-                return outputs or run(sent)
-            lost.append(name)
-            return [each for each in outputs if each is not next(filter(is_value, outputs))]
-
-        with pytest.raises(RuntimeError, match="The runner lost data"):
-            without_beam(tmp_path, records, 3, runner=Unreliable(lose_one), **ARGUMENTS)
-        assert not (tmp_path / "balanced_examples/balance/manifest.json").exists()
+    with pytest.raises(RuntimeError, match="The runner lost data"):
+        without_beam(tmp_path, RECORDS, 3, runner=Unreliable(lose), per_class="min", **ARGUMENTS)
+    assert not (tmp_path / "balanced_examples/balance/manifest.json").exists()
 
 
 KILL = """
@@ -125,12 +108,11 @@ FULL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (30_000,
 RUN = """
 import glob, sys
 from tfx_balance import engine
-from tfx_balance.inputs import tfrecord_files
+from tfx_balance.inputs.sources import Artifact, Sources
 from tfx_balance.planning.settings import Settings
-from tfx_balance.writing.runners import LocalRunner
-parts = tfrecord_files.parts(glob.glob(sys.argv[1] + "/*/*"))
+sources = Sources.of_artifacts([Artifact(sys.argv[1], {"train": glob.glob(sys.argv[1] + "/*/*")})], "label")
 outputs = engine.Outputs(*(f"{sys.argv[2]}/{name}" for name in engine.Outputs._fields))
-engine.run(Settings("label", feature_statistics=False), {"train": parts}, outputs, LocalRunner())
+engine.run(Settings("label", feature_statistics=False), sources, outputs)
 """
 
 
@@ -183,13 +165,13 @@ def test_a_damaged_input_file_fails_the_run_and_is_named(examples, tmp_path, dam
     ],
 )
 def test_a_file_that_changes_between_the_passes_is_named(tmp_path, monkeypatch, change):
-    records, place = sorted_records({"a": 9, "b": 9}), stages.cut
+    records, place = sorted_records({"a": 9, "b": 9}), steps.cut
 
     def change_and_place(*arguments):
         write_tfrecords(tmp_path / "input/Split-train/data-001.gz", change(records[6:12]))
         return place(*arguments)
 
-    monkeypatch.setattr(stages, "cut", change_and_place)
+    monkeypatch.setattr(steps, "cut", change_and_place)
     with pytest.raises(BalanceError, match=r"data-001\.gz changed while ClassBalancer read it"):
         without_beam(tmp_path, records, files=3)
     assert not files.entries(str(tmp_path / "balanced_examples"))

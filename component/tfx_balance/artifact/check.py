@@ -9,9 +9,9 @@ import numpy as np
 
 from tfx_balance.arrays import pack
 from tfx_balance.artifact import layout, manifest
+from tfx_balance.artifact.blocks import PoolFile, StoredPools
 from tfx_balance.artifact.damage import DamageError, StoredFile, check_size, read_file
 from tfx_balance.artifact.manifest import Manifest, StoredSplit
-from tfx_balance.artifact.pool_files import PoolFile, StoredPools
 from tfx_balance.errors import BalanceError
 from tfx_balance.records import tfrecords
 from tfx_balance.storage import files

@@ -8,8 +8,8 @@ import numpy as np
 
 from tfx_balance.arrays import Array, groups
 from tfx_balance.artifact import features, layout
+from tfx_balance.artifact.blocks import TABLE_ENTRY, crc32c
 from tfx_balance.artifact.damage import DamageError, read_file
-from tfx_balance.artifact.pool_files import TABLE_ENTRY, crc32c
 
 # `index.bin` has one entry for each block, in order of class and then of row.
 INDEX_ENTRY = np.dtype(

@@ -8,7 +8,7 @@ import xxhash
 from tfx_balance.arrays import Counts, Keys
 
 # It did not say which units the input had, so each counts as one record of the last run.
-UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("subset", "<u2")])
+UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("fold", "<u2")])
 
 
 def upgrade(content: dict[str, Any], units_digest: str) -> dict[str, Any]:

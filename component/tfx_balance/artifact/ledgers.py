@@ -15,7 +15,7 @@ LedgerKind = Literal["records", "ids", "groups"]
 
 # A unit's 128-bit key, the split or fold that it went to or -1, and its records in the input. `expected` is how many a
 # later run must find, or else suspect that they came back corrected: the most it has had since anything ruled that out.
-UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("subset", "<i2"), ("records", "<u4"), ("expected", "<u4")])
+UNIT = np.dtype([("high", "<u8"), ("low", "<u8"), ("fold", "<i2"), ("records", "<u4"), ("expected", "<u4")])
 # One of the lowest keys of a `SketchKind`, and the number of a split that has it.
 SKETCH = np.dtype([("key", "<u8"), ("split", "<u2"), ("kind", "u1")])
 # About this many keys of each kind are kept. Up to this many records, all are.
@@ -59,7 +59,7 @@ class Units:
 
     Attributes:
         fold: (i, k) for fold i of k.
-        subsets: The split of each subset, by its number. With `fold`, each of the k folds is a subset.
+        subsets: The split of each fold, by its number. Without `fold`, each split is one fold.
         digest: It names this cut among the `ancestors` of later ones.
         ancestors: The digests of all earlier cuts whose placements were kept.
     """

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import numpy as np
 
 from tfx_balance.artifact import format_1, format_2, layout
+from tfx_balance.artifact.blocks import PoolFile, StoredPools
 from tfx_balance.artifact.damage import DamageError, StoredFile
 from tfx_balance.artifact.features import Feature, Features
 from tfx_balance.artifact.ledgers import Units
-from tfx_balance.artifact.pool_files import PoolFile, StoredPools
 from tfx_balance.errors import ArtifactError
 from tfx_balance.records.values import ValueType
 from tfx_balance.storage import files

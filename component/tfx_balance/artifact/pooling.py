@@ -166,5 +166,5 @@ def _without_ancestors(cuts: list[tuple[str, Units]]) -> list[tuple[str, Units]]
 def _groups(cut: tuple[str, Units]) -> tuple[Keys, Indices, list[str]]:
     root, units = cut
     entries = next(ledger for ledger in units.ledgers if ledger.kind == "groups").read(root, 0)
-    entries = entries[entries["subset"] >= 0]
-    return entries["high"], entries["subset"], units.subsets
+    entries = entries[entries["fold"] >= 0]
+    return entries["high"], entries["fold"], units.subsets

@@ -15,7 +15,7 @@ from tfx_balance.batching.population import LabelPairs, Population
 from tfx_balance.errors import BalanceError
 from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_CLASSES
-from tfx_balance.strata import Strata, Task, rarest
+from tfx_balance.strata import Strata, Task, each_once, is_0_or_1, rarest
 
 # The code of a missing value, and the stratum of a row without a label.
 MISSING = -1
@@ -88,7 +88,7 @@ def _one_of_each_type(rows: Sequence[Any]) -> list[Any]:
 
 
 def _is_hot(table: Array) -> bool:
-    return table.dtype.kind in "biuf" and bool(label_rules.is_0_or_1(table).all())
+    return table.dtype.kind in "biuf" and bool(is_0_or_1(table).all())
 
 
 def _as_columns(labels: Any) -> dict[str, Any] | None:
@@ -219,7 +219,7 @@ def _from_lists(rows: Sequence[Any]) -> Labelled:
     column = _encode("labels", list(itertools.chain.from_iterable(lists)))
     row = owners(np.fromiter(map(len, lists), np.int64, len(lists)))
     present = column.codes != MISSING
-    row, position = label_rules.each_once(row[present], column.codes[present], len(column.values))
+    row, position = each_once(row[present], column.codes[present], len(column.values))
     return _by_rarest(column.values, row, position, len(rows))
 
 

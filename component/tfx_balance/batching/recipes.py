@@ -12,14 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from tfx_balance import strata
+from tfx_balance import labels, strata
 from tfx_balance.arrays import Counts, Floats, Indices
 from tfx_balance.batching.population import Population
 from tfx_balance.batching.schedules import Phase, Phased, Runs, Schedule, Tasks, Turns
 from tfx_balance.batching.shares import Ramp, Shares
 from tfx_balance.errors import BalanceError, to_weight, whole_number
+from tfx_balance.labels import StratumName
 from tfx_balance.limits import MAX_BATCH_SIZE, MAX_START_STEP
-from tfx_balance.strata import StratumName
 
 # Resuming a `Progressive` counts the draws of all earlier steps.
 MAX_PROGRESSIVE_STEPS = 10_000_000
@@ -124,17 +124,17 @@ class Ratios(Recipe):
             raise BalanceError(f"Ratios needs at least one weight above 0, but got {self.weights}.")
 
     def _exact(self) -> dict[StratumName, Fraction]:
-        names = [strata.to_name("Ratios", name) for name in self.weights]
+        names = [labels.to_name("Ratios", name) for name in self.weights]
         times = Counter(map(strata.as_text, names))
         if twice := [text for text, count in times.items() if count > 1]:
-            raise BalanceError(f"Ratios names {strata.listed(twice)} more than once. Name each class once.")
+            raise BalanceError(f"Ratios names {labels.listed(twice)} more than once. Name each class once.")
         if both := [name for name in names if isinstance(name, tuple) and name and str(name[0]) in times]:
             raise BalanceError(
-                f"Ratios names {strata.listed(list(both))} and also the whole class. "
+                f"Ratios names {labels.listed(list(both))} and also the whole class. "
                 "Name a class by its label, or each of its strata by a tuple."
             )
         return {
-            name: to_weight(f"The weight of class {strata.quoted(name)}", weight)
+            name: to_weight(f"The weight of class {labels.quoted(name)}", weight)
             for name, weight in zip(names, self.weights.values(), strict=True)
         }
 
@@ -144,7 +144,7 @@ class Ratios(Recipe):
         drawn = {name: members[sizes[members] > 0] for name, members in named if weights[name]}
         if empty := [name for name, members in drawn.items() if not len(members)]:
             raise BalanceError(
-                f"Ratios gives weight to {strata.listed(empty)}, with 0 records in these splits. "
+                f"Ratios gives weight to {labels.listed(empty)}, with 0 records in these splits. "
                 "Set that weight to 0, or keep records of the class with ClassBalancer's per_class."
             )
         return np.sort(np.concatenate(list(drawn.values())))
@@ -316,7 +316,7 @@ class Episodes(Recipe):
         if small := list(classes.select(np.flatnonzero(classes.pool_sizes < needed)).labels):
             raise BalanceError(
                 f"An episode needs {needed:,} records of a class, but these classes have fewer, down to "
-                f"{classes.pool_sizes.min():,}: {strata.listed(small)}. Lower shots + queries, or drop "
+                f"{classes.pool_sizes.min():,}: {labels.listed(small)}. Lower shots + queries, or drop "
                 "them with ClassBalancer's per_class={label: 0}."
             )
         return Tasks(len(classes), self.ways, self.shots, self.queries)

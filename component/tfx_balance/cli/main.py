@@ -144,7 +144,7 @@ def _work(
     logging.getLogger("tfx_balance").addHandler(stages)
     warnings = BufferingHandler(sys.maxsize)
     warnings.setLevel(logging.WARNING)
-    logging.getLogger("tfx_balance.standalone").addHandler(warnings)
+    logging.getLogger("tfx_balance.writing").addHandler(warnings)
     # Google's client libraries would otherwise look for a cloud metadata server.
     os.environ.setdefault("NO_GCE_CHECK", "true")
     if "derive_fn" in given:

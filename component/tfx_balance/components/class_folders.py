@@ -19,8 +19,8 @@ from tfx.dsl.components.base import executor_spec
 from tfx.proto import example_gen_pb2, range_config_pb2
 
 from tfx_balance.errors import BalanceError, spelt
-from tfx_balance.inputs.folders import class_files, class_layout
-from tfx_balance.inputs.folders.class_layout import ClassFolders, FolderOptions, Tree
+from tfx_balance.inputs import class_files
+from tfx_balance.inputs.class_files import ClassFolders, FolderOptions, Tree
 from tfx_balance.planning.arguments import feature_name
 from tfx_balance.storage import files
 
@@ -50,11 +50,11 @@ def _list_class(folder: str, input_base: str, options: FolderOptions) -> list[cl
     path = f"{input_base}/{folder}"
     entries = [
         dataclasses.replace(entry, name=f"{folder}/{entry.name}")
-        for entry in class_layout.listed(path)
+        for entry in class_files.listed(path)
         if not entry.is_folder
     ]
-    examples = class_layout.examples_among(entries, path, options)
-    return class_files.class_files(input_base, posixpath.basename(folder), examples)
+    examples = class_files.examples_among(entries, path, options)
+    return class_files.files_of_class(input_base, posixpath.basename(folder), examples)
 
 
 @beam.ptransform_fn

@@ -9,15 +9,14 @@ import pyarrow as pa
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs import tfrecord_files
-from tfx_balance.inputs.folders import class_files
+from tfx_balance.inputs import class_files, tfrecord_files
 from tfx_balance.inputs.sources import Kind, Location, Sources
 from tfx_balance.inputs.tables import arrow_types, frames, text_files
 from tfx_balance.inputs.tables.chunks import TablePart
 from tfx_balance.inputs.tables.csv_files import CsvReader
-from tfx_balance.inputs.tables.options import CSV_OPTIONS, ColumnRules, TableOptions
+from tfx_balance.inputs.tables.options import ColumnRules
 from tfx_balance.inputs.tables.typed import Rows, TypedTables
-from tfx_balance.planning.settings import Settings
+from tfx_balance.planning.settings import Role, Settings, TableOptions, with_role
 from tfx_balance.records.parts import Part
 
 Progress = Callable[[str, int, int], None]
@@ -29,14 +28,13 @@ class InputData:
 
     Attributes:
         spans: By split, the span of each of `splits`.
-        transform, artifacts: As in `Sources`.
+        transform: As in `Sources`.
         notes: What was skipped, pooled or not found. They name arguments through `errors.arg`.
     """
 
     splits: dict[str, list[Part]]
     spans: dict[str, list[int]]
     transform: str | None
-    artifacts: list[str]
     notes: list[str]
 
     def row_schema(self) -> pa.Schema:
@@ -87,7 +85,7 @@ def read(
     """Parses text and chooses the types of columns, but reads no TFRecord file and no file of a class folder.
 
     Args:
-        held_types: What `engine.held_types` gives for `previous`.
+        held_types: The type that each feature had in the input of `previous`.
         folder: Where the rows of text files and of frames wait. Without one, they stay in memory.
     """
     rules = ColumnRules.of(settings, options or TableOptions(), held_types or {})
@@ -96,7 +94,6 @@ def read(
         {name: [] for name in sources.splits},
         {name: [] for name in sources.splits},
         sources.transform,
-        sources.artifacts,
         [*sources.notes, *_notes_on_partitions(sources)],
     )
 
@@ -180,7 +177,7 @@ def _check_options_apply(sources: Sources, options: TableOptions) -> None:
     has_csv = has_text if options.column_names else bool(_of_kind(sources, Kind.CSV))
     has_frames = any(split.frames for split in sources.splits.values())
     for name in options.given():
-        if name in CSV_OPTIONS or name == "encoding":
+        if name in with_role(Role.FOR_CSV) or name == "encoding":
             applies, what = has_text if name == "encoding" else has_csv, "CSV files"
         else:
             applies, what = has_text or has_frames or bool(_of_kind(sources, Kind.PARQUET)), "tables"

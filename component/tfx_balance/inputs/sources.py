@@ -17,9 +17,8 @@ from isal import isal_zlib
 from tfx_balance import labels
 from tfx_balance.artifact import layout
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs import examples, tfrecord_files
-from tfx_balance.inputs.folders import class_layout
-from tfx_balance.inputs.folders.class_layout import ClassFolders, FolderOptions, Tree
+from tfx_balance.inputs import class_files, examples, tfrecord_files
+from tfx_balance.inputs.class_files import ClassFolders, FolderOptions, Tree
 from tfx_balance.inputs.tables import frames
 from tfx_balance.planning.arguments import split_name
 from tfx_balance.storage import files
@@ -177,7 +176,7 @@ class Sources:
         if not self.options.folders_are_classes and (named := tree.own_splits()):
             for name, inner in named.items():
                 self._add(name, [Location(f"{root}/{inner}", f"{root}/{inner}")])
-            self.notes += class_layout.notes_on([], [f"{root}/{entry.name}" for entry in tree.loose])
+            self.notes += class_files.notes_on([], [f"{root}/{entry.name}" for entry in tree.loose])
         else:
             self._add_files(UNSPLIT, self._add_folder(UNSPLIT, folder, tree))
 
@@ -231,7 +230,7 @@ class Sources:
             raise BalanceError(
                 f"{tree.path} holds a table's bookkeeping, but none of its files. Restore them."
             )
-        return None if any(map(class_layout.MEDIA_NAME.search, names)) else names
+        return None if any(map(class_files.MEDIA_NAME.search, names)) else names
 
     def _add_files(self, name: str, found: list[Location]) -> None:
         """The content says what a file is. An empty one goes with the others."""
@@ -250,7 +249,7 @@ class Sources:
         self.splits.setdefault(name, Split()).files[next(iter(kinds), Kind.TFRECORD)].extend(found)
         if (
             name == UNSPLIT
-            and len({class_layout.split_word(posixpath.basename(p)) for p in paths} - {None}) > 1
+            and len({class_files.split_word(posixpath.basename(p)) for p in paths} - {None}) > 1
         ):
             self.notes.append(
                 f"The files {labels.listed(paths, 3)} are named like splits, but were pooled. "

@@ -337,9 +337,7 @@ def _read_integer(value: Any) -> Any:
 
 def _to_pairs(by_stratum: dict[Any, Any], write: Callable[[Any], object]) -> list[Any]:
     """A dict by stratum travels as pairs, since a key in JSON cannot be a tuple or None."""
-    from tfx_balance import strata
-
-    return sorted(((strata.as_text(name), write(value)) for name, value in by_stratum.items()), key=repr)
+    return sorted(((labels.as_text(name), write(value)) for name, value in by_stratum.items()), key=repr)
 
 
 def _from_pairs(pairs: Iterable[Any], read: Callable[[Any], Any] = lambda value: value) -> dict[Any, Any]:

@@ -11,10 +11,10 @@ import numpy as np
 from tfx_balance import frozen, labels, limits, randomness
 from tfx_balance.arrays import Counts, Floats, Indices, Keys, owners, starts
 from tfx_balance.errors import BalanceError, arg
+from tfx_balance.frozen import Purpose
 from tfx_balance.labels import AttributeValue, Label
 from tfx_balance.planning import classes
-from tfx_balance.planning.census import NO_LABELS, Census, Combination, too_many_strata
-from tfx_balance.planning.purposes import Purpose
+from tfx_balance.planning.classes import NO_LABELS, Census, Combination, too_many_strata
 from tfx_balance.planning.settings import Settings
 from tfx_balance.strata import Strata, Task, rarest
 

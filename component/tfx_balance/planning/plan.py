@@ -9,9 +9,10 @@ import numpy as np
 from tfx_balance import labels, limits
 from tfx_balance.arrays import Array, Counts, Floats, Indices
 from tfx_balance.errors import BalanceError, arg
+from tfx_balance.labels import StratumName, listed
 from tfx_balance.planning.settings import PerClass, Settings
 from tfx_balance.planning.splits import apportion
-from tfx_balance.strata import Strata, StratumName, listed
+from tfx_balance.strata import Strata
 
 # Arrays by stratum have one more entry, for the records that have no label. These index it, and all the others.
 UNLABELLED = -1

@@ -18,22 +18,19 @@ import inspect
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from typing_extensions import Never, TypedDict
 
 from tfx_balance import flags, labels
 from tfx_balance.errors import BalanceError, arg, whole_number
 from tfx_balance.flags import Flag, Section
-from tfx_balance.labels import Label
+from tfx_balance.labels import Label, StratumName
 from tfx_balance.limits import MAX_PER_CLASS
 from tfx_balance.planning import arguments
 from tfx_balance.planning.arguments import AS_INTEGER, AS_JSON, AS_TEXT, Encoding, Time
 
-if TYPE_CHECKING:
-    from tfx_balance.strata import StratumName
-
-PerClass = str | int | dict["StratumName", int] | None
+PerClass = str | int | dict[StratumName, int] | None
 
 GIVE_A_CUT = f"{arg('split_ratios')}, {arg('split_times')} or {arg('fold')}"
 
@@ -130,7 +127,7 @@ class Settings:
         None, arguments.fold, Role.CUT, Role.AS_PREVIOUS, encoding=AS_JSON,
         flag=Flag(Section.SPLITS, flags.FOLD, ("I", "K"), "hold out fold I of K, counted from 0"))
     id_key: str | None = _feature(Section.SPLITS, "identifies a record, however its values change", Role.FEATURE)
-    group_key: Any = _declare(  # a name, a sorted list of several, or None
+    group_key: str | list[str] | None = _declare(
         None, arguments.group_key, Role.FEATURES, Role.AS_PREVIOUS, encoding=AS_JSON,
         flag=Flag(Section.SPLITS, flags.NAME_OR_NAMES, "NAME",
                   "keep rows that share this value in one split; repeat it for a key of several parts"))
@@ -152,7 +149,7 @@ class Settings:
     attributes: list[str] = _declare(
         (), arguments.attributes, Role.FEATURES, encoding=AS_JSON,
         flag=Flag(Section.CLASSES, flags.LIST, "NAME", "balance each label with each value of these"))
-    bins: Any = _declare(  # an int, a list of rising floats, or None
+    bins: int | list[float] | None = _declare(
         None, arguments.bins, encoding=AS_JSON,
         flag=Flag(Section.CLASSES, flags.BINS, "BINS",
                   "the label is a number: how many ranges, or their edges, as in 0,5,10"))
@@ -165,7 +162,7 @@ class Settings:
         (), arguments.label_texts, Role.FOR_CLASSES, encoding=AS_JSON,
         flag=Flag(Section.CLASSES, flags.LIST, "LABEL", "labels that count as unlabelled"))
 
-    keep: dict[str, dict["StratumName", Fraction]] | None = _declare(
+    keep: dict[str, dict[StratumName, Fraction]] | None = _declare(
         None, arguments.keep, Role.AFTER_CUT, encoding=arguments.AS_SHARES,
         flag=Flag(Section.WEIGHTS, flags.SHARES, ("SPLIT LABEL", "VALUE"),
                   "keep only a share of a class, as in --keep train 0 0.02; repeat it for more. The last VALUE is "
@@ -266,13 +263,11 @@ class Settings:
 
     def _by_stratum(
         self, argument: str, given: Any, read: Callable[[str, Any], Any]
-    ) -> dict["StratumName", Any]:
-        from tfx_balance import strata
-
+    ) -> dict[StratumName, Any]:
         values, seen = {}, set()
         for key, value in given.items():
-            name = strata.to_name(argument, key)
-            quoted = strata.quoted(name)
+            name = labels.to_name(argument, key)
+            quoted = labels.quoted(name)
             if isinstance(name, tuple) and not self.attributes:
                 other = "a bin's number, counted from 0, and not its range" if self.bins else "a label"
                 raise BalanceError(
@@ -286,13 +281,13 @@ class Settings:
                     f"{argument} names None, but records without a label are a stratum only with "
                     f"{arg('multi_label')}. Leave it out."
                 )
-            if strata.as_text(name) in seen:
+            if labels.as_text(name) in seen:
                 raise BalanceError(f"{argument} names {quoted} more than once. Name each once.")
-            seen.add(strata.as_text(name))
+            seen.add(labels.as_text(name))
             values[name] = read(f"{argument}[{quoted}]", value)
         if both := [name for name in values if isinstance(name, tuple) and str(name[0]) in seen]:
             raise BalanceError(
-                f"{argument} names the stratum {strata.quoted(both[0])}, and also its whole class. "
+                f"{argument} names the stratum {labels.quoted(both[0])}, and also its whole class. "
                 "Name the class or its strata."
             )
         return values

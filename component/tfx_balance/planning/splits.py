@@ -1,27 +1,33 @@
-"""Cuts the units of each combination into subsets. A subset is a split or, with `fold`, one of the k folds.
+"""Deals the units of each combination into folds, so that every fold gets its share.
 
-The units of a combination form a sequence, in the order of a seeded hash, and each subset gets one stretch of it. A few
+A *unit* is what a cut never divides: a record with its copies, or a group. With `fold=(i, k)` there are k *folds*,
+of which fold i is the split "eval". Otherwise each split is one fold.
+
+The units of a combination form a sequence, in the order of a seeded hash, and each fold gets one stretch of it. A few
 more records move each cut by a few places, and no combination's cuts depend on another. That is why a record nearly
 always keeps its split when the data grows.
 
-A unit of many records cannot be cut exactly. So units are cut in tiers, the heaviest first, each with a sequence of
-its own, and each tier makes up for the errors of those before it.
+A unit of many records cannot be cut exactly. So units are cut in *tiers* by their size, the heaviest first. Each tier
+has sequences of its own, and makes up for the errors of those before it. If a unit of 30 records falls into a fold
+that should have 50, that fold takes only 20 of the single records.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
-from tfx_balance import randomness
-from tfx_balance.arrays import Counts, Floats, Indices, Keys, Mask
+from tfx_balance import randomness, structs
+from tfx_balance.arrays import Counts, Floats, Indices, Keys, Mask, starts
 from tfx_balance.planning.settings import Settings
 
 # The fewest records of a unit in each tier, from the heaviest tier down.
 _TIER_RECORDS = np.array([16, 2, 1])
 TIERS = len(_TIER_RECORDS)
 
+# In place of a fold, for a unit that has none.
 NOT_PLACED = -1
 
 
@@ -30,22 +36,22 @@ def tier_of(records: Counts) -> Indices:
 
 
 @dataclasses.dataclass(frozen=True)
-class Subsets:
-    """What the input is cut into.
+class Folding:
+    """The folds that the input is cut into, and the splits that they make.
 
     Attributes:
-        ratios, split: By subset, its ratio, and the number of the split that it goes to.
+        ratios, split: By fold, its ratio, and the number of the split that it goes to.
         splits: The names of the splits.
     """
 
     ratios: list[Fraction]
     split: list[int]
     splits: list[str]
-    are_folds: bool = False
+    is_k_fold: bool = False
 
     @classmethod
-    def of(cls, settings: Settings, given: Sequence[str] = ()) -> "Subsets":
-        """`given` are the input's splits, which are the subsets if no new ones are cut."""
+    def of(cls, settings: Settings, given: Sequence[str] = ()) -> "Folding":
+        """`given` are the input's splits, which are the folds if no new ones are cut."""
         names = settings.new_splits or list(given)
         if settings.fold:
             held_out, folds = settings.fold
@@ -53,17 +59,17 @@ class Subsets:
         ratios = settings.split_ratios or dict.fromkeys(names, Fraction(1))
         return cls(list(ratios.values()), list(range(len(names))), names)
 
-    def safest(self, subset: Indices, unit: Indices) -> Indices:
-        """For each unit, the one subset that it gets if its records are held in several, or else `NOT_PLACED`.
+    def safest(self, fold: Indices, unit: Indices) -> Indices:
+        """One fold for each unit, where `unit[i]` is held in `fold[i]`. A unit that none holds is `NOT_PLACED`.
 
-        That is one of "train" where it can be, or else the largest, since a record that moves into training cannot
-        flatter a score.
+        Of several, a unit gets one of "train" where it can, or else the largest, since a record that moves into
+        training cannot flatter a score.
         """
         order = sorted(
             range(len(self)), key=lambda each: (self.splits[self.split[each]] != "train", -self.ratios[each])
         )
-        rank, is_held = np.full(unit.max(initial=-1) + 1, len(self)), subset >= 0
-        np.minimum.at(rank, unit[is_held], np.argsort(order)[subset[is_held]])
+        rank, is_held = np.full(unit.max(initial=-1) + 1, len(self)), fold >= 0
+        np.minimum.at(rank, unit[is_held], np.argsort(order)[fold[is_held]])
         return np.array([*order, NOT_PLACED])[rank]
 
     def __len__(self) -> int:
@@ -75,21 +81,21 @@ class Subsets:
 
     @property
     def order(self) -> Indices:
-        """The subsets in their order along a sequence.
+        """The folds in their order along a sequence.
 
         The largest lies between the others, so that with up to three each small one has a single cut that can move.
         """
         order = np.arange(len(self))
-        if self.are_folds:
+        if self.is_k_fold:
             return order
         largest = int(self.shares.argmax())
         others = np.delete(order, largest)
         return np.insert(others, max(len(others) - 1, min(len(others), 1)), largest)
 
     def targets(self, counts: Counts, keys: Keys) -> Counts:
-        """By combination and subset, the records that it should get.
+        """By combination and fold, the records that it should get.
 
-        A combination with at least as many records as there are subsets is in every one. A smaller combination puts one
+        A combination with at least as many records as there are folds is in every one. A smaller combination puts one
         record into each of the largest.
         """
         shares = np.broadcast_to(self.shares, (len(counts), len(self)))
@@ -124,71 +130,93 @@ def _places(claims: Floats, keys: Keys) -> Indices:
     return np.argsort(np.lexsort((luck, -claims)), axis=1)
 
 
-def shortfalls(targets: Counts, placed: Counts) -> Counts:
-    return np.maximum(targets - placed, 0)
+def quotas(free: Counts, targets: Counts, placed: Counts, keys: Keys) -> Counts:
+    """Shares out each combination's free records among the folds, by how far each is short of its target."""
+    return apportion(free, np.maximum(targets - placed, 0), keys)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Cuts:
-    """The cuts of one tier.
+class Units(NamedTuple):
+    """Units that are still to be cut, in their random order.
 
     Attributes:
-        ends: By combination and place in `order`, the records up to the end of that subset.
-        point: By combination, the point of a unit, from 0 to 1, that decides on which side of a cut it goes.
+        combination, records: The combination in whose sequence the unit stands, and its records of that one.
+        others: A unit may have records of other combinations too, as where copies differ in their label. These three
+            arrays give the unit, the combination and the number of such records.
+    """
+
+    combination: Indices
+    records: Counts
+    tier: Indices
+    others: tuple[Indices, Indices, Counts] = (np.zeros(0, np.int64),) * 3
+
+
+def cut_in_tiers(
+    pieces: Iterable[Units], folding: Folding, targets: Counts, held: Counts, keys: Keys
+) -> Iterator[Indices]:
+    """Yields the fold of each unit, piece by piece.
+
+    Args:
+        pieces: All free units, in order. They are read several times, one piece at a time.
+        targets, held: By combination and fold, the records that it should get, and those that it has already.
+        keys: By combination, a random key.
+    """
+    free = np.zeros((TIERS, len(keys)), np.int64)
+    for units in pieces:
+        structs.add_pairs(free, units.tier, units.combination, units.records)
+
+    tiers: list[_Tier] = []
+    for tier in range(TIERS):
+        placed = held.copy()
+        if free[:tier].any() and free[tier].any():
+            for units, fold in zip(pieces, _deal(pieces, tiers, len(keys)), strict=True):
+                own = np.arange(len(fold)), units.combination, units.records
+                for unit, combination, records in (own, units.others):
+                    done = fold[unit] != NOT_PLACED
+                    structs.add_pairs(placed, combination[done], fold[unit[done]], records[done])
+        is_last = ~free[tier + 1 :].any(axis=0)
+        tiers.append(_Tier(quotas(free[tier], targets, placed, keys), folding, keys, is_last))
+    return _deal(pieces, tiers, len(keys))
+
+
+def _deal(pieces: Iterable[Units], tiers: list["_Tier"], combinations: int) -> Iterator[Indices]:
+    """Walks along the sequences of these tiers. The units of lighter tiers stay `NOT_PLACED`."""
+    passed = np.zeros((len(tiers), combinations), np.int64)
+    for units in pieces:
+        fold = np.full(len(units.tier), NOT_PLACED, np.int16)
+        for number, tier in enumerate(tiers):
+            own = np.flatnonzero(units.tier == number)
+            combination, records = units.combination[own], units.records[own]
+            fold[own] = tier.fold_of(
+                combination, structs.line_up(passed[number], combination, records), records
+            )
+        yield fold
+
+
+class _Tier:
+    """Where the sequences of one tier are cut.
+
+    Args:
+        quotas: By combination and fold, the records that it gets of this tier.
         is_last: By combination, whether no lighter tier follows.
     """
 
-    ends: Counts
-    order: Indices
-    point: Floats
-    is_last: Mask
-
-    def subset_of(self, combination: Indices, before: Counts, records: Counts) -> Indices:
-        """For units of this tier that have these `records`, and `before` records ahead of them in their sequence."""
-        point = before + (records * self.point[combination]).astype(np.int64)
-        # Where nothing can make up for it later, a small subset at an end of the sequence gets the unit at that end.
-        total = self.ends[combination, -1]
-        is_small = self.is_last[combination] & (records * len(self.order) <= total)
-        point = np.where(
-            is_small & (before == 0), 0, np.where(is_small & (before + records == total), total - 1, point)
-        )
-        first = np.cumsum(self.ends[:, -1]) - self.ends[:, -1]
-        place = np.searchsorted(
-            (self.ends + first[:, None]).ravel(), first[combination] + point, side="right"
-        )
-        return self.order[place % len(self.order)]
-
-
-@dataclasses.dataclass(frozen=True)
-class TieredCut:
-    """The cuts of the first few tiers, such that every combination comes as near to its targets as they allow.
-
-    Attributes:
-        targets: By combination and subset, the records that it should get.
-        free: By combination and tier, the records to place.
-        keys: By combination, a random key.
-    """
-
-    subsets: Subsets
-    targets: Counts
-    free: Counts
-    keys: Keys
-    tiers: tuple[_Cuts, ...] = ()
-
-    def with_next_tier(self, placed: Counts) -> "TieredCut":
-        """`placed` are, by combination and subset, the records that `previous` and the tiers so far have put there."""
-        tier, order = len(self.tiers), self.subsets.order
-        quotas = apportion(self.free[:, tier], shortfalls(self.targets, placed), self.keys)
-        # A unit that straddles a cut goes where its middle is. Folds use a random point of it, or else all
+    def __init__(self, quotas: Counts, folding: Folding, keys: Keys, is_last: Mask) -> None:
+        self._order, self._is_last, self._records = folding.order, is_last, quotas.sum(axis=1)
+        # With all sequences laid end to end, where each begins, and where each fold's stretch of it ends.
+        self._starts, self._ends = starts(self._records), quotas[:, self._order].cumsum()
+        # A unit that straddles a cut goes where its middle is. k folds use a random point of it, or else all
         # combinations that consist of one unit would go to the middle fold.
-        point = randomness.fractions(self.keys) if self.subsets.are_folds else np.full(len(self.keys), 0.5)
-        cuts = _Cuts(quotas[:, order].cumsum(axis=1), order, point, ~self.free[:, tier + 1 :].any(axis=1))
-        return dataclasses.replace(self, tiers=(*self.tiers, cuts))
+        self._point = randomness.fractions(keys) if folding.is_k_fold else np.full(len(keys), 0.5)
 
-    def subset_of(self, combination: Indices, tier: Indices, before: Counts, records: Counts) -> Indices:
-        """For each free unit, or `NOT_PLACED` if its tier is still to be cut."""
-        subset = np.full(len(combination), NOT_PLACED)
-        for number, cuts in enumerate(self.tiers):
-            own = np.flatnonzero(tier == number)
-            subset[own] = cuts.subset_of(combination[own], before[own], records[own])
-        return subset
+    def fold_of(self, combination: Indices, before: Counts, records: Counts) -> Indices:
+        """For units that have these `records`, and `before` records ahead of them in their sequence."""
+        point, total = (
+            before + (records * self._point[combination]).astype(np.int64),
+            self._records[combination],
+        )
+        # Where nothing can make up for it later, a small fold at an end of the sequence gets the unit at that end.
+        is_small = self._is_last[combination] & (records * len(self._order) <= total)
+        point = np.where(is_small & (before + records == total), total - 1, point)
+        point = np.where(is_small & (before == 0), 0, point)
+        stretch = np.searchsorted(self._ends, self._starts[combination] + point, side="right")
+        return self._order[stretch % len(self._order)]

@@ -18,10 +18,9 @@ from tfx_balance.artifact.manifest import Target
 from tfx_balance.errors import BalanceError
 from tfx_balance.limits import MAX_OUTPUTS
 from tfx_balance.records.decoding import Decoder, SparseLists
-from tfx_balance.records.lists import Lists
-from tfx_balance.records.slices import Slices
+from tfx_balance.records.slices import Lists, Slices
 from tfx_balance.records.values import NUMPY_TYPES, ValueType
-from tfx_balance.strata import Strata
+from tfx_balance.strata import Strata, positions_of_ones
 
 # A column is known by its feature's name. This one holds the serialised record itself.
 RECORD = None
@@ -70,7 +69,7 @@ class Targets:
         if not self.shape:
             return Lists(label.values.astype(np.float32), label.counts)
         if self._one_hot:
-            counts, positions = labels.positions_of_ones(label.counts, label.values)
+            counts, positions = positions_of_ones(label.counts, label.values)
             label = Lists(positions, counts)
         values = label.values if self.stored_type == "string" else label.values.astype(np.int64)
         found = (

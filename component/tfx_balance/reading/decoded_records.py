@@ -12,8 +12,7 @@ from tfx_balance import structs
 from tfx_balance.arrays import Array, Counts, Indices, ranges, starts
 from tfx_balance.reading.chosen_columns import ChosenColumns, ColumnSet, Key
 from tfx_balance.records.decoding import SparseLists
-from tfx_balance.records.lists import Lists, Values
-from tfx_balance.records.slices import Slices, bytes_of, from_offsets, offsets_of
+from tfx_balance.records.slices import Lists, Slices, Values, bytes_of, from_offsets, offsets_of
 
 # Where the values of a list begin, how many they are, and which feature they belong to.
 _LIST = np.dtype([("first", "<i8"), ("count", "<i4"), ("column", "<i4")])

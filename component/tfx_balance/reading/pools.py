@@ -7,8 +7,7 @@ import numpy as np
 
 from tfx_balance.arrays import Array, Counts, Indices, pack
 from tfx_balance.artifact import layout
-from tfx_balance.artifact.blocks import Blocks, Frame
-from tfx_balance.artifact.pool_files import StoredPools
+from tfx_balance.artifact.blocks import Blocks, Frame, StoredPools
 from tfx_balance.reading.pooled_splits import PooledSplits
 from tfx_balance.storage import files
 

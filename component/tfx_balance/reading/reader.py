@@ -25,7 +25,7 @@ from collections.abc import Generator, Mapping
 import numpy as np
 
 from tfx_balance.arrays import Array, Counts, Floats, Indices, ranges
-from tfx_balance.artifact import blocks, manifest, pool_files
+from tfx_balance.artifact import blocks, manifest
 from tfx_balance.artifact.features import Feature
 from tfx_balance.batching.passes import PassOrder
 from tfx_balance.batching.recipes import Recipe
@@ -36,8 +36,7 @@ from tfx_balance.reading.chosen_columns import ChosenColumns, Key, Targets
 from tfx_balance.reading.decoded_records import BatchedLists, DecodedRecords
 from tfx_balance.reading.pooled_splits import PooledSplits
 from tfx_balance.reading.pools import BlockCache, Fetch, PoolReader
-from tfx_balance.records.lists import Lists
-from tfx_balance.records.slices import Slices
+from tfx_balance.records.slices import Lists, Slices
 from tfx_balance.storage import files
 
 # Segments start at one batch, so that it comes at once. Each has up to this many times the batches of the last.
@@ -367,7 +366,7 @@ class ReadOptions:
 
     def digest(self, splits: PooledSplits, *arguments: object) -> str:
         """It differs wherever the batches may."""
-        y = pool_files.crc32c(splits.population.y.tobytes())
+        y = blocks.crc32c(splits.population.y.tobytes())
         return manifest.digest([splits.population.digest, y, repr(self), repr(arguments)])
 
     def _reader(self, splits: PooledSplits, order: Order) -> Reader:

@@ -15,12 +15,11 @@ from tfx_balance.batching.population import LabelPairs, Population, divided
 from tfx_balance.batching.recipes import Recipe
 from tfx_balance.batching.stream import Stream
 from tfx_balance.errors import BalanceError, to_weight, whole_number
-from tfx_balance.labels import AttributeValue, Label
+from tfx_balance.labels import AttributeValue, Label, StratumName
 from tfx_balance.limits import MAX_OUTPUTS, MAX_START_STEP
 from tfx_balance.reading import feature_specs
 from tfx_balance.reading.feature_specs import FeatureSpec
 from tfx_balance.reading.pooled_splits import FilePattern, PooledSplits
-from tfx_balance.strata import StratumName
 
 _USE_WEIGHTS = "To restore the natural mix, read with weights='natural'."
 

@@ -14,8 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from tfx_balance.arrays import Array, Counts, Indices, Mask, pack
-from tfx_balance.records.lists import reduce_runs
-from tfx_balance.records.slices import offsets_of
+from tfx_balance.records.slices import offsets_of, reduce_runs
 from tfx_balance.records.values import FeatureProfile, ValueType
 
 TYPES: dict[pa.DataType, ValueType] = {

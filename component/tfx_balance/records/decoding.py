@@ -15,7 +15,6 @@ import pyarrow as pa
 from tfx_balance.arrays import Counts, Floats, Indices, pack, ranges, starts
 from tfx_balance.errors import BalanceError
 from tfx_balance.records.columns import LISTS_IN_A_GROUP, TYPES, Decoded, FeatureGroup, nested, unpack
-from tfx_balance.records.lists import Lists, Values
 from tfx_balance.records.parser import (
     ExampleParser,
     FeatureEntries,
@@ -26,7 +25,7 @@ from tfx_balance.records.parser import (
     repeated,
     require,
 )
-from tfx_balance.records.slices import Slices, at_every_byte, from_offsets
+from tfx_balance.records.slices import Lists, Slices, Values, at_every_byte, from_offsets
 from tfx_balance.records.values import (
     NUMPY_TYPES,
     SEQUENCES,

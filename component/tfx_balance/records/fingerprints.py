@@ -15,8 +15,7 @@ import xxhash
 from tfx_balance import randomness, structs
 from tfx_balance.arrays import Array, Counts, Keys, Mask, owners, ranges, starts
 from tfx_balance.records.columns import Decoded, FeatureGroup, unpack
-from tfx_balance.records.lists import reduce_runs
-from tfx_balance.records.slices import map_texts, offsets_of
+from tfx_balance.records.slices import map_texts, offsets_of, reduce_runs
 from tfx_balance.records.values import CONTENT_KEY, PATH_KEY
 
 # What a serialised feature takes beside its name and its values.

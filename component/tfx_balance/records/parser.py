@@ -25,8 +25,7 @@ import numpy as np
 
 from tfx_balance import randomness
 from tfx_balance.arrays import Array, Counts, Indices, Mask, ceil_div, owners, starts
-from tfx_balance.records.lists import Lists
-from tfx_balance.records.slices import PADDING_BYTES, Slices, at_every_byte
+from tfx_balance.records.slices import PADDING_BYTES, Lists, Slices, at_every_byte
 from tfx_balance.records.values import ValueType, check_feature_count
 
 # The tags of a message's fields 1, 2 and 3.

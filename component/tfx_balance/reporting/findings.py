@@ -14,11 +14,11 @@ from tfx_balance import labels
 from tfx_balance.arrays import Array, Counts, Floats, Indices, Mask
 from tfx_balance.artifact.manifest import Manifest
 from tfx_balance.errors import arg, spelt
-from tfx_balance.labels import Label
+from tfx_balance.labels import Label, StratumName
 from tfx_balance.planning.plan import LABELLED, UNLABELLED, Plan
 from tfx_balance.reporting.names import Names, has_own_strata, percent, points
 from tfx_balance.reporting.statistics import main_split
-from tfx_balance.strata import NO_CLASS, Strata, StratumName
+from tfx_balance.strata import NO_CLASS, Strata
 from tfx_balance.writing.outcome import Outcome
 
 # With fewer records, a recall may be off by about 15 points or more.

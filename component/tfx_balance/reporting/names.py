@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tfx_balance import labels
-from tfx_balance.labels import Label
-from tfx_balance.strata import Strata, StratumName
+from tfx_balance.labels import Label, StratumName
+from tfx_balance.strata import Strata
 
 NO_LABEL = "(no label)"
 MISSING = "(missing)"

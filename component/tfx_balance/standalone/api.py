@@ -9,12 +9,12 @@ from typing_extensions import Unpack
 
 from tfx_balance import engine, extras
 from tfx_balance.errors import BalanceError, arg, spelt
-from tfx_balance.planning.settings import shows_options
+from tfx_balance.planning.settings import CallOptions, shows_options
 from tfx_balance.standalone import output_folder
-from tfx_balance.standalone.call import DEFAULTS, Call, CallOptions, Path, folder_path
+from tfx_balance.standalone.call import DEFAULTS, Call, Path, folder_path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.result import Balanced, absolute
-from tfx_balance.writing.runners import LocalRunner, Runner
+from tfx_balance.writing.run import Runner
 
 if TYPE_CHECKING:
     from tensorflow_metadata.proto.v0 import schema_pb2
@@ -79,19 +79,17 @@ def balance(
     )
     call.check_apart(output)
     with output_folder.writing(output) as folders, reporting(progress) as report_progress:
-        found = call.read(f"{output_folder.work_folder(output)}/rows", report_progress)
-        report = engine.run(
+        report, notes = engine.run(
             call.settings,
-            found.splits,
+            call.sources,
             engine.Outputs(*folders),
-            _beam_runner(beam_args) if beam_args else LocalRunner(report_progress),
-            schema=schema,
+            tables=call.tables,
             previous=call.previous,
-            transform=found.transform,
-            artifacts=found.artifacts,
-            spans=found.spans,
+            runner=_beam_runner(beam_args) if beam_args else None,
+            progress=report_progress,
+            schema=schema,
         )
-    return Balanced(output, report, tuple(map(spelt, found.notes)))
+    return Balanced(output, report, tuple(map(spelt, notes)))
 
 
 def _check_extras(schema: object, beam_args: Sequence[str], feature_statistics: bool) -> None:
@@ -124,7 +122,7 @@ def _absolute(data: Any) -> Any:
 def _beam_runner(arguments: Sequence[str]) -> Runner:
     import apache_beam as beam
 
-    from tfx_balance.writing.runners.beam import BeamRunner
+    from tfx_balance.writing.beam_runner import BeamRunner
 
     # Of two values for one option, the last counts.
     return BeamRunner(functools.partial(beam.Pipeline, argv=[_DEFAULT_RUNNER, *arguments]))

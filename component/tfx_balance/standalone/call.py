@@ -2,16 +2,13 @@
 
 import contextlib
 import dataclasses
-import logging
 import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from tfx_balance import engine
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs import data as input_data
-from tfx_balance.inputs.data import InputData, Progress
-from tfx_balance.inputs.folders.class_layout import FolderOptions
+from tfx_balance.inputs.class_files import FolderOptions
+from tfx_balance.inputs.data import Progress
 from tfx_balance.inputs.sources import Sources
 from tfx_balance.inputs.tables import frames
 from tfx_balance.inputs.tables.options import JOINED_LABEL_KEY
@@ -19,13 +16,13 @@ from tfx_balance.planning import arguments
 from tfx_balance.planning.settings import CallOptions, Role, Settings, TableOptions, declarations, with_role
 from tfx_balance.standalone.result import Balanced, absolute, examples_in
 from tfx_balance.storage import files
+from tfx_balance.writing.run import Run
+from tfx_balance.writing.scratch import Scratch
 
 Path = str | os.PathLike[str]
 
 # Where the defaults of `balance` are not the declared ones.
 DEFAULTS = {"feature_statistics": False}
-
-_LOG = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,16 +58,16 @@ class Call:
         settings.check_split_names(settings.new_splits or list(sources.splits))
         return cls(settings, sources, tables, previous)
 
-    def read(self, folder: str | None, progress: Progress | None = None) -> InputData:
-        """Logs the notes. The rows of text files and frames wait in `folder`, or without one in memory."""
-        held = engine.held_types(self.previous)
-        found = input_data.read(
-            self.sources, self.settings, self.tables, held_types=held, folder=folder, progress=progress
+    def open(self, scratch: Scratch, progress: Progress | None = None) -> Run:
+        """A run on threads, for those who need only the count and the cut."""
+        return Run.open(
+            self.settings,
+            self.sources,
+            scratch,
+            tables=self.tables,
+            previous=self.previous,
+            progress=progress,
         )
-        for note in found.notes:
-            # As an error, a note still knows which of its words are arguments, so the command can print flags.
-            _LOG.warning("%s", BalanceError(note))
-        return found
 
     def check_apart(self, output: str) -> None:
         """Refuses an output inside the data, which the next run would take for classes."""

@@ -7,7 +7,6 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from tfx_balance import labels
 from tfx_balance.arrays import Indices, owners, ranges, starts
@@ -17,14 +16,13 @@ from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_SPLITS
 from tfx_balance.planning.plan import make_plan
 from tfx_balance.planning.settings import Settings
-from tfx_balance.planning.splits import Subsets
+from tfx_balance.planning.splits import Folding
 from tfx_balance.standalone import xy_table
 from tfx_balance.standalone.call import Call
 from tfx_balance.strata import Strata
-from tfx_balance.writing import assign
-from tfx_balance.writing.cut import stages
-from tfx_balance.writing.runners import LocalRunner
-from tfx_balance.writing.runners.scratch import MemoryScratch
+from tfx_balance.writing.count import count
+from tfx_balance.writing.cut import steps
+from tfx_balance.writing.scratch import MemoryScratch
 
 _FOR_TABLES = ("exclude_columns", "text_columns")
 
@@ -97,7 +95,7 @@ class Folds:
             ignored = set(map(str, self.ignore_labels))
             options["classes"] = [label for label in data.label_columns if str(label) not in ignored]
         elif self.classes is None and self.bins is None:
-            options["classes"] = _signed_classes(data.label, self.ignore_labels)
+            options["classes"] = xy_table.signed_classes(data.label, self.ignore_labels)
         if self.exclude_columns and not isinstance(self.exclude_columns, str):
             # A column of X that is also y or groups is no feature anyway, and the cut needs it.
             keys = (data.label_key, data.group_key)
@@ -123,18 +121,6 @@ class Folds:
         return f"{type(self).__name__}({self.k}{''.join(given)})"
 
 
-def _signed_classes(y: pa.Array, ignored: Iterable[Label]) -> list[Label] | None:
-    """The classes, if one is negative, as in -1 and 1. `balance` must be told these, since it makes them indices."""
-    if not (pa.types.is_integer(kind := arrow_types.plain_type(y.type)) or pa.types.is_floating(kind)):
-        return None
-    values = np.unique(arrow_types.plain(y).drop_null().to_numpy())
-    if (values != values.round()).any() or not np.isfinite(values).all():
-        return None
-    classes = set(map(int, values)) - set(labels.distinct(arg("ignore_labels"), ignored))
-    is_signed = any(int(each) < 0 for each in classes) and not labels.look_like_ids(len(classes), len(y))
-    return labels.in_order(classes) if is_signed else None
-
-
 def _check_classes_are_spread(strata: Strata, stratum: Indices, fold: Indices) -> None:
     """The fold that holds all rows of a class is scored by a model that never saw the class."""
     labelled = stratum < len(strata.class_of)
@@ -154,15 +140,14 @@ def _check_classes_are_spread(strata: Strata, stratum: Indices, fold: Indices) -
 
 def _folds(call: Call, k: int) -> Iterator[tuple[Indices, Indices]]:
     """Cuts once, with all folds in one pool for each stratum. A fold's training rows keep their order in that pool."""
-    settings, scratch, runner = call.settings, MemoryScratch(), LocalRunner()
-    given = assign.Input(call.read(None).splits)
-    earlier = assign.open_previous([], given, settings)
-    counted, combinations = assign.count(given, settings, earlier, scratch, runner)
-    subsets = Subsets([Fraction(1)] * k, [0] * k, ["train"], are_folds=True)
-    cut = stages.cut(counted, combinations, subsets, settings, earlier, None, scratch, runner)
+    run = dataclasses.replace(
+        call.open(MemoryScratch()), folding=Folding([Fraction(1)] * k, [0] * k, ["train"], True)
+    )
+    settings, counted = run.settings, count(run)
+    combinations, cut = counted.combinations, steps.cut(run, counted)
 
     places = cut.places.read(0, counted.records)
-    stratum, fold = places["pool"], places["subset"]
+    stratum, fold = places["pool"], places["fold"]
     totals, total_bytes = (
         combinations.by_stratum(each[:1])[0] for each in (cut.totals.records, cut.totals.bytes)
     )

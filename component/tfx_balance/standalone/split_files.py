@@ -6,7 +6,6 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
@@ -20,9 +19,8 @@ from tfx_balance.standalone.call import Call, folder_path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.split_rows import SplitRows
 from tfx_balance.storage import files
-from tfx_balance.writing import write
-from tfx_balance.writing.runners.scratch import Scratch
-from tfx_balance.writing.store.stages import Stored
+from tfx_balance.writing.describe import describe
+from tfx_balance.writing.scratch import Scratch
 
 # The rows of all splits that wait in memory to fill their row groups.
 _WAITING_BYTES = 24 << 20
@@ -54,12 +52,13 @@ def split_files(
     with output_folder.writing(output, names) as places, reporting(progress) as report_progress:
         *paths, report_folder, _ = places
         root = output_folder.work_folder(output)
-        found = call.read(f"{root}/rows", report_progress)
-        cut = SplitRows.cut(call, found, root, Scratch(layout.scratch_folder(root)), report_progress)
-        _write_parquet(cut, dict(zip(splits, paths, strict=True)), report_progress)
+        with Scratch.beside(root) as scratch:
+            cut = SplitRows.cut(call, scratch, report_progress)
+            _write_parquet(cut, dict(zip(splits, paths, strict=True)), report_progress)
+            manifest = describe(cut.run, cut.assigned, root)
         report, _ = outputs.make_report(cut.assigned.outcome, call.settings)
         outputs.write_report(report, report_folder, root)
-        _write_manifest(cut, root)
+        files.write(layout.manifest_path(root), manifest.with_report(root).encode())
     return report
 
 
@@ -101,11 +100,3 @@ def _writer(path: str, schema: pa.Schema) -> parquet.ParquetWriter:
             f"Arrow {pa.__version__} cannot write one of the columns as Parquet: {error}. "
             f"Name it in {arg('exclude_columns')}."
         ) from None
-
-
-def _write_manifest(cut: SplitRows, root: str) -> None:
-    no_files: list[list[Any]] = [[] for _ in cut.splits]
-    zeros = np.zeros_like(cut.assigned.plan.kept)
-    stored = Stored(no_files, no_files, zeros, zeros, None, [])
-    whole = write.describe(root, cut.given, cut.earlier, cut.assigned, stored)
-    files.write(layout.manifest_path(root), whole.with_report(root).encode())

@@ -11,18 +11,16 @@ import pyarrow as pa
 
 from tfx_balance.arrays import Counts, Floats, Indices
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs.data import InputData, Progress
+from tfx_balance.inputs.data import Progress
 from tfx_balance.inputs.tables import arrow_types, pandas_metadata
 from tfx_balance.standalone.call import Call
 from tfx_balance.structs import Entries
-from tfx_balance.writing import assign
-from tfx_balance.writing.assign import Assignment, Input
+from tfx_balance.writing.assign import Assignment, assign
 from tfx_balance.writing.bundles import BundleReader
 from tfx_balance.writing.cut.places import NO_POOL
 from tfx_balance.writing.derived import Columns
-from tfx_balance.writing.previous import Previous
-from tfx_balance.writing.runners import LocalRunner
-from tfx_balance.writing.runners.scratch import Scratch
+from tfx_balance.writing.run import Run
+from tfx_balance.writing.scratch import Scratch
 
 _COLUMN_TYPES = {"int64": pa.int64(), "float32": pa.float64(), "string": pa.string(), None: pa.null()}
 
@@ -40,41 +38,23 @@ class Selection(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class SplitRows:
-    """Where each row of the input goes. Rows are numbered from 0, through all tables in turn.
-
-    Attributes:
-        written_weight: By split and stratum, the sum of the weights of the rows that it gets, with their repeats.
-    """
+    """Where each row of the input goes. Rows are numbered from 0, through all tables in turn."""
 
     call: Call
-    data: InputData
-    given: Input
-    earlier: Previous
+    run: Run
     assigned: Assignment
-    written_weight: Floats
 
     @classmethod
-    def cut(
-        cls, call: Call, data: InputData, root: str | None, scratch: Scratch, progress: Progress | None
-    ) -> "SplitRows":
-        """`root` is the folder that gets the ledgers for a later run's `previous`, if there is one."""
-        settings, runner = call.settings, LocalRunner(progress)
-        if settings.feature_statistics:
+    def cut(cls, call: Call, scratch: Scratch, progress: Progress | None) -> "SplitRows":
+        if call.settings.feature_statistics:
             raise BalanceError(
                 f"{arg('feature_statistics')} describes records, and a table that is only split has none. "
                 "Leave it out, or use balance."
             )
+        run = call.open(scratch, progress)
         # This refuses data that is no table, before the work on it.
-        data.row_schema()
-        given = Input(data.splits, data.spans, data.transform)
-        earlier = assign.open_previous(call.previous, given, settings)
-        assigned = assign.assign(given, settings, earlier, root, scratch, runner)
-        written_weight = assigned.plan.written
-        if settings.weight_key and settings.sample_weight_key:
-            sums = assign.sum_weights(job := runner.new_job(scratch), assigned)
-            runner.run(job)
-            written_weight = sums.value[1]
-        return cls(call, data, given, earlier, assigned, written_weight)
+        run.data.row_schema()
+        return cls(call, run, assign(run))
 
     @property
     def splits(self) -> list[str]:
@@ -89,7 +69,7 @@ class SplitRows:
         """The columns whose values the table does not hold: derived ones, and a label that was renamed."""
         counted, settings = self.assigned.counted, self.call.settings
         names = {*counted.tally.derived, *([settings.label_key] if self.call.tables.rename_labels else [])}
-        types = {name: _COLUMN_TYPES[counted.features[name].type] for name in sorted(names)}
+        types = {name: _COLUMN_TYPES[counted.tally.all_features[name].type] for name in sorted(names)}
         if settings.label_key in types.keys() - counted.tally.derived and settings.multi_label:
             types[settings.label_key] = pa.large_list(types[settings.label_key])
         return pa.schema(types)
@@ -97,7 +77,7 @@ class SplitRows:
     @functools.cached_property
     def schema(self) -> pa.Schema:
         """That of each split: the table's own columns, the made ones, and the sample weight."""
-        own = self.data.row_schema()
+        own = self.run.data.row_schema()
         fields = {field.name: field for field in (*own, *self.made_schema)}
         if key := self.call.settings.sample_weight_key:
             fields[key] = pa.field(key, pa.float32())
@@ -119,14 +99,14 @@ class SplitRows:
         if not self.call.settings.sample_weight_key:
             return None
         return self.assigned.plan.sample_weights(
-            places["pool"][rows], places["weight"][rows], self.written_weight
+            places["pool"][rows], places["weight"][rows], self.assigned.written_weight
         )
 
     def made_columns(self) -> Iterator[pa.RecordBatch]:
         """All rows, with `made_schema`."""
         counted, schema = self.assigned.counted, self.made_schema
-        for sources, bundle in zip(counted.sources, counted.bundles, strict=True):
-            for chunk, _ in BundleReader(sources, bundle.checksums):
+        for each in counted.bundles:
+            for chunk, _ in BundleReader(each.bundle.sources, each.checksums):
                 columns = Columns.of(chunk, counted.deriver)
                 yield pa.RecordBatch.from_arrays([_made(columns, field) for field in schema], schema=schema)
 
@@ -152,7 +132,7 @@ class SplitRows:
     def _batches(self) -> Iterator[dict[str, pa.Array]]:
         """The table's own columns and the made ones, whose batches end at other rows."""
         made, waiting, seen = self.made_columns(), self.made_schema.empty_table(), 0
-        for batch in itertools.chain.from_iterable(map(self.data.rows, self.data.splits)):
+        for batch in itertools.chain.from_iterable(map(self.run.data.rows, self.run.data.splits)):
             if (seen := seen + batch.num_rows) > self.records:
                 break
             while waiting.num_columns and waiting.num_rows < batch.num_rows:

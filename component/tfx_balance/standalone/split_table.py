@@ -14,13 +14,13 @@ from tfx_balance.arrays import Indices, owners
 from tfx_balance.errors import BalanceError, arg, spelt
 from tfx_balance.inputs.sources import Sources
 from tfx_balance.inputs.tables import frames
-from tfx_balance.planning.settings import shows_options
+from tfx_balance.planning.settings import CallOptions, shows_options
 from tfx_balance.reporting import outputs, page, table
-from tfx_balance.standalone.call import DEFAULTS, Call, CallOptions, Path
+from tfx_balance.standalone.call import DEFAULTS, Call, Path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.result import Balanced
 from tfx_balance.standalone.split_rows import SplitRows
-from tfx_balance.writing.runners.scratch import MemoryScratch
+from tfx_balance.writing.scratch import MemoryScratch
 
 # By name, the values of a new column, and the position among them of each row of a split.
 _Added = dict[str, tuple[pa.Array, Indices]]
@@ -92,11 +92,10 @@ def split_table(
     call = Call.of(data, label_key, previous=previous, **options)
     _collect_lazy_frames(call.sources)
     with reporting(progress) as report_progress:
-        found = call.read(None, report_progress)
-        cut = SplitRows.cut(call, found, None, MemoryScratch(), report_progress)
+        cut = SplitRows.cut(call, MemoryScratch(), report_progress)
     tables, rows = _splits(cut)
     report, _ = outputs.make_report(cut.assigned.outcome, call.settings)
-    return SplitTables(tables, rows, report, tuple(map(spelt, found.notes)))
+    return SplitTables(tables, rows, report, tuple(map(spelt, cut.run.data.notes)))
 
 
 def _collect_lazy_frames(sources: Sources) -> None:

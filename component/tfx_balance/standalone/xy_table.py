@@ -19,6 +19,7 @@ from tfx_balance.inputs.tables import arrow_types, frames
 from tfx_balance.inputs.tables.options import JOINED_LABEL_KEY
 from tfx_balance.labels import Label
 from tfx_balance.records.columns import nested
+from tfx_balance.strata import is_0_or_1
 
 _LISTS = list | tuple | Set | np.ndarray
 _BYTES_AT_A_TIME = 4 << 20
@@ -137,7 +138,7 @@ def _label(y: Any) -> tuple[pa.Array, list[Label] | None]:
     if isinstance(y, list | tuple):
         # As in scikit-learn, lists of one length that hold only 0 and 1 are the rows of a matrix.
         rows = all(isinstance(each, list | tuple | np.ndarray) and len(each) == len(y[0]) > 1 for each in y)
-        y = np.array(y) if y and rows and np.all(labels.is_0_or_1(np.array(y))) else y
+        y = np.array(y) if y and rows and np.all(is_0_or_1(np.array(y))) else y
     shape: tuple[int, ...] = getattr(y, "shape", ())
     if len(shape) != 2 or shape[1] < 2:
         return _column("y", y.toarray() if sparse.issparse(y) else y), None
@@ -145,7 +146,7 @@ def _label(y: Any) -> tuple[pa.Array, list[Label] | None]:
     names = getattr(y, "column_names" if isinstance(y, pa.Table) else "columns", None)
     columns: list[Label] = [*range(shape[1])] if names is None else [*map(str, names)]
     values = y if sparse.issparse(y) else np.asarray(y)
-    if sparse.issparse(y) or np.all(labels.is_0_or_1(values)):
+    if sparse.issparse(y) or np.all(is_0_or_1(values)):
         matrix = _canonical(values if sparse.issparse(y) else values == 1)
         if (matrix.data == 1).all():
             return nested(np.diff(matrix.indptr), pa.array(columns).take(matrix.indices)), columns

@@ -3,16 +3,24 @@
 import collections
 import contextlib
 import functools
+import gzip
 import io
+import mmap
 import re
+import shutil
+import tempfile
+import urllib.parse
+import zlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO, NamedTuple
 
 import obstore
+import requests
+import urllib3
 
 from tfx_balance.errors import BalanceError
-from tfx_balance.storage import buckets, gzip_objects
+from tfx_balance.storage import buckets
 from tfx_balance.storage.files import Buffer, Entry, Range, Store, visible
 
 # At 30 ms a request, this many in flight allow 4,000 requests a second. Threads start only when needed.
@@ -35,7 +43,7 @@ def _get(path: str, start: int = 0, **options: Any) -> _Answer:
     """`options` are obstore's. An object with `Content-Encoding: gzip` ignores them, and comes whole from `start`."""
 
     def unpacked() -> _Answer:
-        content = gzip_objects.content(path)
+        content = _unpacked_content(path)
         return _Answer(content[start:], len(content), None)
 
     def ask(client: Any, key: str, options: Any = options) -> _Answer:
@@ -186,3 +194,40 @@ class ObjectStore(Store):
                 list(_IN_FLIGHT.map(remove, (names[i : i + step] for i in range(0, len(names), step))))
 
         buckets.request(folder, remove_pages)
+
+
+def _unpacked_content(path: str) -> memoryview:
+    """What was uploaded to Google's store with `Content-Encoding: gzip`, as `gcloud storage cp -Z` does.
+
+    The store sends such an object whole, whatever range is asked for, and without the length that obstore needs. So it
+    is unpacked into a temporary file, which serves the ranges. A name that ends in .gz stays compressed, because its
+    readers expect that.
+    """
+    try:
+        return _download(path, _send("HEAD", path).headers["x-goog-generation"])
+    except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+        raise ConnectionError(str(error)) from error
+    except (OSError, EOFError, zlib.error) as error:
+        raise OSError(f"{path} has Content-Encoding: gzip, and unpacking it failed: {error}") from error
+
+
+def _send(method: str, path: str, **options: Any) -> requests.Response:
+    settings = buckets.settings(path)
+    url = f"{settings['base_url']}/{path.split('/')[2]}/{urllib.parse.quote(buckets.key_of(path))}"
+    token = {} if settings.get("skip_signature") else {"Authorization": f"Bearer {settings['bearer_token']}"}
+    answer = requests.request(
+        method, url, headers={"Accept-Encoding": "gzip", **token}, timeout=30, **options
+    )
+    answer.raise_for_status()
+    return answer
+
+
+@functools.lru_cache(16)
+def _download(path: str, generation: str) -> memoryview:
+    with _send("GET", path, params={"generation": generation}, stream=True) as answer:
+        answer.raw.enforce_content_length = True
+        unpack = answer.headers.get("Content-Encoding") == "gzip" and not path.lower().endswith(".gz")
+        with tempfile.TemporaryFile() as file:
+            shutil.copyfileobj(gzip.GzipFile(fileobj=answer.raw) if unpack else answer.raw, file)
+            file.flush()
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b"")

@@ -1,1 +1,1 @@
-"""The writer: `count` reads the input, `cut` gives each record its split and rank, and `store` writes it there."""
+"""The writer. `count` reads the input, `cut` gives each record its split and rank, and `store` writes it there."""

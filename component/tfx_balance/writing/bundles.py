@@ -11,7 +11,7 @@ from tfx_balance.arrays import pack
 from tfx_balance.errors import BalanceError
 from tfx_balance.records import tfrecords
 from tfx_balance.records.parts import Chunk, Part, RecordChunk
-from tfx_balance.writing.runners import shuffle
+from tfx_balance.writing import shuffle
 
 # Small parts are read together, in about this many bundles, or more where those would be too large.
 _FEW_BUNDLES = 16
@@ -26,18 +26,24 @@ class Source(NamedTuple):
     span: int
 
 
-def bundle(splits: Mapping[str, list[Part]], spans: Mapping[str, Sequence[int]]) -> list[list[Source]]:
-    """The sources that each task reads."""
+class Bundle(NamedTuple):
+    """The sources that one task reads."""
+
+    number: int
+    sources: list[Source]
+
+
+def bundle(splits: Mapping[str, list[Part]], spans: Mapping[str, Sequence[int]]) -> list[Bundle]:
     sources = [
         Source(part, split, span)
         for split, (name, parts) in enumerate(splits.items())
-        for part, span in zip(parts, spans.get(name) or [0] * len(parts), strict=True)
+        for part, span in zip(parts, spans[name], strict=True)
     ]
     sizes = [source.part.size + 1 for source in sources]
     most = np.clip(
         sum(sizes) // _FEW_BUNDLES, shuffle.TASK_BYTES // _SMALLEST_SHARE_OF_A_TASK, shuffle.TASK_BYTES
     )
-    return [sources[some] for some in pack(sizes, most)]
+    return [Bundle(number, sources[some]) for number, some in enumerate(pack(sizes, most))]
 
 
 class BundleReader:

@@ -12,8 +12,9 @@ from tfx_balance import labels, randomness
 from tfx_balance.arrays import Counts, Floats, Indices, Keys, owners
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.labels import Label, StoredValue
-from tfx_balance.planning.census import ANY_BIN, NO_LABELS, Census, Combination, Range, covering
+from tfx_balance.planning.classes import ANY_BIN, NO_LABELS, Census, Combination, Range, covering
 from tfx_balance.planning.settings import Settings
+from tfx_balance.strata import each_once, is_0_or_1, positions_of_ones
 from tfx_balance.writing.derived import Columns
 
 
@@ -85,7 +86,7 @@ class Labeller:
         column = _column(lengths, values, self._label)
         if self._settings.multi_label:
             _, first, number = np.unique(column.keys, return_index=True, return_inverse=True)
-            column.owner, once = labels.each_once(column.owner, number[column.index], len(first))
+            column.owner, once = each_once(column.owner, number[column.index], len(first))
             column.index = first[once]
         return column
 
@@ -150,11 +151,11 @@ def _positions_of_ones(key: str, lengths: Counts, values: pa.Array) -> tuple[Cou
             f"Feature {key!r} holds strings, so it is not one-hot. Leave out {arg('one_hot', True)}."
         )
     numbers = values.to_numpy(zero_copy_only=False)
-    if len(odd := numbers[~labels.is_0_or_1(numbers) & (numbers == numbers)]):
+    if len(odd := numbers[~is_0_or_1(numbers) & (numbers == numbers)]):
         raise BalanceError(
             f"Feature {key!r} is not one-hot: it holds {odd[0]:g}, not just 0 and 1. "
             f"Leave out {arg('one_hot', True)} for "
             "plain labels, or take the argmax of soft ones in Transform."
         )
-    lengths, positions = labels.positions_of_ones(lengths, numbers)
+    lengths, positions = positions_of_ones(lengths, numbers)
     return lengths, pa.array(positions)

@@ -12,13 +12,13 @@ from tfx_balance.artifact import ledgers, manifest, pooling
 from tfx_balance.artifact.ledgers import Ledger, LedgerKind
 from tfx_balance.artifact.manifest import Manifest
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.planning.purposes import Purpose
-from tfx_balance.planning.settings import GIVE_A_CUT, Settings
+from tfx_balance.frozen import Purpose
+from tfx_balance.planning.settings import GIVE_A_CUT, Role, Settings, with_role
 from tfx_balance.planning.splits import NOT_PLACED
-from tfx_balance.records.values import FeatureProfile
+from tfx_balance.records.values import FeatureProfile, ValueType
 from tfx_balance.strata import Strata
 from tfx_balance.structs import Entries
-from tfx_balance.writing.count.record_index import RecordIndex
+from tfx_balance.writing.record_index import Records
 
 PREVIOUS = arg("previous")
 START_ANEW = f"leave out {PREVIOUS} to cut anew, and score no earlier model on the new splits"
@@ -26,10 +26,10 @@ START_ANEW = f"leave out {PREVIOUS} to cut anew, and score no earlier model on t
 # The features that a fingerprint leaves out. They follow from the keys, so they can differ from run to run.
 LeftOut = frozenset[str]
 # Gives the 128-bit key by which a ledger knows each record.
-KeyOf = Callable[[RecordIndex], Keys]
+KeyOf = Callable[[Records], Keys]
 
 
-def id_of(records: RecordIndex) -> Keys:
+def id_of(records: Records) -> Keys:
     return records.identity
 
 
@@ -48,12 +48,12 @@ def left_out_of_units(settings: Settings) -> LeftOut | None:
 
 
 class LedgerFile(NamedTuple):
-    """One file of an earlier ledger. `subsets` turns its numbers of splits or folds into this run's."""
+    """One file of an earlier ledger. `folds` turns its numbers of splits or folds into this run's."""
 
     root: str
     ledger: Ledger
     number: int
-    subsets: list[int]
+    folds: list[int]
 
     @property
     def units(self) -> int:
@@ -62,7 +62,7 @@ class LedgerFile(NamedTuple):
 
     def read(self) -> Entries:
         entries = self.ledger.read(self.root, self.number)
-        entries["subset"] = np.array([*self.subsets, NOT_PLACED])[entries["subset"]]
+        entries["fold"] = np.array([*self.folds, NOT_PLACED])[entries["fold"]]
         return entries
 
 
@@ -75,6 +75,7 @@ class Previous:
         ancestors: The digests of all earlier cuts.
         files: The files of the ledgers to hold to, by their kind and, for records, what they leave out.
         older_left_outs: Those sets of features that are not this run's.
+        types: The type that each feature had in their input.
         transform: The digest of the Transform graph that encoded today's input, if one did.
     """
 
@@ -82,14 +83,16 @@ class Previous:
     ancestors: list[str]
     files: dict[tuple[LedgerKind, LeftOut], list[LedgerFile]]
     older_left_outs: list[LeftOut]
+    types: dict[str, ValueType]
     transform: str | None
     settings: Settings
 
     @classmethod
     def open(cls, roots: Sequence[str], settings: Settings, transform: str | None) -> "Previous":
         given = [(root.rstrip("/"), manifest.load(root.rstrip("/"))) for root in roots]
+        types = {name: kind for _, stored in given for name, kind in stored.origin.types.items() if kind}
         if not settings.new_splits:
-            return cls(given, [], {}, [], transform, settings)
+            return cls(given, [], {}, [], types, transform, settings)
         cuts = {_checked(root, stored, settings).digest: (root, stored) for root, stored in given}
         # A cut holds all placements of its ancestors.
         ancestors = {digest for _, stored in given if stored.units for digest in stored.units.ancestors}
@@ -99,13 +102,13 @@ class Previous:
         for root, stored in latest:
             assert stored.units
             names = stored.units.subsets
-            subsets = [*range(len(names))] if settings.fold else [*map(settings.new_splits.index, names)]
+            folds = [*range(len(names))] if settings.fold else [*map(settings.new_splits.index, names)]
             # An id or a weight that was added to the records since then was in none of their fingerprints.
             added = left_out_of_content(settings).difference(stored.origin.types)
             for ledger in stored.units.ledgers:
                 left_out = added.union(ledger.left_out) if ledger.kind == "records" else frozenset()
                 files.setdefault((ledger.kind, left_out), []).extend(
-                    LedgerFile(root, ledger, number, subsets)
+                    LedgerFile(root, ledger, number, folds)
                     for number, file in enumerate(ledger.files)
                     if file.size
                 )
@@ -115,7 +118,13 @@ class Previous:
             if kind == "records" and left_out != left_out_of_units(settings)
         ]
         return cls(
-            latest, sorted(ancestors | cuts.keys()), files, sorted(older, key=sorted), transform, settings
+            latest,
+            sorted(ancestors | cuts.keys()),
+            files,
+            sorted(older, key=sorted),
+            types,
+            transform,
+            settings,
         )
 
     @property
@@ -134,7 +143,7 @@ class Previous:
         is_separate = self.settings.separate_duplicates
         older = self.older_left_outs.index(left_out) if left_out in self.older_left_outs else None
 
-        def key_of(records: RecordIndex) -> Keys:
+        def key_of(records: Records) -> Keys:
             key = (
                 (records.identity if is_separate else records.content)
                 if older is None
@@ -152,6 +161,11 @@ class Previous:
     def ledger_bytes(self) -> int:
         return sum(file.units for ledger in self.files.values() for file in ledger) * ledgers.UNIT.itemsize
 
+    @property
+    def largest_ledger(self) -> int:
+        """About how many units it has."""
+        return max((sum(file.units for file in ledger) for ledger in self.files.values()), default=0)
+
     def change_of_form(self, features: Mapping[str, FeatureProfile]) -> str | None:
         """What has changed that changes the content of every record, for a message.
 
@@ -161,7 +175,7 @@ class Previous:
             if stored.origin.transform != self.transform:
                 return "the Transform graph has changed"
             assert stored.units
-            then, now = stored.origin.types, {name: seen.type for name, seen in features.items()}
+            then, now = stored.origin.types, {name: profile.type for name, profile in features.items()}
             counted = {
                 name for name in then if any(name not in each.left_out for each in stored.units.ledgers)
             }
@@ -199,7 +213,7 @@ def _checked(root: str, stored: Manifest, settings: Settings) -> ledgers.Units:
             f"{PREVIOUS} is {root}, which does not say where its records went: it kept its input's splits, or has "
             f"format 1. Give {PREVIOUS} the output of the ClassBalancer that cut the splits, or {START_ANEW}."
         )
-    then = {name: getattr(cut, name) for name in ("group_key", "time_key", "separate_duplicates", "fold")}
+    then = {name: getattr(cut, name) for name in with_role(Role.AS_PREVIOUS)}
     # Ids may be added on any day, but not changed or dropped.
     for name, value in (then | ({"id_key": cut.id_key} if cut.id_key else {})).items():
         if value != (now := getattr(settings, name)):

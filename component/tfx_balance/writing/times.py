@@ -1,11 +1,11 @@
-"""Times that are written as text."""
+"""Reads times, as numbers or as text, and turns them into ticks that keep their order."""
 
 import dataclasses
 import datetime
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -16,7 +16,12 @@ from tfx_balance import labels
 from tfx_balance.arrays import Array, Keys
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.arguments import Time
-from tfx_balance.planning.times import NO_TIME, TimeRanges
+from tfx_balance.planning.classes import Range
+from tfx_balance.planning.time_ranges import NO_TIME, TimeRanges
+
+TimeKind = Literal["integer", "float", "date"]
+
+_SIGN = 1 << 63
 
 _PAST_MICROSECONDS = r"(\.\d{6})\d+"
 _HAS_ZONE = r"[T ].*[Z+-]"
@@ -91,11 +96,6 @@ def _zone(name: str | None, offset: int | None) -> datetime.tzinfo | None:
     return None if offset is None else datetime.timezone(datetime.timedelta(seconds=offset))
 
 
-TimeKind = Literal["integer", "float", "date"]
-
-_SIGN = 1 << 63
-
-
 def read_times(values: pa.Array, time_key: str) -> tuple[TimeKind, Array]:
     """Integers, float64 or, for dates, microseconds."""
     if values.type == pa.large_binary():
@@ -120,15 +120,18 @@ class Clock:
 
     time_key: str
     kind: TimeKind
+    last_tick: int = 0
 
     @classmethod
-    def of(cls, time_key: str, kinds: Iterable[TimeKind]) -> "Clock":
-        found = sorted(set(kinds))
-        if found[0] == "date" and len(found) > 1:
+    def of(cls, time_key: str, found: Mapping[TimeKind, Range]) -> "Clock":
+        """`found` has the range of the input's times of each kind."""
+        if "date" in found and len(found) > 1:
             raise BalanceError(
                 f"{arg('time_key', time_key)} holds both dates and numbers. Write all times alike."
             )
-        return cls(time_key, found[0])
+        clock = cls(time_key, "float" if "float" in found else next(iter(found)))
+        last = max(int(clock.ticks(np.array([each.most]))[0]) for each in found.values())
+        return dataclasses.replace(clock, last_tick=last)
 
     def ticks(self, numbers: Array) -> Keys:
         if self.kind == "float":

@@ -18,7 +18,6 @@ from tfx_balance.records.columns import nested
 # The feature that takes the place of several 0/1 columns.
 JOINED_LABEL_KEY = "labels"
 
-CSV_OPTIONS = with_role(Role.FOR_CSV)
 
 _HELD_TYPES = {"int64": INTEGER, "float32": FLOAT, "string": TEXT}
 _IS_ONE = {0: False, b"0": False, b"false": False, 1: True, b"1": True, b"true": True}

@@ -1,1 +1,1 @@
-"""The second job. It works on the record index alone, and moves no record. `stages.py` has the whole of it."""
+"""The cut: one plain program over the record index, in the launching process. Begin with `steps.py`."""

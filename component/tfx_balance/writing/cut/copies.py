@@ -1,77 +1,105 @@
-"""Numbers the records that have one identity: the versions of an id or, without ids, the copies of a record."""
+"""Tells apart the records that have one identity: the copies of a record or, with ids, the versions of an id."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from tfx_balance import structs
-from tfx_balance.arrays import Counts, Mask
+from tfx_balance.arrays import Counts, Indices, Mask
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.settings import GIVE_A_CUT, Settings
 from tfx_balance.structs import Entries
-from tfx_balance.writing.count.record_index import RecordIndex
-from tfx_balance.writing.cut.lookup import Lookup, Partitions, answers, question_dtype
-from tfx_balance.writing.runners.job import Job
+from tfx_balance.writing.cut.bucketing import Bucket, Column, Index, Spool, entries
 
 
-def number_copies(job: Job, index: Partitions, settings: Settings) -> Partitions:
-    """Fills in `row` and `copy`, which counts from 0, and leaves out all but the latest version of each id.
+def number_copies(index: Index, settings: Settings) -> Index:
+    """Fills in `copy`. Each given split counts its own copies from 0.
 
-    Without ids, a record with its number is unique and owes nothing to the order of the input, so a hash of the two
-    spreads copies through their pool.
+    A record with its number is unique and owes nothing to the order of the input, so a hash of the two spreads
+    copies through their pool.
     """
-    copies = count_ahead(job, "Copies", index, settings)
-
-    def keep(task: int) -> RecordIndex:
-        records = index.load(task)
-        row, copy = np.arange(len(records), dtype=np.int32), copies(task)
-        records = dataclasses.replace(records, row=row, copy=copy, span=None, version=None)
-        return records.take(np.flatnonzero(copy == 0)) if settings.id_key else records
-
-    return dataclasses.replace(index, load=job.map("NumberCopies", index.count, keep).__getitem__)
-
-
-def count_ahead(job: Job, name: str, index: Partitions, settings: Settings) -> Callable[[int], Counts]:
-    """Returns what gives, for each record of a partition, how many of its identity sort before it."""
-    # An age is the bitwise complement of a span or a time, so that the latest sorts first.
-    ages = ["span_age", "time_age"] if settings.id_key else []
-    by = [*ages, "split", "version"]
-    dtype = question_dtype(*((name, "<u8") for name in ages), ("split", "<i2"), ("version", "<u8"))
-
-    def ask(task: int) -> Entries:
-        records = index.load(task)
-        high, low = records.identity
-        asked = structs.make(dtype, len(records), high=high, low=low, version=records.version)
-        if not settings.new_splits:
-            asked["split"] = records.split
-        for name, column in zip(ages, (records.span, records.time), strict=False):
-            if column is not None:
-                asked[name] = ~column.astype(np.uint64)
-        return asked
-
-    def number(_: int, asked: Entries) -> Entries:
-        asked = asked.take(structs.order_by(*(asked[name] for name in ("high", "low", *by, "partition"))))
-        opens = structs.opens_run(asked["high"], asked["low"])
-        if settings.id_key:
-            _check_versions(asked, opens, settings)
-        return answers(asked, structs.sum_before(asked["records"], opens | structs.opens_run(asked["split"])))
-
-    lookup = Lookup(job, name, index, dtype, ask, by)
-    return lookup.reply(lookup.gather(number).__getitem__, counting=True).__getitem__
+    pages = (
+        entries(each.identity, address=each.address, version=each.version, split=each.given_split)
+        for each in index
+    )
+    copies = _count_off(index, pages, [] if settings.new_splits else ["split"])
+    numbered = (
+        dataclasses.replace(records, copy=copy) if copy.any() else records
+        for records, copy in zip(index.pages, copies, strict=True)
+    )
+    return dataclasses.replace(index, pages=index.spool(numbered))
 
 
-def _check_versions(asked: Entries, opens: Mask, settings: Settings) -> None:
-    """`asked` has the versions of each id, the latest first."""
-    which, id_key = opens.cumsum() - 1, arg("id_key", settings.id_key)
-    latest = asked[opens][which]
-    if ids := len(np.unique(which[asked["split"] != latest["split"]])):
+def as_before_ids(index: Index, older: int) -> Iterator[Counts]:
+    """For each page, the copy numbers that an earlier run without ids would have given. It went by `Records.older`."""
+    pages = (entries(each.older[older], address=each.address, version=each.identity[0]) for each in index)
+    return _count_off(index, pages, [])
+
+
+def _count_off(index: Index, pages: Iterable[Entries], within: Sequence[str]) -> Iterator[Counts]:
+    """Numbers the entries that agree in their key and in the fields `within`, in the order of their versions."""
+    numbers = Column(index, np.zeros((), np.int64))
+    for bucket in index.by_key("NumberCopies", pages, [*within, "version"]):
+        opens = structs.opens_run(*(bucket.distinct[name] for name in ("high", "low", *within)))
+        ahead = structs.sum_before(bucket.counts, opens)
+        # A record without a copy has the number 0 already.
+        has_copies = (ahead > 0) | (bucket.counts > 1)
+        for members, position in bucket.members:
+            some = np.flatnonzero(has_copies[position])
+            numbers.put(members["address"][some], structs.line_up(ahead, position[some], np.ones_like(some)))
+    return numbers.drain()
+
+
+def keep_latest(index: Index, settings: Settings) -> Index:
+    """Leaves out all but one record of each id: that of the latest span, and within it of the latest time."""
+    columns = ("address", "span", "ticks", "version", "given_split")
+    pages = (entries(each.identity, **{name: getattr(each, name) for name in columns}) for each in index)
+    is_replaced = Column(index, np.array(False))
+    for bucket in index.by_key("KeepLatest", pages):
+        latest = _latest(bucket)
+        in_two_splits, undecided = np.zeros((2, len(latest)), bool)
+        for versions, which in _repeated(bucket):
+            kept = latest[which]
+            is_replaced.put(versions["address"], versions["address"] != kept["address"])
+            in_two_splits[which[versions["given_split"] != kept["given_split"]]] = not settings.new_splits
+            as_late = (versions["span"] == kept["span"]) & (versions["ticks"] == kept["ticks"])
+            undecided[which[as_late & (versions["version"] != kept["version"])]] = True
+        _check_versions(in_two_splits, undecided, settings)
+
+    rows: Spool[Indices | slice] = index.spool(
+        np.flatnonzero(~replaced) if replaced.any() else slice(None) for replaced in is_replaced.drain()
+    )
+    latest_only = (records.take(own) for records, own in zip(index.pages, rows, strict=True))
+    return dataclasses.replace(index, pages=index.spool(latest_only), rows=rows)
+
+
+def _repeated(bucket: Bucket) -> Iterator[tuple[Entries, Indices]]:
+    """The records of the ids that have several, and which id each has."""
+    for members, which in bucket.members:
+        some = np.flatnonzero(bucket.counts[which] > 1)
+        yield members.take(some), which[some]
+
+
+def _latest(bucket: Bucket) -> Entries:
+    """For each id its latest record, and of equally late ones the first in the input."""
+    latest = bucket.distinct.copy()
+    for versions, which in _repeated(bucket):
+        ids = np.unique(which)
+        rivals, which = structs.join(latest.dtype, [latest.take(ids), versions]), np.append(ids, which)
+        order = np.lexsort((rivals["address"], ~rivals["ticks"], ~rivals["span"], which))
+        latest[ids] = rivals.take(order[structs.opens_run(which[order])])
+    return latest
+
+
+def _check_versions(in_two_splits: Mask, undecided: Mask, settings: Settings) -> None:
+    id_key = arg("id_key", settings.id_key)
+    if ids := np.count_nonzero(in_two_splits):
         raise BalanceError(
             f"At least {ids:,} ids of {id_key} are in more than one of the given splits, so a model would be scored "
             f"on records that it was trained on. Cut new splits with {GIVE_A_CUT}, or split by the id upstream."
         )
-    as_late = (asked["span_age"] == latest["span_age"]) & (asked["time_age"] == latest["time_age"])
-    if ids := len(np.unique(which[as_late & (asked["version"] != latest["version"])])):
+    if ids := np.count_nonzero(undecided):
         raise BalanceError(
             f"At least {ids:,} ids of {id_key} have records that differ, and neither a span nor {arg('time_key')} "
             f"says which is the latest. If they are different records that belong together, pass "

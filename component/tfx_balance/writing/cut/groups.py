@@ -1,35 +1,33 @@
 """Cuts new splits where a unit is a group, or checks that given splits keep each group together.
 
-The groups are counted apart from the records, so a huge one costs no more than a small one. One task holds a
-few numbers for each pair of group and combination, and cuts them all. `planning.groups` has the method.
+The records are summed up by group and combination first, so a huge group costs no more than a small one. Those sums
+are all in memory at once, which is why groups have a limit. `planning/group_cuts.py` has the method.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from tfx_balance import limits, randomness, structs
-from tfx_balance.arrays import Indices, Keys
-from tfx_balance.artifact.ledgers import UNIT, Ledger
+from tfx_balance.arrays import Array, Indices, Keys
+from tfx_balance.artifact.ledgers import Ledger
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.planning import groups
-from tfx_balance.planning.purposes import Purpose
+from tfx_balance.frozen import Purpose
+from tfx_balance.planning import group_cuts, time_ranges
+from tfx_balance.planning.combinations import Combinations
 from tfx_balance.planning.settings import GIVE_A_CUT, Settings
 from tfx_balance.planning.splits import NOT_PLACED
-from tfx_balance.planning.times import TimeRanges, TimeSearch
+from tfx_balance.planning.time_ranges import TimeRanges
 from tfx_balance.structs import Entries
-from tfx_balance.writing.count.record_index import RecordIndex
-from tfx_balance.writing.cut import ledgers
-from tfx_balance.writing.cut.ledgers import UNKNOWN, LedgerWriter
-from tfx_balance.writing.cut.lookup import Partitions
-from tfx_balance.writing.cut.units import Decision, Rule
+from tfx_balance.writing.count import Counted
+from tfx_balance.writing.cut import history
+from tfx_balance.writing.cut.bucketing import Index, Spool
+from tfx_balance.writing.cut.history import UNKNOWN, Held, NewLedger
 from tfx_balance.writing.outcome import Turnover
-from tfx_balance.writing.previous import PREVIOUS, START_ANEW, LedgerFile, Previous
-from tfx_balance.writing.runners import combine
-from tfx_balance.writing.runners.job import Job, Results
+from tfx_balance.writing.previous import PREVIOUS, START_ANEW
+from tfx_balance.writing.run import Run
 
-# `alias` is another key under which a ledger may have the group. `fixed` is where these records must go, if anywhere.
+# The records of one group and combination. `fixed` is the fold that they must go to, if any, and `alias` another key
+# under which a ledger of format 2 may have the group.
 _BY = ["group", "combination", "fixed", "alias"]
 _PAIR = np.dtype(
     [
@@ -43,46 +41,67 @@ _PAIR = np.dtype(
 )
 
 
-class Summary(NamedTuple):
-    """What the report and the manifest say of the groups."""
-
-    turnover: Turnover
-    ledgers: list[Ledger]
-
-
-class _GroupCut(NamedTuple):
-    """Today's groups in ascending order, and the subset of each."""
-
-    groups: Keys
-    subset: Indices
-    ranges: TimeRanges | None
-    summary: Summary
-
-
 def cut_groups(
-    job: Job, index: Partitions, rule: Rule, settings: Settings, previous: Previous, root: str | None
-) -> tuple[Decision, Results[Summary]]:
-    """`root` is the artifact that gets the ledger, if there is one."""
+    index: Index, held: Held, run: Run, counted: Counted, given_ranges: TimeRanges | None
+) -> tuple[Spool[Array], TimeRanges | None, tuple[Turnover, NewLedger]]:
+    """For each page the fold of each record, the folds' ranges where times decide, and what is known of the groups."""
+    settings, previous = run.settings, run.previous
+    pairs = _sum_pairs(index, held, run, given_ranges)
+    opens = structs.opens_run(pairs["group"])
+    today, group = pairs["group"][opens], opens.cumsum() - 1
+    records = structs.sum_by(group, pairs["records"], len(today))
 
-    def pairs_of(task: int) -> Entries:
-        records = index.load(task)
+    # Two spellings that format 2 put into different splits are one group now, which takes the safer of the two.
+    ledger, own = history.merge(today, 0, [file.read() for file in previous.ledger("groups")])
+    alias = np.searchsorted(ledger["high"], pairs["alias"]) % len(ledger)
+    has_alias = ledger["high"][alias] == pairs["alias"]
+    found_in = np.append(ledger["fold"][own], np.where(has_alias, ledger["fold"][alias], UNKNOWN))
+    found_for = np.append(np.arange(len(today)), group)
+    known = len(np.unique(found_for[found_in != UNKNOWN]))
+    fold = _with_fixed(run.folding.safest(found_in, found_for), group, pairs["fixed"], settings)
+
+    ranges, is_free = given_ranges, fold == NOT_PLACED
+    if settings.new_splits and counted.clock:
+        # A group goes by its earliest time.
+        earliest = np.minimum.reduceat(pairs["earliest"], np.flatnonzero(opens))[is_free]
+        placed = structs.sum_by(fold[~is_free], records[~is_free], len(run.folding))
+        free = [(earliest, records[is_free])]
+        ranges = ranges or time_ranges.at_ratios(free, run.folding, placed, counted.clock.last_tick)
+        fold[is_free] = ranges.fold_at(earliest)
+    elif settings.new_splits:
+        fold = _stratified(pairs, group, today, fold, run, counted.combinations)
+
+    # With today's groups cleared, those that still have records in the ledger are the ones that are gone.
+    ledger["records"][alias[has_alias]] = ledger["records"][own] = 0
+    turnover = Turnover("groups", known, len(today) - known, int(np.count_nonzero(ledger["records"])))
+    ledger["records"], ledger["fold"][alias[has_alias]] = 0, fold[group[has_alias]]
+    ledger["records"][own], ledger["fold"][own] = np.minimum(records, 2**32 - 1), fold
+    new_ledger = NewLedger(
+        Ledger("groups", "groups", [], [], previous.has_format_2_groups), Spool(None, [ledger])
+    )
+    folds = index.spool(fold[np.searchsorted(today, each.group)].astype(np.int16) for each in index)
+    return folds, ranges, (turnover, new_ledger)
+
+
+def _sum_pairs(index: Index, held: Held, run: Run, given_ranges: TimeRanges | None) -> Entries:
+    def summed(pieces: list[Entries]) -> Entries:
+        whole = structs.totals(structs.join(_PAIR, pieces), _BY) if len(pieces) > 1 else pieces[0]
+        check_limits(run.settings, whole)
+        return whole
+
+    waiting: list[Entries] = []
+    for records, marks in zip(index, held.marks, strict=True):
         pairs = structs.make(
             _PAIR, len(records), group=records.group, combination=records.combination, records=1
         )
-        pairs["fixed"] = records.subset if settings.new_splits else records.split
-        pairs["alias"] = records.format_2_group if previous.has_format_2_groups else records.group
-        pairs["earliest"] = rule.times_to_cut_by(records)
-        return pairs
-
-    pairs = combine.totals(
-        job, "CountGroups", index.count, pairs_of, _BY, lambda each: check_limits(settings, each)
-    )
-    cut = job.once("CutGroups", lambda: _cut(pairs(), rule, settings, previous, root))
-
-    def subset(_: int, records: RecordIndex) -> Indices:
-        return np.asarray(cut.value.subset[np.searchsorted(cut.value.groups, records.group)])
-
-    return Decision(subset, lambda: cut.value.ranges), job.once("SumGroups", lambda: cut.value.summary)
+        pairs["fixed"] = marks["fold"]
+        pairs["alias"] = records.format_2_group if run.previous.has_format_2_groups else records.group
+        pairs["earliest"] = given_ranges.only_inside(records.ticks) if given_ranges else records.ticks
+        waiting.append(structs.totals(pairs, _BY))
+        # Pages wait until they outweigh the sums so far, so that those are not sorted again for each.
+        if sum(map(len, waiting[1:])) > len(waiting[0]):
+            waiting = [summed(waiting)]
+    return summed(waiting)
 
 
 def check_limits(settings: Settings, pairs: Entries) -> None:
@@ -98,57 +117,13 @@ def check_limits(settings: Settings, pairs: Entries) -> None:
         )
 
 
-def _cut(pairs: Entries, rule: Rule, settings: Settings, previous: Previous, root: str | None) -> _GroupCut:
-    opens = structs.opens_run(pairs["group"])
-    today, group = pairs["group"][opens], opens.cumsum() - 1
-    ledger = _with_earlier(today, previous.ledger("groups"))
-    own, alias = (np.searchsorted(ledger["high"], keys) % len(ledger) for keys in (today, pairs["alias"]))
-    has_alias = ledger["high"][alias] == pairs["alias"]
-
-    # Two spellings that format 2 put into different splits are one group now, which takes the safer of the two.
-    by_alias = np.where(has_alias, ledger["subset"][alias], UNKNOWN)
-    found = np.append(ledger["subset"][own], by_alias), np.append(np.arange(len(today)), group)
-    was_known = structs.sum_by(found[1], found[0] != UNKNOWN, len(today)) > 0
-    subset = _with_fixed(rule.subsets.safest(*found), group, pairs["fixed"], settings)
-
-    ranges = rule.given_ranges
-    if settings.new_splits and rule.ticks:
-        ranges, subset = _by_time(pairs, np.flatnonzero(opens), subset, rule, rule.ticks)
-    elif settings.new_splits:
-        subset = _by_combination(pairs, group, today, subset, rule)
-
-    ledger["records"][alias[has_alias]] = ledger["records"][own] = 0
-    held, gone = int(was_known.sum()), int(np.count_nonzero(ledger["records"]))
-    ledger["records"], ledger["subset"][alias[has_alias]] = 0, subset[group[has_alias]]
-    ledger["records"][own] = np.minimum(structs.sum_by(group, pairs["records"], len(today)), 2**32 - 1)
-    ledger["subset"][own] = subset
-    written = [LedgerWriter(root, "groups", "groups").write(0, ledger)] if root else []
-    stored = Ledger("groups", "groups", [], written, previous.has_format_2_groups)
-    summary = Summary(Turnover("groups", held, len(today) - held, gone), [stored])
-    return _GroupCut(today, subset.astype(np.int16), ranges, summary)
-
-
-def _with_earlier(today: Keys, earlier: list[LedgerFile]) -> Entries:
-    """An entry for each group of today and of earlier days, in ascending order."""
-    entries = structs.join(
-        UNIT, [structs.make(UNIT, len(today), high=today, subset=UNKNOWN), *(f.read() for f in earlier)]
-    )
-    entries = entries.take(np.argsort(entries["high"], kind="stable"))
-    opens = structs.opens_run(entries["high"])
-    ledger = entries[opens]
-    for name in ("subset", "records"):
-        ledger[name] = np.maximum.reduceat(entries[name], np.flatnonzero(opens))
-    ledgers.check_agreement(entries["subset"], ledger["subset"][opens.cumsum() - 1])
-    return ledger
-
-
-def _with_fixed(subset: Indices, group: Indices, fixed: Indices, settings: Settings) -> Indices:
+def _with_fixed(fold: Indices, group: Indices, fixed: Indices, settings: Settings) -> Indices:
     """A group goes where its records must: into their given split, or where `previous` holds their ids."""
-    subset, is_fixed = subset.copy(), fixed != NOT_PLACED
-    joining = is_fixed & (subset[group] == NOT_PLACED)
-    subset[group[joining]] = fixed[joining]
-    if not (torn := len(np.unique(group[is_fixed & (fixed != subset[group])]))):
-        return subset
+    fold, is_fixed = fold.copy(), fixed != NOT_PLACED
+    joining = is_fixed & (fold[group] == NOT_PLACED)
+    fold[group[joining]] = fixed[joining]
+    if not (torn := len(np.unique(group[is_fixed & (fixed != fold[group])]))):
+        return fold
     groups_of = f"{torn:,} groups of {arg('group_key', settings.group_key)}"
     if settings.new_splits:
         raise BalanceError(
@@ -161,36 +136,18 @@ def _with_fixed(subset: Indices, group: Indices, fixed: Indices, settings: Setti
     )
 
 
-def _by_time(
-    pairs: Entries, firsts: Indices, subset: Indices, rule: Rule, ticks: tuple[int, int]
-) -> tuple[TimeRanges, Indices]:
-    """A group goes by its earliest time."""
-    earliest, records = (
-        np.minimum.reduceat(pairs["earliest"], firsts),
-        np.add.reduceat(pairs["records"], firsts),
-    )
-    free, ranges = subset == NOT_PLACED, rule.given_ranges
-    if ranges is None:
-        held = structs.sum_by(subset[~free], records[~free], len(rule.subsets))
-        search = TimeSearch.start(rule.subsets, held, int(records[free].sum()), ticks)
-        for _ in range(TimeSearch.rounds(rule.subsets, ticks)):
-            search = search.narrowed(search.histogram(earliest[free], records[free]))
-        ranges = search.ranges
-    return ranges, np.where(free, ranges.subset_at(earliest), subset)
-
-
-def _by_combination(pairs: Entries, group: Indices, today: Keys, subset: Indices, rule: Rule) -> Indices:
-    combinations, keys = rule.combinations, rule.combinations.keys
+def _stratified(
+    pairs: Entries, group: Indices, today: Keys, fold: Indices, run: Run, combinations: Combinations
+) -> Indices:
+    seed, keys = run.settings.seed, combinations.keys
     counts = sparse.csr_matrix(
-        (pairs["records"], (group, pairs["combination"])), shape=(len(today), len(combinations))
+        (pairs["records"], (group, pairs["combination"])), shape=(len(today), len(keys))
     )
     if combinations.label_sets is not None:
         # Each label counts as a class. One more, which every record has, keeps the sizes of the splits.
-        counts = counts @ sparse.hstack(
-            [combinations.label_sets, np.ones((len(combinations), 1), np.int64)], "csr"
-        )
+        counts = counts @ sparse.hstack([combinations.label_sets, np.ones((len(keys), 1), np.int64)], "csr")
         keys = randomness.seed_key(
-            rule.seed, Purpose.COMBINATIONS, np.append(combinations.class_keys, np.uint64(0))
+            seed, Purpose.COMBINATIONS, np.append(combinations.class_keys, np.uint64(0))
         )
-    order = randomness.seed_key(rule.seed, Purpose.CUT_ORDER, today)
-    return groups.cut_groups(counts, subset, rule.subsets, order, keys)
+    order = randomness.seed_key(seed, Purpose.CUT_ORDER, today)
+    return group_cuts.cut_groups(counts, fold, run.folding, order, keys)

@@ -27,8 +27,7 @@ from tfx_balance.reading.pooled_splits import FilePattern, PooledSplits
 from tfx_balance.reading.reader import GatheredBatches, Reader, ReadOptions
 from tfx_balance.reading.training_loop import Start
 from tfx_balance.records import decoding
-from tfx_balance.records.lists import Lists
-from tfx_balance.records.slices import as_objects
+from tfx_balance.records.slices import Lists, as_objects
 
 Batch = tuple[Any, ...]
 

@@ -1,1 +1,0 @@
-"""Data that is kept as one folder for each class."""

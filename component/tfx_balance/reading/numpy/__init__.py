@@ -1,1 +1,0 @@
-"""The end of the reader that gives NumPy arrays."""
