@@ -13,7 +13,7 @@ import pytest
 
 from tests.support.sizes import shrink
 from tfx_balance import BalanceError, balance, eval_batches, split_table
-from tfx_balance.writing.cut import bucketing, steps
+from tfx_balance.writing.cut import steps
 
 
 def table(rows, different):
@@ -107,19 +107,17 @@ def test_the_cut_says_how_much_disk_it_needs_and_fails_clearly_without_it(tmp_pa
 )
 def test_the_disk_never_holds_more_than_the_cut_said(tmp_path, monkeypatch, caplog, different, options):
     shrink(monkeypatch, 1 << 20)
-    append, used = bucketing.Spool.append, []
+    used = []
 
-    def measured(spool, item):
-        append(spool, item)
+    def measure(*_):
         with contextlib.suppress(FileNotFoundError):
             used.append(
                 sum(each.stat().st_size for name in ("cut", "places") for each in tmp_path.rglob(f"{name}/*"))
             )
 
-    monkeypatch.setattr(bucketing.Spool, "append", measured)
     data = [pa.Table.from_batches([each]) for each in table(40_000, different).to_batches(5000)]
     with caplog.at_level(logging.INFO, "tfx_balance"):
-        balance(data, tmp_path, "label", **options)
+        balance(data, tmp_path, "label", progress=measure, **options)
     said = int(re.search(r"needs up to (\d+) MB", caplog.text)[1]) * 10**6
     assert said / 3 < max(used) <= said
 

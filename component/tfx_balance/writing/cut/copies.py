@@ -70,6 +70,8 @@ def keep_latest(index: Index, settings: Settings) -> Index:
     rows: Spool[Indices | slice] = index.spool(
         np.flatnonzero(~replaced) if replaced.any() else slice(None) for replaced in is_replaced.drain()
     )
+    if all(isinstance(own, slice) for own in rows):
+        return index
     latest_only = (records.take(own) for records, own in zip(index.pages, rows, strict=True))
     return dataclasses.replace(index, pages=index.spool(latest_only), rows=rows)
 
