@@ -37,6 +37,15 @@ class InputData:
     transform: str | None
     notes: list[str]
 
+    def source_types(self, split: str) -> dict[str, set[str]]:
+        """By column of a split's tables, what `arrow_types.source_type` says of it in any of them."""
+        found: dict[str, set[str]] = {}
+        schemas = (part.schema for part in self.splits[split] if isinstance(part, TablePart))
+        for schema, _ in itertools.groupby(schemas):
+            for field in schema:
+                found.setdefault(field.name, set()).add(arrow_types.source_type(field.type))
+        return found
+
     def row_schema(self) -> pa.Schema:
         """The columns of all tables, each in a type that holds its values in all. Refuses data that is no table."""
         types: dict[str, pa.DataType] = {}

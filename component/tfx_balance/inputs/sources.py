@@ -97,6 +97,7 @@ class Sources:
     Attributes:
         has_splits: The data came with splits of its own.
         artifacts: The roots of the Examples artifacts that give splits under their own names.
+        paths_by_root: The files that come from each Examples artifact, under whatever names of splits.
         transform: The digest of the Transform graph that encoded the files, if one did.
         folders: The folders that are read whole.
         notes: What the user should know was skipped or pooled.
@@ -106,6 +107,7 @@ class Sources:
     splits: dict[str, Split] = dataclasses.field(default_factory=dict)
     has_splits: bool = True
     artifacts: list[str] = dataclasses.field(default_factory=list)
+    paths_by_root: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     transform: str | None = None
     folders: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
@@ -137,6 +139,7 @@ class Sources:
         for artifact in artifacts:
             sources._add_artifact(artifact)
         by_root = {each.root: [path for paths in each.paths.values() for path in paths] for each in artifacts}
+        sources.paths_by_root = by_root
         sources.transform = examples.common_transform(by_root)
         return sources
 
@@ -161,6 +164,7 @@ class Sources:
                 if folder.startswith(layout.SPLIT_PREFIX) or is_transformed:
                     by_root.setdefault(root, []).append(path)
         self.artifacts.sort()
+        self.paths_by_root = by_root
         self.transform = examples.common_transform(by_root)
 
     def _add_whole_folder(self, folder: Location) -> None:

@@ -42,6 +42,19 @@ def value_type(kind: pa.DataType) -> pa.DataType:
     return plain_type(kind.value_type) if is_list(kind) else kind
 
 
+def source_type(kind: pa.DataType) -> str:
+    """A word for a type that decides how a record spells the values, or how exact they are. Otherwise "plain".
+
+    A timestamp becomes the text "2024-03-31 00:00:00", where its own CSV file may say "2024-03-31". So a column whose
+    source type has changed may no longer match an earlier run's, or another split's.
+    """
+    kind = value_type(kind)
+    if _is(kind, "timestamp"):
+        return "timestamp with a zone" if kind.tz else "timestamp"
+    special = ("date", "time", "duration", "boolean", "decimal", "float32")
+    return next((name for name in special if _is(kind, name)), "plain")
+
+
 def feature_type(kind: pa.DataType) -> pa.DataType | None:
     """INTEGER, FLOAT, TEXT or null, by a column's type alone. None if no record can hold such values."""
     kind = value_type(kind)
