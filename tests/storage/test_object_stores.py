@@ -246,7 +246,7 @@ def test_an_object_with_gzip_encoding_is_what_was_uploaded(server, folder, proxy
 def test_an_object_that_only_claims_gzip_encoding(server, folder, stored):
     upload_with_gzip_encoding(server, f"{folder}/file", stored)
     with pytest.raises(OSError, match=f"{folder}/file has Content-Encoding: gzip"):
-        objects.content(f"{folder}/file")
+        objects._unpacked_content(f"{folder}/file")
 
 
 def test_a_missing_bucket_is_no_empty_folder(few_retries, server, proxy):
