@@ -127,7 +127,7 @@ def split_ratios(argument: str, value: Any) -> dict[str, Fraction]:
 
 
 def split_times(argument: str, value: Any) -> dict[str, tuple[Time | None, Time | None]]:
-    """Only the form is checked here. `TimeRanges` reads the times."""
+    """Only the form is checked here. `writing/times.py` reads the times."""
     example, ranges = {"train": (None, "2024-05-01"), "eval": ("2024-06-01", None)}, {}
     for name, pair in _by_split(argument, value, example).items():
         if not isinstance(pair, list | tuple) or len(pair) != 2:
@@ -144,12 +144,27 @@ def _time(value: Any) -> Time | None:
 
     if value is None:
         return None
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        seconds = (
+            value.total_seconds() if isinstance(value, datetime.timedelta) else value / np.timedelta64(1, "s")
+        )
+        if not seconds < 0:
+            raise BalanceError(
+                f"{arg('split_times')} holds {value!r}, but such a bound counts back from the latest time in the data. "
+                "Make it negative, or give None for an open end."
+            )
+        # It travels as the command line writes it.
+        return (
+            f"{seconds // 86_400:.0f}d"
+            if seconds % 86_400 == 0
+            else f"{np.format_float_positional(seconds, trim='-')}s"
+        )
     if isinstance(value, str | datetime.date | np.datetime64):
         return str(value)
     if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
     raise BalanceError(
-        f"{arg('split_times')} holds {value!r}. Give a time, a number, or None for an open end."
+        f"{arg('split_times')} holds {value!r}. Give a time, a number, a negative timedelta, or None for an open end."
     )
 
 

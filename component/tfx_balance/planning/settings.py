@@ -122,7 +122,8 @@ class Settings:
     split_times: dict[str, tuple[Time | None, Time | None]] | None = _declare(
         None, arguments.split_times, Role.CUT, encoding=AS_JSON,
         flag=Flag(Section.SPLITS, flags.TIME_RANGES, "SPLIT=START..END",
-                  "cut by --time-key at these times, as in train=..2024-05-01 eval=2024-06-01.."))
+                  "cut by --time-key at these times, as in train=..2024-05-01 eval=2024-06-01.., or counted back "
+                  "from the latest, as in train=..-3d eval=-2d.."))
     fold: tuple[int, int] | None = _declare(
         None, arguments.fold, Role.CUT, Role.AS_PREVIOUS, encoding=AS_JSON,
         flag=Flag(Section.SPLITS, flags.FOLD, ("I", "K"), "hold out fold I of K, counted from 0"))
