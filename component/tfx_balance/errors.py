@@ -43,13 +43,14 @@ def spelt(message: str, spell: Callable[[Argument], str] = str) -> str:
 class BalanceError(ValueError):
     """An argument or the data cannot be used. The message names the cause and the way out."""
 
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(spelt(each) if isinstance(each, str) else each for each in args))
+        self._marked = str(args[0]) if len(args) == 1 else None
+
     @property
     def message(self) -> str:
         """With its `arg`s, for `spelt` or for use in another message."""
-        return super().__str__()
-
-    def __str__(self) -> str:
-        return spelt(self.message)
+        return self._marked or str(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
