@@ -166,14 +166,40 @@ def classes_in_memory(name: str, values: Sequence[Any]) -> tuple[list[Label], li
     return in_order(present), meant
 
 
-def y_in_memory(classes: Sequence[Label]) -> list[int]:
-    """Whole numbers from 0 up are their own y, as in an artifact. Other labels count from 0.
-
-    So a negative label is a class, for the sampler and for `Folds`. In records, `planning.classes` refuses it.
-    """
+def own_y(classes: Sequence[Label]) -> list[int]:
+    """Whole numbers from 0 up are their own y. Other labels count from 0, so -1 and 1 get 0 and 1."""
     if all(isinstance(label, int) and label >= 0 for label in classes):
         return [*map(int, classes)]
     return [*range(len(classes))]
+
+
+def refuse_negative_beside_0(holder: str, found: Sequence[Label]) -> None:
+    """-1 beside 1 is a class. Beside 0 it mostly means "unknown", and only the user can say."""
+    if 0 in found and (negative := [label for label in found if isinstance(label, int) and label < 0]):
+        raise BalanceError(
+            f"{holder} has the negative label {listed(negative)} beside 0. If it means unknown, as -1 does for "
+            f"Transform and Hugging Face, pass {arg('ignore_labels', negative[:10])}. If it is a class, list all "
+            f"classes in {arg('classes', ...)}."
+        )
+
+
+def given_classes(holder: str, found: Sequence[Label], classes: Sequence[Label]) -> list[Label]:
+    """The user's `classes`, which must list all that were found."""
+    typed = typed_like(found[0], classes)
+    if outside := in_order(set(found) - set(typed)):
+        raise BalanceError(
+            f"{holder} has {listed(outside)}, outside {arg('classes')}, which lists "
+            f"{listed(classes)}. Add each to {arg('classes')} or to {arg('ignore_labels')}."
+        )
+    return typed
+
+
+def typed_like(found: Label, given: Iterable[Label]) -> list[Label]:
+    """Labels match by their text, and take the type that they have in the data."""
+    texts = map(str, given)
+    if isinstance(found, str):
+        return list(texts)
+    return [int(text) if WHOLE_NUMBER.fullmatch(text) and str(int(text)) == text else text for text in texts]
 
 
 def look_like_ids(values: int, records: int) -> bool:

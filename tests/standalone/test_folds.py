@@ -9,12 +9,13 @@ import pyarrow as pa
 import pytest
 import sklearn
 from scipy import sparse
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score, cross_validate
 from sklearn.preprocessing import MultiLabelBinarizer
 
 from tests.support.payments import counts, payments, rows_of_balance
-from tfx_balance import BalanceError, Folds
+from tfx_balance import BalanceError, Folds, split_table
 
 Y = np.repeat([0, 1], [180, 20])
 X = np.random.default_rng(0).normal(size=(200, 3)) + Y[:, None]
@@ -33,13 +34,13 @@ def fold_of(folds):
 @pytest.mark.parametrize(
     ("label_key", "group_key", "arguments"),
     [
-        ("label", None, {"per_class": None, "seed": 4}),
-        ("label", None, {"per_class": "max", "attributes": ["shop"]}),
-        ("label", None, {"per_class": "auto", "ignore_labels": [1]}),
-        ("label", "user", {"per_class": "median"}),
-        ("amount", None, {"per_class": 50, "bins": 3}),
-        ("tags", None, {"per_class": "min", "multi_label": True}),
-        ("tags", "user", {"per_class": "max", "multi_label": True}),
+        ("label", None, {"seed": 4}),
+        ("label", None, {"attributes": ["shop"]}),
+        ("label", None, {"ignore_labels": [1]}),
+        ("label", "user", {}),
+        ("amount", None, {"bins": 3}),
+        ("tags", None, {"multi_label": True}),
+        ("tags", "user", {"multi_label": True}),
     ],
 )
 def test_with_a_frame_each_fold_is_that_of_balance(label_key, group_key, arguments, tmp_path):
@@ -48,14 +49,14 @@ def test_with_a_frame_each_fold_is_that_of_balance(label_key, group_key, argumen
     folds = listed(Folds(3, **arguments).split(x, frame[label_key], frame.get(group_key)))
     for i, (train, held_out) in enumerate(folds):
         expected, _ = rows_of_balance(
-            frame, tmp_path / str(i), label_key, fold=(i, 3), group_key=group_key, **arguments
+            frame, tmp_path / str(i), label_key, fold=(i, 3), group_key=group_key, per_class=None, **arguments
         )
         assert {"train": train, "eval": held_out} == expected
 
 
 def test_every_kind_of_frame_gives_the_same_folds_with_or_without_the_label_in_it():
     frame = payments(300)
-    table, folds = pa.Table.from_pandas(frame), Folds(3, per_class="min")
+    table, folds = pa.Table.from_pandas(frame), Folds(3)
     polars, columns = pl.from_arrow(table), list(frame.columns)
     expected = listed(folds.split(frame, frame["label"], frame["user"]))
     assert listed(folds.split(polars.drop("label"), polars["label"], polars["user"])) == expected
@@ -71,13 +72,30 @@ def test_y_is_not_mistaken_for_a_column_of_its_name():
     assert np.ptp([late[held_out].sum() for _, held_out in Folds(5).split(frame, late)]) <= 1
 
 
-def test_the_training_side_is_balanced_and_the_held_out_side_is_not():
-    folds = listed(Folds(5, per_class="max").split(X, Y))
+def test_both_sides_have_the_natural_mix():
+    folds = listed(Folds(5).split(X, Y))
     assert sorted(row for _, held_out in folds for row in held_out) == [*range(200)]
     for train, held_out in folds:
-        assert counts(Y[train]) == {0: 144, 1: 144}
+        assert counts(Y[train]) == {0: 144, 1: 16}
         assert counts(Y[held_out]) == {0: 36, 1: 4}
         assert set(train) == set(range(200)) - set(held_out)
+
+
+def test_a_calibrated_model_gives_the_true_share_of_a_rare_class():
+    model = CalibratedClassifierCV(LogisticRegression(), cv=Folds(4)).fit(X, Y)
+    assert model.predict_proba(X)[:, 1].mean() == pytest.approx(0.1, abs=0.015)
+
+
+@pytest.mark.parametrize("convert", [np.array, pd.DataFrame])
+def test_where_most_rows_repeat_it_must_be_told_what_they_are(convert):
+    x = convert(np.arange(200)[:, None] % 20)
+    with pytest.raises(BalanceError, match=r"180 of the 200 rows.*duplicates=True.*duplicates=False"):
+        Folds(4).split(x, Y)
+    apart = Folds(4, separate_duplicates=True).split(x, Y)
+    assert [counts(Y[held_out]) for _, held_out in apart] == [{0: 45, 1: 5}] * 4
+    together = fold_of(Folds(4, separate_duplicates=False).split(x, Y))
+    assert (together == together[np.arange(200) % 20]).all()
+    assert len(list(Folds(4).split(x, Y, GROUPS))) == 4
 
 
 KINDS_OF_X = {
@@ -128,13 +146,22 @@ def test_a_group_is_in_one_fold(groups):
 
 
 @pytest.mark.parametrize("convert", [np.array, np.float32, list, pd.Categorical])
-def test_a_negative_label_is_a_class_unless_it_is_ignored(convert):
+def test_a_negative_label_beside_0_must_be_explained(convert):
+    train, _ = next(Folds(4).split(X, convert(2 * Y - 1)))
+    assert counts(Y[train]) == {0: 135, 1: 15}
     y = np.repeat([-1, 0, 1], [140, 40, 20])
-    train, _ = next(Folds(4, per_class="min").split(X, convert(y)))
-    assert counts(y[train]) == {-1: 15, 0: 15, 1: 15}
+    with pytest.raises(BalanceError, match=r"negative label -1 beside 0.*ignore_labels=\[-1\]"):
+        Folds(4).split(X, convert(y))
+    train, _ = next(Folds(4, classes=[-1, 0, 1]).split(X, convert(y)))
+    assert counts(y[train]) == {-1: 105, 0: 30, 1: 15}
     folds = Folds(4, ignore_labels=iter([-1]))
     for _ in range(2):
         assert counts(y[next(folds.split(X, convert(y)))[0]]) == {0: 30, 1: 15}
+
+
+def test_minus_1_beside_1_is_a_class_in_a_table_too():
+    parts = split_table(pd.DataFrame({"x": X[:, 0], "y": 2 * Y - 1}), "y")
+    assert counts(parts["train"]["y"]) == {-1: 144, 1: 144}
 
 
 def test_a_class_that_one_training_side_lacks_is_told_of(caplog):
@@ -153,7 +180,7 @@ def test_sets_of_labels_may_be_lists_or_a_matrix(tmp_path):
     frame = payments(300)
     matrix = MultiLabelBinarizer().fit_transform(frame["tags"])
     x, numbers = frame[["row"]], [np.flatnonzero(row).tolist() for row in matrix]
-    folds = Folds(3, per_class="max")
+    folds = Folds(3)
     expected = listed(folds.split(x, matrix))
     for same in (sparse.csr_matrix(matrix), matrix.tolist(), matrix == 1):
         assert listed(folds.split(x, same)) == expected
@@ -162,7 +189,7 @@ def test_sets_of_labels_may_be_lists_or_a_matrix(tmp_path):
 
     named = pd.DataFrame(matrix, columns=list("edcba"))
     rows, _ = rows_of_balance(
-        x.join(named), tmp_path, list(named), multi_label=True, fold=(1, 3), per_class="max"
+        x.join(named), tmp_path, list(named), multi_label=True, fold=(1, 3), per_class=None
     )
     assert listed(folds.split(x, named))[1] == (rows["train"], rows["eval"])
 
@@ -178,7 +205,7 @@ def test_sets_of_labels_may_be_lists_or_a_matrix(tmp_path):
         ((X, X[:, 0]), "bins"),
         ((X, [1, "a"] * 100), "y does not hold one plain type"),
         ((X, Y, GROUPS % 3), "too few groups for 5 folds"),
-        ((Y[:, None] + 5, Y), "too few different rows .* separate_duplicates=True"),
+        ((X[178:182], Y[178:182]), "too few different rows .* separate_duplicates=True"),
         ((X, Y, pd.MultiIndex.from_arrays([GROUPS, Y])), "Give one value for each row"),
         ((X, Y, [*zip(GROUPS, Y, strict=True)]), "groups has several values in a row"),
         ((X, np.arange(200) == 0), "class 1 are all in one fold"),
@@ -193,20 +220,20 @@ def test_data_that_cannot_be_cut_is_refused(arguments, message):
         Folds(5).split(*arguments)
 
 
-@pytest.mark.parametrize("arguments", [{"k": 1}, {"per_class": "most"}, {"seed": -1}, {"bins": 1}])
+@pytest.mark.parametrize("arguments", [{"k": 1}, {"separate_duplicates": "yes"}, {"seed": -1}, {"bins": 1}])
 def test_arguments_are_checked_at_once(arguments):
     with pytest.raises(BalanceError, match=next(iter(arguments))):
         Folds(**arguments)
 
 
 def test_it_prints_and_pickles():
-    folds = pickle.loads(pickle.dumps(Folds(3, per_class="max", bins=np.array([-9, 0, 9]))))
-    assert repr(folds) == "Folds(3, per_class='max', bins=array([-9,  0,  9]))"
+    folds = pickle.loads(pickle.dumps(Folds(3, seed=2, bins=np.array([-9, 0, 9]))))
+    assert repr(folds) == "Folds(3, seed=2, bins=array([-9,  0,  9]))"
     assert folds.get_n_splits() == folds.n_splits == len(list(folds.split(X, X[:, 0]))) == 3
 
 
 def test_scikit_learn_takes_it():
-    model, folds = LogisticRegression(), Folds(4, per_class="max")
+    model, folds = LogisticRegression(), Folds(4)
     expected = [model.fit(X[a], Y[a]).score(X[b], Y[b]) for a, b in folds.split(X, Y, GROUPS)]
     assert cross_val_score(model, X, Y, groups=GROUPS, cv=folds).tolist() == expected
     search = GridSearchCV(model, {"C": [1.0, 1e-6]}, cv=folds).fit(X, Y, groups=GROUPS)
@@ -219,7 +246,7 @@ def test_scikit_learn_takes_it():
 
 def test_xgboost_takes_it_or_its_folds():
     xgboost = pytest.importorskip("xgboost")
-    folds, seen = Folds(4, per_class="max"), []
+    folds, seen = Folds(4), []
 
     def note(train, held_out, parameters):
         seen.append((counts(train.get_label()), counts(held_out.get_label())))
@@ -227,4 +254,4 @@ def test_xgboost_takes_it_or_its_folds():
 
     for given in (folds, list(folds.split(X, Y))):
         xgboost.cv({"nthread": 1}, xgboost.DMatrix(X, Y), 1, folds=given, fpreproc=note)
-    assert seen == [({0: 135, 1: 135}, {0: 45, 1: 5})] * 8
+    assert seen == [({0: 135, 1: 15}, {0: 45, 1: 5})] * 8

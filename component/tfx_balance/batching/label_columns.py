@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import zlib
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,53 @@ class _CodedColumn:
     codes: Indices
 
 
-def read(labels: Any, multi_label: bool = False) -> Labelled:
+class _Classes:
+    """Says which labels are classes, and what their y is, from the arguments `classes` and `ignore_labels`."""
+
+    def __init__(self, classes: Iterable[Label] | None, ignore_labels: Iterable[Label]) -> None:
+        self._given = None if classes is None else _label_list("classes", classes)
+        self._ignored = set(map(str, _label_list("ignore_labels", ignore_labels)))
+        if both := [label for label in self._given or () if str(label) in self._ignored]:
+            raise BalanceError(
+                f"Both classes and ignore_labels name {label_rules.listed(both)}. Leave each in one of them."
+            )
+
+    def of(self, label_key: str, task: Task, column: _CodedColumn) -> tuple[Strata, Indices]:
+        """A stratum for each class, and for each entry of the column its class's position, or `MISSING`."""
+        classes = [label for label in column.values if str(label) not in self._ignored]
+        if not classes:
+            raise BalanceError("No row has a label. Pass whole numbers or strings.")
+        if self._given is None:
+            label_rules.refuse_negative_beside_0(label_key, classes)
+            y = label_rules.own_y(classes)
+        else:
+            classes = label_rules.given_classes(label_key, classes, self._given)
+            y = [*range(len(classes))]
+        strata = Strata.by_class(label_key, task, classes, y)
+        if classes == column.values:
+            return strata, column.codes
+        position = {label: i for i, label in enumerate(classes)}
+        # The last entry is that of the code `MISSING`.
+        new_codes = [*(position.get(label, MISSING) for label in column.values), MISSING]
+        return strata, np.array(new_codes, np.int64)[column.codes]
+
+
+def _label_list(argument: str, given: Any) -> list[Label]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise BalanceError(f"{argument} must be a list of labels, not {given!r}.")
+    if argument == "classes" and isinstance(given, set | frozenset):
+        raise BalanceError("classes is a set, but its order gives each class its y. Pass a list.")
+    return label_rules.distinct(argument, given)
+
+
+def read(
+    labels: Any,
+    multi_label: bool = False,
+    classes: Iterable[Label] | None = None,
+    ignore_labels: Iterable[Label] = (),
+) -> Labelled:
     """Takes the forms of `labels` that `BalancedSampler` lists."""
+    chosen = _Classes(classes, ignore_labels)
     if hasattr(labels, "toarray"):
         labels = labels.toarray()
     if isinstance(labels, str | bytes | Set) or not (
@@ -49,27 +94,27 @@ def read(labels: Any, multi_label: bool = False) -> Labelled:
             f"labels must be a list or an array with the label of each row, not {type(labels).__name__}."
         )
     if not multi_label and (columns := _as_columns(labels)):
-        return _with_attributes(columns)
+        return _with_attributes(columns, chosen)
     rows = _as_rows(labels)
     if not len(rows):
         raise BalanceError("labels is empty. Pass the label of each row.")
     if not isinstance(rows, np.ndarray) and any(map(_is_collection, _one_of_each_type(rows))):
         if isinstance(rows[0], tuple) and not multi_label:
-            return _with_attributes(_unzipped(rows))
+            return _with_attributes(_unzipped(rows), chosen)
         lengths = {len(row) if _is_collection(row) and not isinstance(row, Set) else 0 for row in rows}
         table = np.array(rows) if len(lengths) == 1 and 0 not in lengths else None
         if table is None or (table.shape[1] > 1 and not _is_hot(table)):
             if not multi_label:
                 raise _several_numbers()
-            return _from_lists(rows)
+            return _from_lists(rows, chosen)
         rows = table if table.shape[1] > 1 else [row[0] for row in rows]
     if isinstance(rows, np.ndarray) and rows.ndim > 1:
         if rows.ndim == 2 and _is_hot(rows):
-            return _from_hot(rows, multi_label)
+            return _from_hot(rows, multi_label, chosen)
         if rows.ndim > 2 or not multi_label:
             raise _several_numbers()
-        return _from_lists(rows.tolist())
-    return _from_lists(list(rows)) if multi_label else _with_attributes({"labels": rows})
+        return _from_lists(rows.tolist(), chosen)
+    return _from_lists(list(rows), chosen) if multi_label else _with_attributes({"labels": rows}, chosen)
 
 
 def _several_numbers() -> BalanceError:
@@ -165,30 +210,25 @@ def _encode(name: str, rows: Array | Sequence[Any]) -> _CodedColumn:
     return _CodedColumn(values, np.array([code.get(value, MISSING) for value in meant], np.int64)[codes])
 
 
-def _by_class(label_key: str, task: Task, classes: list[Label]) -> Strata:
-    if not classes:
-        raise BalanceError("No row has a label. Pass whole numbers or strings.")
-    return Strata.by_class(label_key, task, classes, label_rules.y_in_memory(classes))
-
-
-def _with_attributes(given: dict[str, Any]) -> Labelled:
+def _with_attributes(given: dict[str, Any], chosen: _Classes) -> Labelled:
     rows = {name: _as_rows(column) for name, column in given.items()}
     if len(lengths := {len(column) for column in rows.values()}) > 1 or 0 in lengths:
         found = ", ".join(f"{len(column):,} in {name}" for name, column in rows.items())
         raise BalanceError(f"The columns of labels must have one length above 0, but there are {found}.")
     label_key, *names = rows
     label, *attributes = (_encode(name, column) for name, column in rows.items())
-    strata = _by_class(label_key, "classes", label.values)
-    labelled = label.codes != MISSING
-    stratum, combinations = label.codes, np.arange(len(label.values))[:, None]
+    strata, position = chosen.of(label_key, "classes", label)
+    labelled = position != MISSING
+    totals = np.bincount(position[labelled], minlength=len(strata))
+    stratum, combinations = position, np.arange(len(strata))[:, None]
     for attribute in attributes:
         width = len(attribute.values) + 1
         distinct, inverse = np.unique((stratum * width + attribute.codes + 1)[labelled], return_inverse=True)
         combinations = np.column_stack([combinations[distinct // width], distinct % width])
         stratum = np.full(len(stratum), MISSING)
         stratum[labelled] = inverse
-    records = int(labelled.sum())
-    if len(combinations) > MAX_CLASSES or label_rules.look_like_ids(len(combinations), records):
+    records, present = int(labelled.sum()), len(combinations) if attributes else np.count_nonzero(totals)
+    if len(combinations) > MAX_CLASSES or label_rules.look_like_ids(int(present), records):
         raise BalanceError(
             f"labels has {len(combinations):,} different values in {records:,} rows, too many to be classes. "
             "Pass each row's class, and no id or continuous number."
@@ -196,40 +236,40 @@ def _with_attributes(given: dict[str, Any]) -> Labelled:
     if attributes:
         choices = [[None, *attribute.values] for attribute in attributes]
         found_strata = [
-            (position, tuple(each[i] for each, i in zip(choices, codes, strict=True)))
-            for position, *codes in combinations.tolist()
+            (own_class, tuple(each[i] for each, i in zip(choices, codes, strict=True)))
+            for own_class, *codes in combinations.tolist()
         ]
         orders = [frozen.order_in_memory(attribute.values) for attribute in attributes]
         strata, numbers = strata.divided_into(found_strata, names, orders)
         stratum[labelled] = numbers[stratum[labelled]]
-    return _counted(strata, stratum, np.bincount(label.codes[labelled]))
+    return _counted(strata, stratum, totals)
 
 
-def _from_hot(table: Array, multi_label: bool) -> Labelled:
-    row, position = np.nonzero(table)
-    values: list[Label] = [*range(table.shape[1])]
+def _from_hot(table: Array, multi_label: bool, chosen: _Classes) -> Labelled:
+    row, place = np.nonzero(table)
+    column = _CodedColumn([*range(table.shape[1])], place)
     if multi_label or not np.array_equal(row, np.arange(len(table))):
-        return _by_rarest(values, row, position, len(table))
-    strata = _by_class("labels", "classes", values)
-    return _counted(strata, position, np.bincount(position, minlength=len(values)))
+        return _by_rarest(column, row, len(table), chosen)
+    strata, position = chosen.of("labels", "classes", column)
+    return _counted(strata, position, np.bincount(position[position != MISSING], minlength=len(strata)))
 
 
-def _from_lists(rows: Sequence[Any]) -> Labelled:
+def _from_lists(rows: Sequence[Any], chosen: _Classes) -> Labelled:
     lists = [row if _is_collection(row) else [row] for row in rows]
     column = _encode("labels", list(itertools.chain.from_iterable(lists)))
     row = owners(np.fromiter(map(len, lists), np.int64, len(lists)))
-    present = column.codes != MISSING
-    row, position = each_once(row[present], column.codes[present], len(column.values))
-    return _by_rarest(column.values, row, position, len(rows))
+    return _by_rarest(column, row, len(rows), chosen)
 
 
-def _by_rarest(values: list[Label], row: Indices, position: Indices, rows: int) -> Labelled:
-    """Row `row[i]` has the label `values[position[i]]`."""
-    strata = _by_class("labels", "multi_label", values)
-    totals = np.bincount(position, minlength=len(values))
+def _by_rarest(column: _CodedColumn, row: Indices, rows: int, chosen: _Classes) -> Labelled:
+    """Entry i of the column is a label of row `row[i]`."""
+    strata, position = chosen.of("labels", "multi_label", column)
+    present, classes = position != MISSING, len(strata.labels)
+    row, position = each_once(row[present], position[present], classes)
+    totals = np.bincount(position, minlength=classes)
     stratum = rarest(totals, row, position, rows)
-    found, counts = np.unique(stratum[row] * len(values) + position, return_counts=True)
-    pairs = LabelPairs(found // len(values), found % len(values), counts)
+    found, counts = np.unique(stratum[row] * classes + position, return_counts=True)
+    pairs = LabelPairs(found // classes, found % classes, counts)
     return _counted(strata, stratum, totals, pairs)
 
 

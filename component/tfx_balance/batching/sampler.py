@@ -1,6 +1,6 @@
 """Balanced batches of row numbers, for data in memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from tfx_balance.batching.label_columns import Labelled
 from tfx_balance.batching.recipes import Recipe
 from tfx_balance.batching.stream import Stream, stream_key
 from tfx_balance.errors import BalanceError, whole_number
+from tfx_balance.labels import Label
 from tfx_balance.limits import MAX_START_STEP
 
 # Rows computed at a time: few at first, so that the first batch comes quickly.
@@ -36,6 +37,8 @@ class BalancedSampler:
         worker, workers: This process's number, from 0, and the number of processes that share the batches.
         steps_per_epoch: The length of an epoch, in place of the one described above.
         multi_label: Each row has a list, a tuple or a set of labels, or a DataFrame has a column for each.
+        classes: All labels, in the order of their y.
+        ignore_labels: Labels that count as missing. A negative label beside 0 must be here or in `classes`.
 
     Attributes:
         batch_size: The rows in each batch.
@@ -56,8 +59,10 @@ class BalancedSampler:
         workers: int = 1,
         steps_per_epoch: int | None = None,
         multi_label: bool = False,
+        classes: Iterable[Label] | None = None,
+        ignore_labels: Iterable[Label] = (),
     ) -> None:
-        labelled = label_columns.read(labels, multi_label)
+        labelled = label_columns.read(labels, multi_label, classes, ignore_labels)
         self._stream = Stream(labelled.population, batches, seed=seed, worker=worker, workers=workers)
         self._rows = pooled_rows(labelled, self._stream.drawn, seed)
         self.batch_size = self._stream.batch_size
@@ -135,6 +140,11 @@ class BalancedSampler:
         return self
 
     @property
+    def batch_sampler(self) -> "BalancedSampler":
+        """Hugging Face's Trainer calls `set_epoch` on a batch sampler's `batch_sampler`."""
+        return self
+
+    @property
     def drop_last(self) -> bool:
         """Lightning and Accelerate ask for this just before they share out a batch sampler among processes."""
         if self._stream.workers == 1:
@@ -176,8 +186,9 @@ class _Epoch(Iterator[list[int]]):
         if not sampler._is_resumed and self._first < sampler._epoch_start:
             raise BalanceError(
                 "set_epoch was called after the loader's workers had taken batches of an earlier epoch, which "
-                "would be trained on again. Give BalancedSampler the steps done as start_step. In Lightning's "
-                "train_dataloader, that is self.trainer.fit_loop.total_batch_idx + 1."
+                "would be trained on again. Give BalancedSampler the steps done as start_step. With Lightning, "
+                "keep that number in the state_dict of your LightningDataModule, since the trainer may ask for the "
+                "loader before it has restored its own count. See docs/guides/pytorch-and-jax.md."
             )
         if self._next >= sampler._end:
             raise StopIteration

@@ -120,12 +120,7 @@ def resolve_classes(
         )
     found = labels.in_order(counts)
     if settings.classes is not None:
-        listed = _typed_like(found[0], settings.classes)
-        if outside := labels.in_order(set(found) - set(listed)):
-            raise BalanceError(
-                f"Feature {key!r} has {labels.listed(outside)}, outside {arg('classes')}, which lists "
-                f"{labels.listed(settings.classes)}. Add each to {arg('classes')} or to {arg('ignore_labels')}."
-            )
+        listed = labels.given_classes(f"Feature {key!r}", found, settings.classes)
         return listed, list(range(len(listed)))
 
     records = sum(counts.values())
@@ -133,7 +128,7 @@ def resolve_classes(
         raise labels.not_a_class_label(key, f"{records:,} records have {len(counts):,} different values")
     y: dict[Label, int] = {}
     if earlier and earlier.task != "bins":
-        y = dict(zip(_typed_like(found[0], earlier.labels), earlier.y, strict=True))
+        y = dict(zip(labels.typed_like(found[0], earlier.labels), earlier.y, strict=True))
     new = [label for label in found if label not in y]
     if isinstance(found[0], str) and new:
         where = f"upstream or, in a table, with {arg('rename_labels')}"
@@ -144,28 +139,15 @@ def resolve_classes(
             refuse_lookalikes(
                 key, map(str, [*old.values(), *new]), f"{where}, as {arg('previous')} has the first", if_two
             )
-    elif isinstance(found[0], int) and all(label == number for label, number in y.items()):
-        if negative := [label for label in new if int(label) < 0]:
-            raise BalanceError(
-                f"Feature {key!r} has the negative label {labels.listed(negative)}, which cannot be a y. If it means "
-                f"unknown, as Transform's out-of-vocabulary -1 does, pass {arg('ignore_labels', negative[:10])}. "
-                f"If it is a class, list all classes in {arg('classes', ...)}."
-            )
-        numbers = sorted(map(int, [*y, *new]))
-        return list(numbers), numbers
+    elif isinstance(found[0], int):
+        # Old labels were accepted before, perhaps because `classes` listed them.
+        if any(int(label) <= 0 for label in new):
+            labels.refuse_negative_beside_0(f"Feature {key!r}", [*y, *new])
+        if all(label == number for label, number in y.items()) and all(int(label) >= 0 for label in new):
+            numbers = sorted(map(int, [*y, *new]))
+            return list(numbers), numbers
     y.update(zip(new, itertools.count(max(y.values(), default=-1) + 1)))
     return list(y), list(y.values())
-
-
-def _typed_like(found: Label, given: Iterable[Label]) -> list[Label]:
-    """Labels match by their text, and take the type that they have in the data."""
-    texts = map(str, given)
-    if isinstance(found, str):
-        return list(texts)
-    return [
-        int(text) if labels.WHOLE_NUMBER.fullmatch(text) and str(int(text)) == text else text
-        for text in texts
-    ]
 
 
 def _look(text: str) -> str:

@@ -60,9 +60,16 @@ class ClassSummary:
         return cls(splits.population, splits)
 
     @classmethod
-    def from_labels(cls, labels: Any, *, multi_label: bool = False) -> "ClassSummary":
+    def from_labels(
+        cls,
+        labels: Any,
+        *,
+        multi_label: bool = False,
+        classes: Iterable[Label] | None = None,
+        ignore_labels: Iterable[Label] = (),
+    ) -> "ClassSummary":
         """The summary of labels in memory, as `BalancedSampler` takes them. It knows no features."""
-        labelled = label_columns.read(labels, multi_label)
+        labelled = label_columns.read(labels, multi_label, classes, ignore_labels)
         return cls(labelled.population, None, labelled.pairs)
 
     @property

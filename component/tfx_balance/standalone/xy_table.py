@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import pickle
 import sys
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Mapping, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +12,8 @@ import pyarrow as pa
 import xxhash
 from scipy import sparse
 
-from tfx_balance import labels
 from tfx_balance.arrays import Array, Keys
-from tfx_balance.errors import BalanceError, arg
+from tfx_balance.errors import BalanceError
 from tfx_balance.inputs.tables import arrow_types, frames
 from tfx_balance.inputs.tables.options import JOINED_LABEL_KEY
 from tfx_balance.labels import Label
@@ -65,19 +64,6 @@ def build(x: Any, y: Any, groups: Any) -> XyTable:
         name = _name(groups, "group")
         table, group_key = _with_column(table, f"{name}_" if name == label_key else name, in_groups)
     return XyTable(table, label_key, group_key, label, label_columns)
-
-
-def signed_classes(y: pa.Array, ignored: Iterable[Label]) -> list[Label] | None:
-    """The classes, if they are numbers that cannot be their own y, as with -1 and 1. The cut must be told these."""
-    if not (pa.types.is_integer(kind := arrow_types.plain_type(y.type)) or pa.types.is_floating(kind)):
-        return None
-    values = np.unique(arrow_types.plain(y).drop_null().to_numpy())
-    if (values != values.round()).any() or not np.isfinite(values).all():
-        return None
-    classes = labels.in_order(set(map(int, values)) - set(labels.distinct(arg("ignore_labels"), ignored)))
-    if labels.look_like_ids(len(classes), len(y)) or labels.y_in_memory(classes) == classes:
-        return None
-    return classes
 
 
 def _is_series(values: Any) -> bool:
