@@ -8,7 +8,7 @@ These are frozen too, and lie with the code that needs them:
 - `artifact/format_1.py` and `artifact/format_2.py`, which read the older formats.
 - Every value of `randomness.py`, of `labels.key_of` and of `records/fingerprints.py`.
 - The numbers and the random keys in `batching/` that decide an order.
-- The text that a saved state is a digest of: `describe` in `batching/`, and `Population.digest`.
+- The text that a saved state is a digest of: `describe` and `as_written` in `batching/`, and `Population.digest`.
 """
 
 import enum

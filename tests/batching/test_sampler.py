@@ -22,7 +22,20 @@ from tests.support.recipe_cases import (
     counts_by_step,
     recipes_for,
 )
-from tfx_balance import BalancedSampler, BalanceError, ClassSummary, Equal, Phases, Ratios, RepeatFactors
+from tfx_balance import (
+    BalancedSampler,
+    BalanceError,
+    ClassRuns,
+    ClassSummary,
+    Equal,
+    Phases,
+    Progressive,
+    Ratios,
+    Recipe,
+    RepeatFactors,
+    Shares,
+    Tempered,
+)
 
 Y = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [40, 12, 8]))
 SEX = np.arange(60) % 2
@@ -116,6 +129,56 @@ def test_a_state_fits_the_same_stream_with_more_phases_or_other_workers():
         resumed.load_state_dict({"step": 3})
 
 
+class Weighted(Recipe):
+    """Its `repr` shows no weights."""
+
+    def __init__(self, *weights):
+        object.__setattr__(self, "weights", weights)
+
+    def schedule(self, classes):
+        return Shares(12, self.weights)
+
+
+@pytest.mark.parametrize(
+    ("saved", "same", "other"),
+    [
+        (Weighted(1, 2, 3), Ratios(12, {2: 6, 1: 4, 0: 2}), Weighted(3, 2, 1)),
+        (Tempered(8, 1), Tempered(8, 1.0), Tempered(8, 0.999)),
+        (Ratios(4, {0: 1, 1: 1}), Ratios(4, {0: 1, 1: 1, 2: 0}), Ratios(4, {0: 1, 2: 1})),
+        (ClassRuns(4, 5000), ClassRuns(4, np.int64(5000)), ClassRuns(4, 5001)),
+        (Progressive(8, 10**6), Progressive(8, 10**6), Progressive(8, 10**6 + 1)),
+        (Phases({0: Ratios(4, {1: 1, 2: 1})}), Phases({0: Ratios(4, {1: 1, 2: 1}), 9: Equal(4)}), Equal(4)),
+    ],
+)
+def test_a_state_fits_the_recipes_that_give_its_batches_and_no_others(saved, same, other):
+    whole, resumed = take(BalancedSampler(Y, saved), 8), BalancedSampler(Y, same)
+    state = BalancedSampler(Y, saved, start_step=5).state_dict()
+    resumed.load_state_dict(state)
+    assert np.array_equal(take(resumed, 3), whole[5:])
+    with pytest.raises(BalanceError, match="another recipe"):
+        BalancedSampler(Y, other).load_state_dict(state)
+
+
+@pytest.mark.parametrize(
+    ("recipe", "digests"),
+    [
+        (Equal(12), ["5c393b9e450fa0ae", "52620a87ffbd81be"]),
+        (Tempered(12, 0.5), ["6c204ac2fd71ae1d", "1eb2eca2b4944fa0"]),
+        (
+            Phases({0: Progressive(12, 4), 5: Ratios(12, {0: 1, 2: 5}), 50: Equal(12)}),
+            ["6cbb902ba23f22e8", "e67024db15d5f350"],
+        ),
+    ],
+)
+def test_stored_states_load(recipe, digests):
+    """The first digest is one that release 0.3.0 saved, and the second is today's."""
+    labels = np.repeat([0, 1, 2], [40, 12, 8])
+    for digest in digests:
+        sampler = BalancedSampler(labels, recipe)
+        sampler.load_state_dict({"batch_index": 7, "digest": digest, "epoch_end": 10})
+        assert list(sampler) == take(BalancedSampler(labels, recipe), 10)[7:].tolist()
+
+
 def test_an_epoch_that_is_set_after_a_loader_has_fetched_ahead_is_refused():
     sampler = BalancedSampler(Y, Equal(12))
     next(running := iter(sampler))
@@ -159,7 +222,7 @@ NAMES = np.array(["ant", "bee", "cat"])[Y]
         list(Y),
         Y.astype(np.uint8),
         Y.astype(np.float32),
-        Y - 1,
+        2 * Y - 1,
         Y * 10**12,
         Y[:, None],
         Y[:, None].tolist(),
@@ -216,6 +279,51 @@ def test_tuples_and_columns_are_a_label_with_attributes(labels):
     assert (counts_by_step(2 * Y[rows] + SEX[rows], 6) == 2).all()
     rows = take(BalancedSampler(labels, Ratios(4, {(1, 0): 1})), 20)
     assert (Y[rows] == 1).all() and not SEX[rows].any()
+
+
+UNKNOWN = np.where(np.arange(60) < 5, -1, Y)
+
+
+@pytest.mark.parametrize(
+    ("form", "multi_label"),
+    [(np.array, False), (lambda y: {"y": y, "sex": SEX}, False), (lambda y: [[each, 7] for each in y], True)],
+)
+def test_a_negative_label_beside_0_must_be_explained(form, multi_label):
+    def sampler(y, **arguments):
+        return BalancedSampler(form(y), Equal(12), multi_label=multi_label, **arguments)
+
+    with pytest.raises(BalanceError, match=r"negative label -1 beside 0.*ignore_labels=\[-1\]"):
+        sampler(UNKNOWN)
+    assert list(sampler(UNKNOWN, ignore_labels=[-1])) == list(sampler(np.where(UNKNOWN < 0, np.nan, Y)))
+    classes = [-1, 0, 1, 2, 7] if multi_label else [-1, 0, 1, 2]
+    assert list(sampler(UNKNOWN, classes=classes)) == list(sampler(UNKNOWN + 1))
+
+
+def test_classes_give_y_also_to_a_class_without_rows():
+    summary = ClassSummary.from_labels(NAMES, classes=["cat", "dog", "ant"], ignore_labels=["bee"])
+    assert (summary.y, summary.counts) == ({"cat": 0, "dog": 1, "ant": 2}, {"cat": 8, "dog": 0, "ant": 40})
+    assert summary.logit_offsets(Equal(4)) == pytest.approx(np.log([1 / 3, 1, 5 / 3]))
+    assert ClassSummary.from_labels([-1, 1, 1]).y == {-1: 0, 1: 1}
+    assert BalancedSampler(np.eye(3)[Y], Equal(4), ignore_labels=[1]).unlabelled == 12
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"classes": [0, 1]}, "has 2, outside classes"),
+        ({"classes": [0, 1, 2, 2]}, "more than once"),
+        ({"classes": {0, 1, 2}}, "Pass a list"),
+        ({"ignore_labels": -1}, "must be a list"),
+        ({"classes": [0, 1, 2], "ignore_labels": [2]}, "Both classes and ignore_labels name 2"),
+        ({"ignore_labels": [0, 1, 2]}, "No row has a label"),
+    ],
+)
+def test_bad_classes_are_refused_in_plain_text(arguments, message):
+    with pytest.raises(BalanceError, match=message) as refusal:
+        BalancedSampler(Y, Equal(4), **arguments)
+    error = pickle.loads(pickle.dumps(refusal.value))
+    assert error.args == refusal.value.args == (str(error),) and "\0" not in str(error)
+    assert error.message == refusal.value.message
 
 
 SETS = [[0]] * 60 + [[1]] * 20 + [[0, 2]] * 5 + [[1, 2, 2]] * 5 + [[]] * 10

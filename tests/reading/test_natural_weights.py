@@ -54,6 +54,26 @@ def test_a_span_that_kept_none_of_a_class_is_stood_for_by_the_others(tmp_path):
     assert np.bincount(y, weight) == pytest.approx([200, 20])
 
 
+@pytest.mark.parametrize("pooled", [False, True])
+def test_kept_records_that_all_weigh_0_stand_for_the_others_alike(tmp_path, pooled):
+    heavy = sorted_records({0: 1}, 1000, w=19.0)
+    records = sorted_records({0: 200}, w=0.0) + heavy + sorted_records({1: 2}, 2000, w=3.0)
+    patterns = without_beam(tmp_path / "a", records, weight_key="w", per_class="min").pattern()
+    own, y, weight = joined(eval_batches(patterns, 3, weights="natural", feature_spec=["w"]), "w")
+    assert (own[y == 0].tolist(), weight[y == 0].tolist()) == ([0, 0], [9.5, 9.5])
+    natural = np.array([19, 6])
+    if pooled:
+        others = sorted_records({0: 2, 1: 2}, 3000, w=0.5)
+        patterns, natural = (
+            patterns + without_beam(tmp_path / "b", others, weight_key="w").pattern(),
+            natural + 1,
+        )
+    _, y, weight = joined(eval_batches(patterns, 3, weights="natural"), "id")
+    assert np.bincount(y, weight) == pytest.approx(natural)
+    _, y, weight = joined(balanced_batches(patterns, Equal(4), weights="natural", memory_budget=1), "id", 10)
+    assert np.bincount(y, weight) / 40 == pytest.approx(natural / natural.sum())
+
+
 def test_a_thinned_pass_gives_the_precision_of_the_whole_split(tmp_path):
     """A model flags 94 of 100 positives and 400 of 6,000 negatives, which is a precision of 0.19."""
     records = [record(id=i, label=0, flagged=int(i % 15 == 0)) for i in range(6000)]

@@ -26,6 +26,7 @@ from tfx_balance import (
     Tempered,
     balanced_batches,
     balanced_input_fn,
+    eval_batches,
     eval_input_fn,
 )
 
@@ -86,6 +87,34 @@ def test_training_goes_on_exactly_on_tensorflow(pattern, tmp_path, case):
 
 def test_training_on_numpy_batches_resumes_exactly_on_tensorflow(pattern, tmp_path):
     keras_cases.backup_and_restore(balanced_batches, pattern, tmp_path)
+
+
+@pytest.mark.parametrize("in_sequence", [False, True])
+def test_keras_on_tensorflow_takes_numpy_batches_whose_width_changes(tmp_path, in_sequence):
+    def with_words(i):
+        words = [1] * (37 if i == 77 else 2)
+        if not in_sequence:
+            return record(id=i, label=i % 2, words=words)
+        example = tf.train.SequenceExample(
+            context=tf.train.Example.FromString(record(id=i, label=i % 2)).features
+        )
+        for word in words:
+            example.feature_lists.feature_list["words"].feature.add().int64_list.value.append(word)
+        return example.SerializeToString()
+
+    pattern = without_beam(tmp_path, list(map(with_words, range(200)))).pattern()
+    words = keras.Input((None, 1) if in_sequence else (None,), name="words")
+    total = keras.ops.reshape(keras.ops.sum(words, axis=1), (-1, 1))
+    model = keras.Model({"words": words}, keras.layers.Dense(1, kernel_initializer="ones")(total))
+    model.compile(keras.optimizers.SGD(0.0), lambda y, found: found)
+    chosen = {"feature_spec": ["words"], "lengths": False}
+    history = model.fit(
+        balanced_batches(pattern, Equal(4), start_step=model.optimizer, **chosen),
+        validation_data=eval_batches(pattern, 4, **chosen),
+        steps_per_epoch=50,
+        verbose=0,
+    ).history
+    assert history["loss"] == history["val_loss"] == pytest.approx([(199 * 2 + 37) / 200])
 
 
 def test_tf_keras_resumes_from_a_dataset_and_is_refused_numpy_batches_that_may_be_stale(pattern, stream):

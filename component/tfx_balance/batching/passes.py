@@ -127,9 +127,9 @@ class PassOrder(Order):
         size = min(self.batch_size, self._ahead.shape[1])
         steps = min(steps, self._ahead.shape[1] // size, self.end - batch_index)
         rows, strata, y = self._ahead[:, : steps * size].reshape(3, steps, size)
-        return Batches(
-            rows, strata, y, self._row_weights(rows).astype(np.float32) if self._row_weights else None
-        )
+        if not (weights := self._row_weights):
+            return Batches(rows, strata, y, None, None)
+        return Batches(rows, strata, y, weights(rows).astype(np.float32), weights.weightless(rows))
 
 
 def _share(left: Counts, block_rows: Counts, dither: Floats, workers: int) -> Counts:

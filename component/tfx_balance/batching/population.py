@@ -6,7 +6,7 @@ import hashlib
 
 import numpy as np
 
-from tfx_balance.arrays import Counts, Floats, Indices, starts
+from tfx_balance.arrays import Counts, Floats, Indices, Mask, starts
 from tfx_balance.strata import NO_CLASS, Strata
 
 
@@ -73,7 +73,8 @@ class Population:
 class RowWeights:
     """How many real records each row of some strata's pools stands for, for each unit of its own weight.
 
-    Each span's rows make up for that span's own sampling, and a stratum's rows together for its natural total.
+    Each span's rows make up for that span's own sampling, and a stratum's rows together for its natural total. If
+    a span kept only records of weight 0, they stand for the others alike, as in `Plan.sample_weights`.
     """
 
     def __init__(self, population: Population, strata: Indices) -> None:
@@ -82,6 +83,8 @@ class RowWeights:
             kept if each is None else each[:, strata]
             for each in (population.span_natural, population.kept_weight)
         )
+        self._weightless = (weight == 0).T.ravel()
+        weight = np.where(weight == 0, kept, weight)
         # A span that kept nothing of a stratum is stood for by the other spans.
         represented = natural * (weight > 0)
         factors = divided(represented, weight) * divided(population.natural[strata], represented.sum(axis=0))
@@ -89,7 +92,14 @@ class RowWeights:
 
     def __call__(self, rows: Indices) -> Floats:
         """Rows count over the strata's pools, laid end to end."""
-        return self._factors[np.searchsorted(self._first_row, rows, side="right") - 1]
+        return self._factors[self._pool_of(rows)]
+
+    def weightless(self, rows: Indices) -> Mask:
+        """Whether each row is of a pool that weighs 0, so that its own weight counts as 1."""
+        return self._weightless[self._pool_of(rows)]
+
+    def _pool_of(self, rows: Indices) -> Indices:
+        return np.searchsorted(self._first_row, rows, side="right") - 1
 
 
 def divided(dividend: Floats, divisor: Floats) -> Floats:

@@ -357,12 +357,12 @@ def _resolve(recipe: Recipe, classes: Classes) -> tuple[Indices, Schedule]:
     return drawn, schedule
 
 
-def describe(recipe: Recipe, batches: int) -> str:
-    """Text that is the same for recipes whose first so many batches are the same, also in another process."""
+def as_written(recipe: Recipe, batches: int) -> str:
+    """The recipe of the first so many batches, as the states of release 0.3 describe it. Those must still load."""
     if not isinstance(recipe, Phases):
         return re.sub(r" at 0x\w+", "", repr(recipe))
     begun = {
-        start: describe(each, batches - start) for start, each in recipe.recipes.items() if start < batches
+        start: as_written(each, batches - start) for start, each in recipe.recipes.items() if start < batches
     }
     return f"Phases({begun})"
 

@@ -16,6 +16,8 @@ A subclass needs only `draws`. The other methods follow from it, and are overrid
 import abc
 import bisect
 import dataclasses
+import functools
+import hashlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -24,7 +26,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Counts, Floats, Indices, Keys, Mask
+from tfx_balance.arrays import Array, Counts, Floats, Indices, Keys, Mask
 from tfx_balance.batching.cycles import (
     REPEAT_FREE_WORKERS,
     Cycles,
@@ -40,6 +42,8 @@ CLASS_Y = -1
 
 # Up to this many classes, shuffling them all is quicker than computing each turn by itself.
 _MOST_SHUFFLED_CLASSES = 4096
+
+_DESCRIBED_DRAWS = 1024
 
 
 class Draws(NamedTuple):
@@ -132,6 +136,24 @@ class Schedule(abc.ABC):
         """An upper bound on the draws of a class in this many consecutive batches."""
         return batches * self.most
 
+    def describe(self, strata: Indices, batches: int) -> str:
+        """Text that differs wherever the first so many batches may. `strata` has the stratum of each class.
+
+        Saved states hold its digest, so it must never change.
+        """
+        return f"{_digest(strata)} {self._description}"
+
+    @functools.cached_property
+    def _description(self) -> str:
+        # The first draws tell apart the kinds of schedule, those that users write too.
+        draws = self.draws(randomness.seed_key(0, 0), 0, max(_DESCRIBED_DRAWS // self.batch_size, 1))
+        found = (self.shares, *(each for each in draws if each is not None))
+        return _digest(self.batch_size, *found, *self._hidden_numbers())
+
+    def _hidden_numbers(self) -> Sequence[Array | int]:
+        """What decides later batches, but may not show in `shares` or in the first draws."""
+        return ()
+
     def phase_starts(self) -> list[int]:
         """The ascending batch indices at which a phase begins, from 0."""
         return [0]
@@ -153,6 +175,10 @@ class Schedule(abc.ABC):
         return step // (self.period // common) * (common > 1) % workers
 
 
+def _digest(*numbers: Array | int) -> str:
+    return hashlib.sha256(b"".join(np.asarray(each, "<f8").tobytes() for each in numbers)).hexdigest()
+
+
 class Runs(Schedule):
     """Runs of one class, in class order, whatever the batch edges."""
 
@@ -164,6 +190,9 @@ class Runs(Schedule):
         rounds, rest = divmod(batch_size, self._round_rows)
         self.least = rounds * run_length + max(0, rest - self._round_rows + run_length)
         self.most = self.most_in(1)
+
+    def _hidden_numbers(self) -> Sequence[int]:
+        return [self._run_length]
 
     def draws(self, key: Keys, start: int, steps: int) -> Draws:
         return Runs.picked(self, key, np.arange(start, start + steps))
@@ -219,6 +248,9 @@ class Turns(Schedule):
             # A class should meet many others in its batches. A gap over half a round would slow the reshuffling.
             gap = min(REPEAT_FREE_WORKERS * picks, num_classes // 2)
         self._gap = max(gap, picks, 2 if never_twice_running else 1)
+
+    def _hidden_numbers(self) -> Sequence[int]:
+        return [self._gap]
 
     def _turns(self, key: Keys, first: int, count: int) -> Indices:
         """The classes of `count` turns, from turn `first` on."""
@@ -302,6 +334,14 @@ class Phased(Schedule):
     @property
     def peak_shares(self) -> Floats:
         return self._peak_shares
+
+    def describe(self, strata: Indices, batches: int) -> str:
+        begun = (
+            f"{phase.start} {phase.schedule.describe(strata[phase.classes], batches - phase.start)}"
+            for phase in self._phases
+            if phase.start < batches
+        )
+        return f"({', '.join(begun)})"
 
     def phase_starts(self) -> list[int]:
         ends = [*self._starts[1:].tolist(), math.inf]

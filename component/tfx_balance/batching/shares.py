@@ -200,6 +200,9 @@ class Ramp(Schedule):
         # The ends of the last few runs of batches, where the next call is likely to begin.
         self._recent: collections.deque[tuple[int, Counts, Counts]] = collections.deque(maxlen=4)
 
+    def _hidden_numbers(self) -> Sequence[Floats | int]:
+        return [self._length, self._natural]
+
     @property
     def peak_shares(self) -> Floats:
         return np.maximum(self._natural, self.shares)

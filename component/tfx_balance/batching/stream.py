@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tfx_balance import randomness
-from tfx_balance.arrays import Counts, Floats, Indices, Keys, ceil_div, owners, ranges, starts
+from tfx_balance.arrays import Counts, Floats, Indices, Keys, Mask, ceil_div, owners, ranges, starts
 from tfx_balance.batching import recipes
 from tfx_balance.batching.cycles import NEVER
 from tfx_balance.batching.interleaving import CyclesByPhase
@@ -43,12 +43,14 @@ class Batches:
         y: The y of the stratum's class or, if `Stream.sets_y`, the recipe's own.
         weights: Float32 weights that restore the natural mix, if they were asked for. With `weight_key`, they
             are still to be multiplied by the records' own.
+        weightless: Beside `weights`, the rows for which that is left out, as `RowWeights` explains.
     """
 
     rows: Indices
     strata: Indices
     y: Indices
     weights: Floats | None
+    weightless: Mask | None
 
 
 class Order(abc.ABC):
@@ -76,15 +78,18 @@ class Order(abc.ABC):
 
     def save(self, batch_index: int) -> dict[str, Any]:
         """A `state_dict`: the batch index, and a digest of what decides the batches before it."""
-        digest = hashlib.sha256(self.describe(batch_index).encode()).hexdigest()
-        return {"batch_index": batch_index, "digest": digest[:16]}
+        return {"batch_index": batch_index, "digest": _digest(self.describe(batch_index))}
+
+    def _descriptions(self, batches: int) -> Iterator[str]:
+        """All that a state of this order may be a digest of."""
+        yield self.describe(batches)
 
     def restore(self, state: Any) -> int:
         """The state's batch index, if this order has the same batches up to there."""
         if not isinstance(state, Mapping) or not state.keys() >= {"batch_index", "digest"}:
             raise BalanceError(f"load_state_dict takes what state_dict returned, not {state!r}.")
         batch_index = whole_number("The state's batch_index", state["batch_index"], 0, MAX_START_STEP)
-        if state["digest"] != self.save(batch_index)["digest"]:
+        if state["digest"] not in map(_digest, self._descriptions(batch_index)):
             raise BalanceError(
                 f"This state was saved after {batch_index:,} batches of other data, another seed or another recipe, "
                 "so going on from it would skip and repeat records. Use the same data and arguments, or leave this "
@@ -92,6 +97,10 @@ class Order(abc.ABC):
                 "recipe may change as Phases({0: recipe})."
             )
         return batch_index
+
+
+def _digest(description: str) -> str:
+    return hashlib.sha256(description.encode()).hexdigest()[:16]
 
 
 class Stream(Order):
@@ -136,7 +145,11 @@ class Stream(Order):
         return whole_number("start_step", start_step, 0, MAX_START_STEP // self.workers) * self.workers
 
     def describe(self, batches: int) -> str:
-        return f"{self._digest} {int(self._key[0])} {recipes.describe(self._recipe, batches)}"
+        return f"{self._digest} {int(self._key[0])} {self._schedule.describe(self.drawn, batches)}"
+
+    def _descriptions(self, batches: int) -> Iterator[str]:
+        yield self.describe(batches)
+        yield f"{self._digest} {int(self._key[0])} {recipes.as_written(self._recipe, batches)}"
 
     def steps_per_epoch(self) -> int:
         """The fewest steps, from step 0, in which the workers together see every record of the drawn strata."""
@@ -156,7 +169,9 @@ class Stream(Order):
                 weights[part] = in_stratum * self._schedule.weights(
                     indices[:, None], draws.classes, self._natural
                 )
-        return Batches(rows, strata, y, weights)
+        return Batches(
+            rows, strata, y, weights, self._row_weights.weightless(rows) if self._row_weights else None
+        )
 
     def rows(self, batch_index: int, steps: int) -> Indices:
         """Only the rows of `batches`, which is quicker."""

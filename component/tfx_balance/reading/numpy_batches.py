@@ -150,6 +150,24 @@ class _Padding:
             zip(features, gathered.y, *([] if gathered.weights is None else [gathered.weights]), strict=True)
         )
 
+    def for_fixed_shapes(self, batch: Batch, index: int) -> Batch:
+        """Pads further, so that each dimension is either the same in all batches, or differs in the first two."""
+        features = dict(batch[0])
+        for name, feature in self._features.items():
+            if feature.form == "dense" or feature.length or name in self.pad_to:
+                continue
+            values = features[name]
+            width = values.shape[1]
+            if feature.most:
+                width = max(width, feature.most)
+            elif index == 1:
+                # With no known limit, the width of batch 0 is a power of two. This is none.
+                width = max(width + 1, 3)
+            features[name] = _widened(values, width)
+            if feature.in_sequence and self._lengths:
+                features[STEP_LENGTH.format(name)] = _widened(features[STEP_LENGTH.format(name)], width)
+        return features, *batch[1:]
+
     def _lists(self, batched: BatchedLists) -> dict[str, list[Array]]:
         """All that have one width are padded together, whichever step and feature they are of."""
         names, size = list(map(str, batched.names)), batched.counts.shape[2]
@@ -201,6 +219,14 @@ def _few_widths(longest: Counts, most: Counts | int) -> Counts:
     return np.where((longest <= most) & (most < power), most, power)
 
 
+def _widened(values: Array, width: int) -> Array:
+    wider = np.full(
+        (len(values), width, *values.shape[2:]), b"" if values.dtype == object else 0, values.dtype
+    )
+    wider[:, : values.shape[1]] = values
+    return wider
+
+
 def _padded(lists: Lists, width: int, name: str) -> Array:
     try:
         return lists.padded(width)
@@ -215,14 +241,14 @@ class _BatchSource:
     """Gives the batch at any index. A copy in another process, by fork or by pickle, opens a reader of its own."""
 
     def __init__(self, open_reader: Callable[[], Reader], padding: _Padding) -> None:
-        self._open_reader, self._padding = open_reader, padding
+        self._open_reader, self.padding = open_reader, padding
         self._reader, self._process = open_reader(), os.getpid()
         self.order: Any = self._reader.order
         self._locks: dict[int, threading.RLock] = {}
         self._waiting: dict[int, Batch] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _BatchSource, (self._open_reader, self._padding)
+        return _BatchSource, (self._open_reader, self.padding)
 
     @property
     def lock(self) -> threading.RLock:
@@ -239,7 +265,7 @@ class _BatchSource:
             if self._process != os.getpid():
                 # The reader's threads did not survive the fork.
                 self._reader, self._process = self._open_reader(), os.getpid()
-            batches = self._padding.batches(self._reader.gather(index))
+            batches = self.padding.batches(self._reader.gather(index))
             self._waiting = {index + i * self.order.workers: batch for i, batch in enumerate(batches)}
         return self._waiting.pop(index)
 
@@ -260,6 +286,14 @@ def _slice(batch: Batch, shard: training_loop.DataShard) -> Batch:
 
 
 class _NumPyBatches:
+    _source: _BatchSource
+
+    def _for_keras(self, batch: Batch, index: int, shard: training_loop.DataShard) -> Batch:
+        batch = _slice(batch, shard)
+        return (
+            self._source.padding.for_fixed_shapes(batch, index) if training_loop.fixes_shapes(self) else batch
+        )
+
     def __repr__(self) -> str:
         # Keras shows this when it refuses the object.
         return f"<{type(self).__name__} of tfx_balance; for Keras's fit, import keras before making them>"
@@ -348,7 +382,9 @@ class EndlessBatches(_NumPyBatches):
             if (step := index // shard.slices) == 0:
                 follows = self._start.follows_variable
                 self._next = self._iterator_start = self._epoch_start if follows else self._position()
-            return _slice(self._take(self._iterator_start + step * self._start.workers), shard)
+            return self._for_keras(
+                self._take(self._iterator_start + step * self._start.workers), index, shard
+            )
 
 
 @dataclasses.dataclass
@@ -410,7 +446,7 @@ class PassBatches(_NumPyBatches):
         shard = training_loop.data_shard()
         number, own = divmod(range(len(self) * shard.slices)[index], shard.slices)
         with self._source.lock:
-            return _slice(self._source.batch(number), shard._replace(number=own))
+            return self._for_keras(self._source.batch(number), index, shard._replace(number=own))
 
 
 def _endless(source: _BatchSource, recipe: Recipe, start: Start) -> EndlessBatches:

@@ -124,9 +124,9 @@ class _SegmentPlanner:
             used = first_step < fitting
             pool_rows, strata = pool_rows[used], strata[used]
             rows = (used.cumsum() - 1)[rows[: fitting * size]]
-        weights = None if batches.weights is None else batches.weights[:fitting]
+        weights = (None if each is None else each[:fitting] for each in (batches.weights, batches.weightless))
         return (
-            Batches(rows.reshape(fitting, size), batches.strata[:fitting], batches.y[:fitting], weights),
+            Batches(rows.reshape(fitting, size), batches.strata[:fitting], batches.y[:fitting], *weights),
             np.bincount(strata, minlength=len(self._held_bytes)),
             self._pools.fetches(pool_rows, self._budget.fetch),
         )
@@ -214,10 +214,11 @@ class Reader:
         elif targets:
             y = dense.pop(targets.key).reshape(y.shape)
         weights = None if batches.weights is None else batches.weights[steps].copy()
-        if weights is not None and self.columns.has_weight:
+        if weights is not None and batches.weightless is not None and self.columns.has_weight:
             # A record without a weight of its own weighs 1.
             own = lists.pop()
-            weights[own.counts[:, 0] > 0] *= own.values
+            has_own = own.counts[:, 0] > 0
+            weights[has_own] *= np.where(batches.weightless[steps][has_own], 1, own.values)
         return GatheredBatches(dense, y, weights, lists)
 
     def prepare(self, batch_index: int) -> tuple[Segment, DecodedRecords]:

@@ -135,6 +135,13 @@ def data_shard() -> DataShard:
     return DataShard(0, 1)
 
 
+def fixes_shapes(batches: object) -> bool:
+    """Keras on TensorFlow gives all batches of a PyDataset each dimension in which the first two agree."""
+    keras: Any = sys.modules.get("keras")
+    is_dataset = isinstance(batches, getattr(getattr(keras, "utils", None), "PyDataset", ()))
+    return is_dataset and keras.backend.backend() == "tensorflow"
+
+
 def check_not_shared(workers: int) -> None:
     if workers > 1:
         raise BalanceError(

@@ -1,7 +1,7 @@
 """Balanced batches from data in memory, as a `tf.data.Dataset`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from tfx_balance.batching import label_columns, recipes, sampler
 from tfx_balance.batching.recipes import Recipe
 from tfx_balance.batching.stream import Stream, Weights, wants_weights
 from tfx_balance.errors import BalanceError, whole_number
-from tfx_balance.limits import MAX_SEED
+from tfx_balance.labels import Label
+from tfx_balance.limits import MAX_SEED, MAX_START_STEP
 from tfx_balance.reading.tensorflow import datasets
 from tfx_balance.reading.training_loop import Start
 
@@ -26,6 +27,8 @@ def balanced_dataset(
     *,
     labels: Any = None,
     multi_label: bool = False,
+    classes: Iterable[Label] | None = None,
+    ignore_labels: Iterable[Label] = (),
     seed: int = 0,
     start_step: Any = 0,
     input_context: tf.distribute.InputContext | None = None,
@@ -41,7 +44,7 @@ def balanced_dataset(
             a list, a DataFrame, a dense or ragged tensor, or a dict or tuple of those. y comes back as it is.
         batches: A recipe, such as `Equal(64)`.
         labels: What to balance by, in any form that `BalancedSampler` takes. The default is y.
-        multi_label: Each row has a set of labels.
+        multi_label, classes, ignore_labels: As for `BalancedSampler`.
         seed, start_step, input_context, weights: As for `balanced_input_fn`.
 
     Raises:
@@ -53,7 +56,9 @@ def balanced_dataset(
     whole_number("seed", seed, 0, MAX_SEED)
     with tf.device("/CPU:0"):
         x, y = _collected(data, multi_label) if isinstance(data, tf.data.Dataset) else _from_pair(data)
-    labelled = label_columns.read(_as_labels(y) if labels is None else labels, multi_label)
+    labelled = label_columns.read(
+        _as_labels(y) if labels is None else labels, multi_label, classes, ignore_labels
+    )
     _check_lengths(x, y, len(labelled.stratum))
 
     worker, workers, replicas = datasets.share_of(input_context)
@@ -70,7 +75,7 @@ def balanced_dataset(
     types = [tf.int64, tf.int64, tf.float32][: 2 + weighted]
     specs = [tf.TensorSpec([None, stream.batch_size], each) for each in types]
     start = Start(start_step, stream, replicas)
-    identity = repr((batches, seed, worker, workers, start.first, labelled.population.sizes.tolist()))
+    identity = repr((stream.describe(MAX_START_STEP), worker, workers, start.first))
     stages = datasets.Stages(lambda: stream, _read, specs, identity, finish=finish)
     return datasets.Guard(stream.batch_size, workers, batches).on(datasets.endless(stages, start))
 

@@ -12,6 +12,7 @@ from tfx_balance.artifact.features import Feature
 from tfx_balance.batching.recipes import Recipe
 from tfx_balance.batching.stream import Stream, Weights, wants_weights
 from tfx_balance.errors import BalanceError
+from tfx_balance.limits import MAX_START_STEP
 from tfx_balance.reading import feature_specs, training_loop
 from tfx_balance.reading.budget import DEFAULT_EVAL_MEMORY_BUDGET, DEFAULT_MEMORY_BUDGET
 from tfx_balance.reading.chosen_columns import RECORD, Key
@@ -74,7 +75,7 @@ def balanced_input_fn(
     stages = _Tensors(reader, spec, in_sequence, batch_size, wants_weights(weights)).stages(
         reader,
         lambda: options.stream(PooledSplits.at(addresses), batches, seed),
-        options.digest(splits, batches, seed, start.first),
+        options.digest(splits, reader.order.describe(MAX_START_STEP), start.first),
     )
     dataset = datasets.endless(stages, start)
     dataset.reader = reader
