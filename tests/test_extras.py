@@ -7,7 +7,7 @@ import sys
 import tfx_balance
 from tests.support.imports import FRAMEWORKS, PACKAGE
 
-NEED_TFX = ["ClassBalancer", "ClassFolderExampleGen", "ClassReport"]
+NEED_TFX = ["ClassBalancer", "ClassFolderExampleGen", "ClassReport", "evaluator_config"]
 NEED_TENSORFLOW = ["balanced_dataset", "balanced_input_fn", "eval_input_fn"]
 
 
@@ -34,7 +34,7 @@ print([name for name in tfx_balance._MODULES if name not in dir(tfx_balance)])
 print(pydoc.plain(pydoc.render_doc(tfx_balance)))
 """
     not_imported, not_listed, manual = printed(code).split("\n", 2)
-    assert sorted(ast.literal_eval(not_imported)) == NEED_TFX + NEED_TENSORFLOW
+    assert sorted(ast.literal_eval(not_imported)) == sorted(NEED_TFX + NEED_TENSORFLOW)
     assert not_listed == not_imported
     assert "class BalancedSampler" in manual
 

@@ -32,8 +32,11 @@ if TYPE_CHECKING:
     from tfx_balance.components.balancer import ClassBalancer as ClassBalancer
     from tfx_balance.components.balancer import ClassReport as ClassReport
     from tfx_balance.components.class_folders import ClassFolderExampleGen as ClassFolderExampleGen
+    from tfx_balance.components.gate import evaluator_config as evaluator_config
     from tfx_balance.errors import ArtifactError as ArtifactError
     from tfx_balance.errors import BalanceError as BalanceError
+    from tfx_balance.evaluation.thresholds import Threshold as Threshold
+    from tfx_balance.evaluation.thresholds import choose_threshold as choose_threshold
     from tfx_balance.reading.numpy_batches import balanced_batches as balanced_batches
     from tfx_balance.reading.numpy_batches import eval_batches as eval_batches
     from tfx_balance.reading.summary import ClassSummary as ClassSummary
@@ -56,7 +59,9 @@ _NAMES_BY_MODULE = {
     "batching.sampler": "BalancedSampler",
     "components.balancer": "ClassBalancer ClassReport",
     "components.class_folders": "ClassFolderExampleGen",
+    "components.gate": "evaluator_config",
     "errors": "ArtifactError BalanceError",
+    "evaluation.thresholds": "Threshold choose_threshold",
     "reading.tensorflow.array_dataset": "balanced_dataset",
     "reading.tensorflow.input_fn": "balanced_input_fn eval_input_fn",
     "reading.numpy_batches": "balanced_batches eval_batches",

@@ -18,6 +18,7 @@ except ImportError:
 BUILDS_ON = {
     "planning": [],
     "batching": [],
+    "evaluation": [],
     "records": ["planning"],
     "storage": [],
     "artifact": ["records", "storage"],
@@ -28,7 +29,7 @@ BUILDS_ON = {
     "engine": ["inputs", "reporting", "writing"],
     "standalone": ["engine", "reading"],
     "cli": ["standalone"],
-    "components": ["standalone"],
+    "components": ["evaluation", "standalone"],
 }
 # A report is made from the writer's outcome.
 EXCEPTIONS = {"reporting": {"tfx_balance.writing.outcome"}}
@@ -116,7 +117,9 @@ def test_the_core_loads_an_optional_part_only_when_it_is_needed(optional):
 def test_every_package_that_a_module_loads_is_declared():
     def allowed(module):
         needed = ["tfx", "dask"] if within(module, SHELL) else ["stores"] if within(module, STORES) else []
-        return declared().union(*map(declared, needed))
+        # TFX itself requires the library of its Evaluator.
+        with_tfx = {"tensorflow-model-analysis"} if "tfx" in needed else set()
+        return declared().union(with_tfx, *map(declared, needed))
 
     undeclared = {
         module: distributions(imports(path, anywhere=within(module, SHELL | STORES))) - allowed(module)
