@@ -161,3 +161,73 @@ def test_ids_and_weights_stay_out_of_the_default_spec_through_later_balancers(tm
         )
         assert stored.features.keys() - stored.hidden_features == {"x"}
         assert stored.splits["train"].natural_weight == pytest.approx([720, 80])
+
+
+HANDED_OVER = {
+    "the artifact": lambda first: first.root,
+    "the files of each split": lambda first: first.pattern("train") + first.pattern("eval"),
+    "a pattern": lambda first: f"{first.root}/Split-*/*.gz",
+    "other names": lambda first: {"train": first.pattern("eval"), "test": f"{first.root}/Split-train"},
+}
+
+
+def natural_totals(result):
+    return sum(
+        (collections.Counter(ClassSummary.load(result.files(name)).counts) for name in result.splits),
+        collections.Counter(),
+    )
+
+
+@pytest.mark.parametrize("route", HANDED_OVER)
+@pytest.mark.parametrize(
+    "amounts",
+    [{"keep": {"train": {0: 0.1}}, "per_class": None}, {"per_class": "min", "sample_weight_key": "s"}],
+)
+def test_natural_totals_hold_however_the_records_are_handed_over(tmp_path, route, amounts):
+    records = [record(x=i) + each for i, each in enumerate(weighted(lambda i: 2.0))]
+    first = without_beam(tmp_path / "1", records, id_key="id", weight_key="w", **RATIOS, **amounts)
+    second = balance(HANDED_OVER[route](first), tmp_path / "2", "label")
+    assert natural_totals(second) == pytest.approx({0: 720, 1: 80})
+    stored = manifest.load(second.examples)
+    assert stored.features.keys() - stored.hidden_features == {"x"}
+
+
+@pytest.mark.parametrize("route", HANDED_OVER)
+@pytest.mark.parametrize(
+    ("amounts", "message"),
+    [
+        ({"per_class": "min"}, "a sample of 64 of 320 records.* per_class=None or sample_weight_key="),
+        ({"per_class": "min", "weight_key": "w"}, "a sample of 64 of 320 records"),
+        ({"per_class": {1: 0}, "sample_weight_key": "s"}, "lacks 32 records that per_class dropped"),
+        ({"per_class": 100, "sample_weight_key": "s"}, "already balanced"),
+    ],
+)
+def test_records_that_have_lost_their_natural_totals_are_refused(tmp_path, route, amounts, message):
+    first = without_beam(tmp_path / "1", weighted(lambda i: 2.0), **RATIOS, **amounts)
+    with pytest.raises(BalanceError, match=message):
+        balance(HANDED_OVER[route](first), tmp_path / "2", "label")
+
+
+def test_the_split_that_was_not_balanced_can_be_handed_over_alone(tmp_path):
+    first = without_beam(tmp_path / "1", weighted(float), **RATIOS)
+    assert natural_totals(balance(first.pattern("eval"), tmp_path / "2", "label")) == {0: 72, 1: 8}
+
+
+@pytest.mark.usefixtures("small_tasks")
+def test_some_of_a_split_s_files_are_refused(tmp_path):
+    first = without_beam(tmp_path / "1", CLICKS, per_class=None)
+    with pytest.raises(BalanceError, match="the input has only 1 of them"):
+        balance(f"{first.root}/Split-train/*-00000-of-*", tmp_path / "2", "label")
+
+
+def test_weighted_records_are_pooled_with_others_only_if_those_have_weights_too(tmp_path):
+    first, other, plain = (
+        without_beam(
+            tmp_path / str(n), sorted_records({0: 200, 1: 20}, first_id=1000 * n), per_class=None, keep=keep
+        )
+        for n, keep in enumerate([{"train": {0: 0.1}}, {"train": {0: 0.5}}, None])
+    )
+    both = balance(first.pattern() + other.pattern(), tmp_path / "both", "label")
+    assert natural_totals(both) == pytest.approx({0: 400, 1: 40})
+    with pytest.raises(BalanceError, match="one value of weight_key='sample_weight', but 220 of the 260"):
+        balance(first.pattern() + plain.pattern(), tmp_path / "mixed", "label")

@@ -1,4 +1,4 @@
-"""Refuses to read artifacts as one where that would give wrong batches or leak between splits."""
+"""Refuses to read artifacts, as one or as a later run's input, where that would give wrong counts or a leak."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -62,6 +62,41 @@ def _check_transforms(root_by_digest: dict[str | None, str]) -> None:
             "different things in them. Pool the spans before Transform: give the resolver's examples to one "
             "Transform, and its transformed_examples to ClassBalancer."
         )
+
+
+def check_natural_totals(root: str, stored: Manifest, paths: Sequence[str] | None = None) -> None:
+    """Refuses files of an artifact from which a later run could not count what the first one counted.
+
+    A split may be given or left out, but only as a whole. Without `paths`, all are given.
+    """
+    given = {tuple(path.split("/")[-2:]) for path in paths or ()}
+    for name, split in stored.splits.items():
+        count, where = len(split.shards), f"Split {labels.quoted(name)} of {root}"
+        shards = {tuple(layout.shard_path(root, name, i, count).split("/")[-2:]) for i in range(count)}
+        if paths is not None and not shards <= given:
+            if not shards & given:
+                continue
+            raise BalanceError(
+                f"{where} has {count:,} files, and the input has only {len(shards & given):,} of them, so the "
+                f"natural counts would be wrong. Give them all. To use fewer records, pass {arg('keep')}."
+            )
+        natural, written = np.array(split.natural), np.array(split.written)
+        as_it_was = f"Use the examples that went into it, or give that first run {arg('per_class', None)}"
+        if (written > split.kept).any():
+            raise BalanceError(
+                f"{where} is already balanced, and its repeats would count as records of their own. {as_it_was}."
+            )
+        if dropped := int(natural[written == 0].sum()):
+            raise BalanceError(
+                f"{where} lacks {dropped:,} records that {arg('per_class')} dropped with their whole class or "
+                f"stratum, so the natural counts would be wrong. {as_it_was} and drop them in this one."
+            )
+        if (written < natural).any() and not stored.sample_weight_key:
+            raise BalanceError(
+                f"{where} is a sample of {written.sum():,} of {natural.sum():,} records, and no weights say what "
+                f"they stand for, so the natural counts would be wrong. {as_it_was} or "
+                f"{arg('sample_weight_key', 'sample_weight')}."
+            )
 
 
 def check_disjoint(artifacts: Sequence[tuple[str, Manifest]]) -> None:

@@ -13,9 +13,9 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from tfx_balance import labels
+from tfx_balance import extras, labels
 from tfx_balance.artifact import layout, manifest
-from tfx_balance.errors import BalanceError, arg
+from tfx_balance.errors import BalanceError
 from tfx_balance.storage import files
 
 _BEAM_ATTEMPT = "beam-temp-"
@@ -70,17 +70,6 @@ def _all_shards(names: Sequence[str]) -> bool:
     return bool(names) and all(total <= len(totals) for total in totals)
 
 
-def refuse_repeats(root: str) -> None:
-    if not manifest.is_artifact(root):
-        return
-    for split in manifest.load(root).splits.values():
-        if any(written > kept for written, kept in zip(split.written, split.kept, strict=True)):
-            raise BalanceError(
-                f"{root} is already balanced, and its repeats would count as records of their own. "
-                f"Use the examples that went into it, or give that first run {arg('per_class', None)}."
-            )
-
-
 def transform_digest(root: str, paths: Sequence[str] | None = None) -> str | None:
     """Names the encoding of records that came through Transform, and is None for all others.
 
@@ -118,9 +107,7 @@ def _graph_folders(root: str) -> list[str]:
 
 
 def common_transform(paths_by_root: Mapping[str, Sequence[str]]) -> str | None:
-    """The `transform_digest` that all these artifacts have. Refuses any other mix, and those that hold repeats."""
-    for root in paths_by_root:
-        refuse_repeats(root)
+    """The `transform_digest` that all these artifacts have. Refuses any other mix."""
     digests = {root: transform_digest(root, paths) for root, paths in paths_by_root.items()}
     root_of = {digest: root for root, digest in digests.items()}
     if len(root_of) <= 1:
@@ -150,6 +137,7 @@ def _graph_digest(transform_graph: str) -> str | None:
     try:
         saved = files.read(f"{folder}/saved_model.pb")
         # The message's class cannot be imported without TensorFlow.
+        extras.require("tfx", f"Reading Transform's output, whose graph is in {folder},", only="tensorflow")
         from tensorflow.core.protobuf import saved_model_pb2
 
         meta_graphs = saved_model_pb2.SavedModel.FromString(saved).meta_graphs

@@ -105,14 +105,16 @@ def make_plan(
 
 def _empty_splits(names: list[str], settings: Settings, found: str) -> BalanceError:
     fault = f"Split {labels.listed(names)} would be empty"
+    held = f" With {arg('previous')}, a record that was in an earlier split cannot go there."
     if settings.split_times:
         return BalanceError(
-            f"{fault}: no record that may go there has a time in its range. Check {arg('split_times')}."
+            f"{fault}: no record that may go there has a time in its range. Check {arg('split_times')}.{held}"
         )
     way_out = f"to be cut this way ({found}). Use fewer splits, folds or strata."
-    if settings.time_key or settings.group_key:
-        lacking = "different times" if settings.time_key else "groups in each stratum"
-        return BalanceError(f"{fault}: the input has too few {lacking} {way_out}")
+    if settings.time_key:
+        return BalanceError(f"{fault}: the input has too few different times {way_out}{held}")
+    if settings.group_key:
+        return BalanceError(f"{fault}: the input has too few groups in each stratum {way_out}")
     return BalanceError(
         f"{fault}: the input has too few different records in each stratum {way_out} Records that differ only in "
         "their label, id or weight, or beyond the precision of float32, count as equal, and a table's index is no "

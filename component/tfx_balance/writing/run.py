@@ -49,7 +49,8 @@ class Run:
     """The arguments and the input, after every check that needs no record.
 
     Attributes:
-        upstream: The root and the manifest of each input that an earlier ClassBalancer wrote.
+        upstream: The root and the manifest of each input that an earlier ClassBalancer wrote. One whose splits
+            have other names here has no `units`, since those name the splits.
         schema: Says how the readers parse each feature.
         unheld_groups: The splits were cut by group upstream, without `previous`.
     """
@@ -81,7 +82,7 @@ class Run:
     ) -> "Run":
         """Parses the tables that are text, and logs the notes. `previous` has the roots of `balanced_examples`."""
         progress = progress or (lambda step, done, total: None)
-        upstream = [(root, manifest.load(root)) for root in sources.artifacts if manifest.is_artifact(root)]
+        upstream = _upstream(sources)
         settings = _with_weights_of(upstream, settings)
         settings.check_split_names(settings.new_splits or list(sources.splits))
         times.check_split_times(settings.split_times)
@@ -101,6 +102,18 @@ class Run:
         return cls(
             settings, data, folding, earlier, upstream, scratch, runner, progress, schema, unheld_groups
         )
+
+
+def _upstream(sources: Sources) -> list[tuple[str, Manifest]]:
+    found = []
+    for root, paths in sorted(sources.paths_by_root.items()):
+        if manifest.is_artifact(root):
+            stored = manifest.load(root)
+            pooling.check_natural_totals(root, stored, paths)
+            found.append(
+                (root, stored if root in sources.artifacts else dataclasses.replace(stored, units=None))
+            )
+    return found
 
 
 def _with_weights_of(upstream: list[tuple[str, Manifest]], settings: Settings) -> Settings:
