@@ -6,11 +6,12 @@ from tfx import v1 as tfx
 from tfx.dsl.compiler import compiler
 from tfx.dsl.context_managers import dsl_context_registry
 from tfx.orchestration.beam.beam_dag_runner import BeamDagRunner
+from tfx.orchestration.pipeline import PipelineInputs
 from tfx.types import channel
 
 from tests.support import kubeflow
-from tests.support.components import execute, pipeline, run_pipeline, write_examples
-from tests.support.records import record
+from tests.support.components import balance, execute, pipeline, run_pipeline, write_examples
+from tests.support.records import record, sorted_records
 from tfx_balance import BalanceError, ClassBalancer, ClassSummary
 
 artifacts, dsl = tfx.types.standard_artifacts, tfx.dsl.experimental
@@ -40,7 +41,9 @@ class Steps:
         return self.add(tfx.components.CsvExampleGen("data"), "examples")
 
     def balance(self, examples, **arguments):
-        return self.add(ClassBalancer(examples, "label", **arguments), "balanced_examples")
+        return self.add(
+            ClassBalancer(examples, "label", **{"per_class": None} | arguments), "balanced_examples"
+        )
 
     def cut(self, examples=None, fold=0, **arguments):
         return self.balance(examples or self.raw, fold=(fold, 3), **arguments)
@@ -73,6 +76,10 @@ class Steps:
         node.add_upstream_node(output.producer_component)
         return self.add(node, "found")
 
+    def last_model(self):
+        query = tfx.dsl.Channel(type=artifacts.Model)
+        return self.add(tfx.dsl.Resolver(dsl.LatestArtifactStrategy, model=query), "model")
+
     def evaluate(self, model, examples, **inputs):
         node = tfx.components.Evaluator(examples, model, eval_config=tfma.EvalConfig(), **inputs)
         return self.add(node, "blessing")
@@ -96,7 +103,7 @@ LEAKS = {
     ),
     "another fold": lambda s: (s.train(s.cut()), s.cut(fold=1)),
     "another seed": lambda s: (s.train(s.cut()), s.cut(seed=1)),
-    "an earlier cut": lambda s: (s.train(s.cut(first := s.cut(per_class=None), fold=1)), first),
+    "an earlier cut": lambda s: (s.train(s.cut(first := s.cut(), fold=1)), first),
     "a union": lambda s: (s.train(cut := s.cut()), channel.union([cut, s.raw])),
     "one of the pooled sources": lambda s: (s.train(s.cut(channel.union([s.source(), s.raw]))), s.raw),
     "a resolver before the cut": lambda s: (s.train(s.cut(s.resolve(s.raw))), s.raw),
@@ -119,7 +126,7 @@ SOUND = {
     "the second balancer": lambda s: (s.train(last := s.balance(s.transform(s.cut()))), last),
     "a resolver of the cut": lambda s: (s.train(cut := s.cut(s.resolve(s.raw))), s.resolve(cut)),
     "no new splits": lambda s: (s.train(s.balance(s.transform(s.raw))), s.raw),
-    "the same cut, made twice": lambda s: (s.train(s.cut()), s.cut(per_class=None)),
+    "the same cut, made twice": lambda s: (s.train(s.cut()), s.cut(per_class="max")),
     "a holdout source": lambda s: (s.train(s.cut()), s.source()),
     "holdout spans": lambda s: (s.train(s.cut(s.resolve(s.raw, (1, 5)))), s.resolve(s.raw, (6, 6))),
     "the user's own holdout": lambda s: (s.train(s.cut((parts := s.partition(s.raw))[0])), parts[1]),
@@ -142,7 +149,7 @@ def test_an_evaluator_and_its_model_on_different_sides_of_a_cut_are_refused(step
 @pytest.mark.parametrize("case", SOUND)
 def test_sound_wiring_compiles(steps, tmp_path, case):
     model, examples = SOUND[case](steps)
-    steps.evaluate(model, examples, baseline_model=steps.resolve(model, by_id=False))
+    steps.evaluate(model, examples, baseline_model=model)
     assert len(compiler.Compiler().compile(pipeline(steps.nodes, tmp_path)).nodes) == len(steps.nodes)
 
 
@@ -155,9 +162,8 @@ def test_an_evaluator_under_a_condition_is_checked_too(steps, tmp_path):
 
 
 def test_a_model_that_starts_from_its_own_last_version(steps, tmp_path):
-    last = tfx.dsl.Resolver(dsl.LatestArtifactStrategy, model=tfx.dsl.Channel(type=artifacts.Model))
-    cut = steps.cut()
-    steps.evaluate(steps.train(cut, base_model=steps.add(last, "model")), cut)
+    cut = steps.cut(previous=False)
+    steps.evaluate(steps.train(cut, base_model=steps.last_model()), cut)
     assert len(compiler.Compiler().compile(pipeline(steps.nodes, tmp_path)).nodes) == 5
 
 
@@ -175,7 +181,7 @@ def test_every_runner_refuses_before_any_work_and_gives_the_right_wiring(steps, 
     assert not any(tmp_path.iterdir())
 
 
-THINNED = {"keep": {"train": {0: 0.1}}, "per_class": None}
+THINNED = {"keep": {"train": {0: 0.1}}}
 
 
 @pytest.mark.parametrize(
@@ -228,7 +234,120 @@ def test_such_spans_are_pooled_only_if_their_groups_can_be_checked(steps, tmp_pa
             ClassSummary.load(patterns)
 
 
+def test_the_weights_from_before_a_thinning_give_way_to_its_sample_weights(steps):
+    examples = steps.transform(steps.cut(weight_key="w", **THINNED))
+    assert ClassBalancer(examples, "label", weight_key="w").exec_properties["weight_key"] == "sample_weight"
+
+
 def test_weights_under_two_names_are_not_pooled(steps):
     both = channel.union([steps.balance(steps.source(), sample_weight_key=name) for name in "ab"])
     with pytest.raises(BalanceError, match="different features, 'a', 'b'"):
         ClassBalancer(both, "label")
+
+
+# Each brings a model of an earlier run together with the cut.
+EARLIER_MODELS = {
+    "a baseline": lambda s, cut: s.evaluate(s.train(cut), cut, baseline_model=s.last_model()),
+    "a base model": lambda s, cut: s.train(s.balance(s.transform(cut)), base_model=s.last_model()),
+    "an imported baseline": lambda s, cut: s.evaluate(
+        s.train(cut), cut, baseline_model=s.add(tfx.dsl.Importer("m", artifacts.Model), "result")
+    ),
+    "a baseline that starts from one": lambda s, cut: s.evaluate(
+        s.train(cut), cut, baseline_model=s.train(s.source(), base_model=s.last_model())
+    ),
+}
+BY_TIME = {"split_ratios": {"train": 4, "eval": 1}, "time_key": "day"}
+
+
+@pytest.mark.parametrize("case", EARLIER_MODELS)
+@pytest.mark.parametrize("cut", [{"fold": (0, 3)}, BY_TIME | {"group_key": "user"}])
+def test_an_earlier_model_needs_previous(steps, tmp_path, case, cut):
+    EARLIER_MODELS[case](steps, steps.balance(steps.raw, **cut))
+    with pytest.raises(BalanceError, match=r"from outside this run.*previous_splits\(\).*previous=False"):
+        compiler.Compiler().compile(pipeline(steps.nodes, tmp_path))
+
+
+@pytest.mark.parametrize("case", EARLIER_MODELS)
+@pytest.mark.parametrize(
+    "cut",
+    [
+        lambda s: s.cut(previous=s.add(ClassBalancer.previous_splits(), "examples")),
+        lambda s: s.cut(s.cut(), fold=1, previous=s.add(ClassBalancer.previous_splits(), "examples")),
+        lambda s: s.cut(previous=False),
+        lambda s: s.balance(s.raw, **BY_TIME),
+        lambda s: s.balance(s.raw),
+    ],
+    ids=["previous", "previous on the last cut", "the user knows", "by time", "no new splits"],
+)
+def test_an_earlier_model_is_accepted_where_the_splits_hold(steps, tmp_path, case, cut):
+    EARLIER_MODELS[case](steps, cut(steps))
+    assert len(compiler.Compiler().compile(pipeline(steps.nodes, tmp_path)).nodes) == len(steps.nodes)
+
+
+def test_an_earlier_baseline_is_accepted_on_a_holdout_source(steps, tmp_path):
+    steps.evaluate(steps.train(steps.cut()), steps.source(), baseline_model=steps.last_model())
+    assert len(compiler.Compiler().compile(pipeline(steps.nodes, tmp_path)).nodes) == len(steps.nodes)
+
+
+@pytest.mark.parametrize(
+    ("amounts", "is_refused"),
+    [
+        ({"per_class": "auto"}, True),
+        ({"per_class": "min", "weight_key": "w"}, True),
+        ({"per_class": dsl.RuntimeParameter("per_class", str)}, True),
+        ({"per_class": {1: 0}, "sample_weight_key": "s"}, True),
+        ({"per_class": "min", "sample_weight_key": "s"}, False),
+        ({"per_class": "auto", "balance_splits": []}, False),
+        ({"per_class": "auto", "multi_label": True}, False),
+        ({"seed": dsl.RuntimeParameter("seed", int)}, False),
+    ],
+)
+def test_a_balancer_before_transform_must_keep_the_natural_totals(steps, amounts, is_refused):
+    examples = steps.transform(steps.cut(**amounts))
+    if is_refused:
+        with pytest.raises(BalanceError, match=r"natural counts wrong\. Give ClassBalancer per_class=None"):
+            steps.balance(examples)
+    else:
+        steps.balance(examples)
+
+
+@pytest.mark.parametrize(
+    ("amounts", "expected"),
+    [({"keep": {"train": {0: 0.1}}, "per_class": None}, {0: 100, 1: 5}), ({"per_class": "min"}, None)],
+)
+def test_natural_totals_are_followed_through_an_importer_and_transform(steps, tmp_path, amounts, expected):
+    first = balance(tmp_path / "first", sorted_records({0: 100, 1: 5}), **amounts)
+    wired = steps.transform(steps.add(tfx.dsl.Importer(first.root, artifacts.Examples), "result"))
+    rewritten = write_examples(tmp_path / "transformed", {"train": first.records()})
+    if expected:
+        assert ClassSummary.load(execute(rewritten, tmp_path, channel=wired).pattern()).counts == expected
+    else:
+        with pytest.raises(BalanceError, match="a sample of 10 of 105 records"):
+            execute(rewritten, tmp_path, channel=wired)
+
+
+def in_a_sub_pipeline(steps, examples, previous=None, **arguments):
+    """Adds a pipeline that holds one balancer, and returns the balancer and the pipeline's output."""
+    inputs = PipelineInputs({"examples": examples} | ({"previous": previous} if previous else {}))
+    balancer = ClassBalancer(inputs["examples"], "label", previous=inputs.inputs.get("previous"), **arguments)
+    outputs = {"examples": balancer.outputs["balanced_examples"]}
+    steps.nodes.append(tfx.dsl.Pipeline("inner", components=[balancer], inputs=inputs, outputs=outputs))
+    return balancer, steps.nodes[-1].outputs["examples"]
+
+
+def test_a_sub_pipeline_s_input_is_followed_to_its_source(steps, tmp_path):
+    balancer, examples = in_a_sub_pipeline(steps, steps.transform(cut := steps.cut(**THINNED)))
+    steps.evaluate(steps.train(examples), cut)
+    assert len(compiler.Compiler().compile(pipeline(steps.nodes, tmp_path)).nodes) == len(steps.nodes)
+    assert balancer.exec_properties["weight_key"] == "sample_weight"
+
+
+def test_a_cut_in_a_sub_pipeline_is_checked_too(steps, tmp_path):
+    steps.evaluate(steps.train(in_a_sub_pipeline(steps, steps.raw, fold=(0, 3))[1]), steps.raw)
+    with pytest.raises(BalanceError, match="without passing that cut"):
+        compiler.Compiler().compile(pipeline(steps.nodes, tmp_path))
+
+
+def test_previous_splits_outside_the_balancer_s_sub_pipeline_is_refused(steps):
+    with pytest.raises(BalanceError, match="same sub-pipeline"):
+        in_a_sub_pipeline(steps, steps.raw, ClassBalancer.previous_splits().outputs["examples"], fold=(0, 3))

@@ -3,9 +3,13 @@
 import hashlib
 import importlib
 import inspect
+import json
 import logging
+import os
+import sys
 import uuid
-from typing import Any
+from types import ModuleType
+from typing import Any, Literal
 
 from tfx import types
 from tfx.dsl.components.base import base_beam_component, executor_spec
@@ -28,6 +32,12 @@ from tfx_balance.storage import files
 from tfx_balance.writing.times import check_split_times
 
 _LOG = logging.getLogger(__name__)
+
+# When `logging` was loaded, which in a notebook is before any module of the user's.
+_STARTED = (_now := logging.makeLogRecord({})).created - _now.relativeCreated / 1000
+
+# By the name of a module that was reloaded here, the source that it was loaded from.
+_reloaded: dict[str, str] = {}
 
 
 class ClassReport(types.Artifact):
@@ -65,6 +75,8 @@ class ClassBalancerSpec(types.ComponentSpec):
         "derive_digest": ExecutionParameter(type=str, optional=True),
         # What only the wiring shows: the input was cut by group, and without `previous`.
         "unheld_groups": ExecutionParameter(type=int, optional=True),
+        # Likewise, as JSON: the imported folders that a Transform made the input from.
+        "imported": ExecutionParameter(type=str, optional=True),
     }
     INPUTS = {  # noqa: RUF012
         "examples": ChannelParameter(type=standard_artifacts.Examples),
@@ -97,7 +109,8 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         label_key: The feature that holds the class: one int64, one string or one whole float.
         schema: The examples' schema, from which the default feature spec is made. Inferred if absent.
         previous: Earlier `balanced_examples`, as `previous_splits` finds them. Nothing that they placed
-            changes split, and a class whose share has changed since then is a finding.
+            changes split, and a class whose share has changed since then is a finding. A baseline or a
+            `base_model` from outside the run needs it. False says that such a model has seen none of the records.
         per_class: The records of each stratum in a balanced split: "auto", "max", "min", "median", a number,
             a dict of label or stratum to number, or None for what each has. "auto" is "max" unless that would
             grow the split too much. A RuntimeParameter gives the same as text.
@@ -118,7 +131,7 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         resplit_transformed: Allows new splits of Transform's output, for labels that only Transform can make.
         derive_fn: Makes features that the input lacks, such as the label, before the cut. It gets a NumPy array
             for each feature and returns a dict of new arrays. Give a function of an importable module, or its
-            path: "labels.derive". TFX's cache misses when that module's source changes.
+            path: "labels.derive". When that module's file changes, it is loaded again and TFX's cache misses.
         keep: By split, the share to keep of a class or stratum: `{"train": {0: 0.02}}`. Others keep all.
             `per_class` then works on what is kept.
         weight_key: The feature that says how many real records each one stands for. It defaults to the weights
@@ -135,7 +148,8 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
 
     Raises:
         BalanceError: An argument is wrong. Or, once the pipeline is put together, this balancer cuts new splits
-            and an Evaluator's examples or its model's go around them.
+            and an Evaluator's examples or its model's go around them, or an earlier model meets them without
+            `previous`.
     """
 
     SPEC_CLASS = ClassBalancerSpec
@@ -148,11 +162,13 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         label_key: str,
         *,
         schema: types.BaseChannel | None = None,
-        previous: types.BaseChannel | None = None,
+        previous: types.BaseChannel | Literal[False] | None = None,
         **options: Unpack[Options[RuntimeParameter]],
     ) -> None:
         _check_channel("examples", examples, "example_gen.outputs['examples']")
         known: dict[str, Any] = dict(options)
+        if "derive_fn" in known:
+            known["derive_fn"] = _by_path(known["derive_fn"])
         late = {
             name: _with_default_kept(known.pop(name))
             for name in with_role(Role.LATE)
@@ -165,18 +181,25 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         upstream = wiring.Upstream(examples)
         if upstream.is_transformed:
             settings.check_transformed()
+        upstream.check_natural_totals()
         if inherited := upstream.weights(settings.weight_key):
             settings = settings.with_weights_of(*inherited)
         if schema is not None:
             _check_channel("schema", schema, "schema_gen.outputs['schema']")
+        self._allows_earlier_models = previous is False
+        previous = None if previous is False else previous
         if previous is not None:
             _check_channel("previous", previous, "resolver.outputs['examples']")
             wiring.look_back_at(self, previous)
 
         inputs = {"examples": examples, "schema": schema, "previous": previous}
         parameters = {**settings.to_properties(), **late, "format_version": FORMAT_VERSION}
+        self._watches_source = False
         if settings.derive_fn is not None:
-            parameters["derive_digest"] = _derive_digest(parameters["derive_fn"])
+            digest = _derive_digest(parameters["derive_fn"])
+            parameters["derive_digest"], self._watches_source = digest or uuid.uuid4().hex, bool(digest)
+        if imported := upstream.imported:
+            parameters["imported"] = json.dumps(imported)
         if not settings.new_splits and upstream.has_unheld_groups:
             parameters["unheld_groups"] = 1
         outputs = {
@@ -202,7 +225,13 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
     def exec_properties(self) -> dict[str, Any]:
         """Every runner's compiler asks for these once the pipeline is whole, so the wiring is checked here."""
         wiring.check_evaluators(self)
-        return self.spec.exec_properties
+        if not self._allows_earlier_models:
+            wiring.check_earlier_models(self)
+        properties = self.spec.exec_properties
+        if self._watches_source:
+            # A notebook may run one component again after an edit.
+            properties["derive_digest"] = _derive_digest(properties["derive_fn"]) or uuid.uuid4().hex
+        return properties
 
     @property
     def type(self) -> str:
@@ -216,30 +245,66 @@ def _check_channel(argument: str, value: object, example: str) -> None:
         raise BalanceError(f"{argument} must be a channel, such as {example}, not {type(value).__name__}.")
 
 
-def _derive_digest(path: str) -> str:
+def _by_path(function: Any) -> Any:
+    """A module's function is known by its path, also if the module has been loaded again since it was imported."""
+    module = inspect.getmodule(function) if inspect.isfunction(function) else None
+    if module and module.__name__ != "__main__":
+        current = getattr(module, function.__qualname__, None)
+        if module.__name__ in _reloaded and inspect.isfunction(current):
+            return current
+    return function
+
+
+def _reload_if_edited(module: ModuleType | None, always: bool = False) -> bool:
+    """Python would go on running the old code, while workers and the digest read the file."""
+    spec = getattr(module, "__spec__", None)
+    if not module or not spec or module.__name__ == "__main__" or getattr(spec, "_initializing", False):
+        return False
+    try:
+        source, path = inspect.getsource(module), inspect.getfile(module)
+        is_edited = os.path.getmtime(path) > _STARTED and _reloaded.get(module.__name__) != source
+    except (OSError, TypeError):
+        return False
+    if is_edited or always:
+        try:
+            # importlib.reload would trust the cached bytecode after an edit of the same length in the same second.
+            exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+        except Exception as error:
+            raise BalanceError(
+                f"{path} has {arg('derive_fn')}, and fails since its edit: {error!r}. Mend it."
+            ) from error
+        _reloaded[module.__name__] = source
+    return is_edited
+
+
+def _derive_digest(path: str) -> str | None:
     """Checks the function at an import path, and returns a text that changes with the source of its module.
 
-    A module may exist only where the component runs. Its source is then unknown, so the text is new each time.
+    A module may exist only where the component runs. Its source is then unknown, and the result is None.
     """
+    module_name, _, name = path.rpartition(".")
+    named = sys.modules.get(module_name)
+    # The module that the path names may have imported the function from another.
+    home = inspect.getmodule(getattr(named, name, None))
+    _reload_if_edited(named, always=home is not named and _reload_if_edited(home))
     try:
         function = import_function("derive_fn", path)
     except BalanceError as error:
         if not isinstance(error.__cause__, ModuleNotFoundError):
             raise
         _LOG.warning("%s It is tried again when the component runs, and TFX's cache will not hit.", error)
-        return uuid.uuid4().hex
+        return None
     try:
         inspect.signature(function).bind("rows")
     except TypeError as error:
         raise BalanceError(
             f"{arg('derive_fn', path)} must take one argument, the records' features by name: {error}."
         ) from None
-    # The module that the path names may have imported the function from another.
-    modules = [importlib.import_module(path.rpartition(".")[0]), inspect.getmodule(function) or function]
+    modules = [importlib.import_module(module_name), inspect.getmodule(function) or function]
     try:
         return hashlib.sha256("".join(map(inspect.getsource, modules)).encode()).hexdigest()
     except (OSError, TypeError):
-        return uuid.uuid4().hex
+        return None
 
 
 class _Zero(int):

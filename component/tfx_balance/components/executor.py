@@ -1,5 +1,6 @@
 """ClassBalancer's executor: turns artifacts into the engine's arguments, and its report into properties."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from tfx.proto import example_gen_pb2
 from tfx.types import artifact_utils
 
 from tfx_balance import engine
-from tfx_balance.artifact import layout, manifest
+from tfx_balance.artifact import layout, manifest, pooling
 from tfx_balance.errors import BalanceError
 from tfx_balance.inputs import examples as examples_folders
 from tfx_balance.inputs.sources import Artifact, Sources
@@ -37,6 +38,8 @@ class Executor(base_beam_executor.BaseBeamExecutor):
         self._log_startup(input_dict, output_dict, exec_properties)
         _check_release(exec_properties)
         settings = Settings.from_properties(exec_properties)
+        for root in json.loads(exec_properties.get("imported") or "[]"):
+            settings = _after_imported(root, settings)
         inputs, previous = input_dict.get("examples", []), input_dict.get("previous", [])
         outputs = {name: artifact_utils.get_single_instance(each) for name, each in output_dict.items()}
         folders = engine.Outputs(**{name: _root_of(output) for name, output in outputs.items()})
@@ -65,6 +68,19 @@ def _check_release(exec_properties: dict[str, Any]) -> None:
             f"The pipeline was defined for format version {version}, and the tfx-balance that runs it writes "
             f"{layout.FORMAT_VERSION}. Install the same release in both places."
         )
+
+
+def _after_imported(root: str, settings: Settings) -> Settings:
+    """Takes on the weights of a ClassBalancer's output that came in through an Importer and then Transform."""
+    if not manifest.is_artifact(root):
+        return settings
+    stored = manifest.load(root)
+    pooling.check_natural_totals(root, stored)
+    name = stored.sample_weight_key or stored.weight_key
+    # Another `weight_key` stands, since Transform may have renamed the feature.
+    if name and settings.weight_key in (None, name, stored.weight_key):
+        return settings.with_weights_of(name, bool(stored.sample_weight_key))
+    return settings
 
 
 def _schema(artifacts: list[types.Artifact]) -> schema_pb2.Schema | None:

@@ -1,9 +1,10 @@
 """Follows a pipeline's channels, to see what no single component can see when it runs.
 
-That is what lies upstream of a ClassBalancer, whether an Evaluator goes around its cut, and the channel through which
-it finds its own output of an earlier run.
+That is what lies upstream of a ClassBalancer, whether an Evaluator goes around its cut, whether an earlier model may
+have seen what it holds out, and the channel through which it finds its own output of an earlier run.
 """
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 
 from tfx import components, types
 from tfx.dsl.components.base.base_node import BaseNode
+from tfx.dsl.components.common.importer import SOURCE_URI_KEY, Importer
 from tfx.dsl.components.common.resolver import (
     RESOLVER_CONFIG,
     RESOLVER_STRATEGY_CLASS,
@@ -21,18 +23,22 @@ from tfx.dsl.components.common.resolver import (
     ResolverStrategy,
 )
 from tfx.dsl.placeholder.placeholder import Placeholder
+from tfx.orchestration.pipeline import Pipeline
 from tfx.proto import range_config_pb2
 from tfx.types import channel, standard_artifacts
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.examples import TRANSFORMED
-from tfx_balance.planning.settings import Role, with_role
+from tfx_balance.planning.settings import Role, Settings, with_role
 
 BALANCED = "balanced_examples"
 
 # The inputs through which a model learns from records.
 _LEARNED_FROM = (standard_artifacts.Examples, standard_artifacts.Model, standard_artifacts.HyperParameters)
+
+# These lead into a sub-pipeline and out of it, and stand for the channel that they wrap.
+_WRAPPERS = (channel.PipelineInputChannel, channel.PipelineOutputChannel)
 
 
 class Output(NamedTuple):
@@ -52,6 +58,17 @@ class Output(NamedTuple):
     @property
     def has_new_splits(self) -> bool:
         return self.is_balanced and any(json.loads(self.properties[name]) for name in with_role(Role.CUT))
+
+    @property
+    def loses_natural_totals(self) -> bool:
+        """Whether a balancer's `per_class` drops a class, or repeats or samples records without writing weights."""
+        given = {name: value for name, value in self.properties.items() if isinstance(value, str | int)}
+        # What is known only at run time may be any count.
+        settings = Settings.from_properties({"per_class": "max"} | given)
+        per_class = settings.per_class
+        if not settings.balance_splits or per_class is None or (per_class == "auto" and settings.multi_label):
+            return False
+        return not settings.sample_weight_key or (isinstance(per_class, dict) and 0 in per_class.values())
 
     @property
     def inputs(self) -> Mapping[str, types.BaseChannel]:
@@ -93,6 +110,7 @@ class Wiring:
                 found.add(node)
                 given = node.raw_inputs if isinstance(node, Resolver) else node.inputs
                 waiting += [*node.upstream_nodes, *node.downstream_nodes]
+                waiting += node.components if isinstance(node, Pipeline) else []
                 waiting += [producer for each in given.values() for producer in _producers(each)]
         self.nodes: list[BaseNode] = sorted(found, key=lambda node: node.id)
 
@@ -107,14 +125,17 @@ class Wiring:
         return found
 
     def _outputs(self, given: types.BaseChannel) -> list[Output]:
-        if isinstance(given, channel.UnionChannel):
-            return [output for each in given.channels for output in self._outputs(each)]
+        if parts := _parts(given):
+            return [output for each in parts for output in self._outputs(each)]
         if isinstance(given, channel.OutputChannel):
             return [Output(given.producer_component, given.producer_component_id, given.output_key)]
         # Any other channel is a query, which finds what each matching component made in this run or an earlier one.
         is_plain = isinstance(given, types.Channel)
         node_id, key = (given.producer_component_id, given.output_key) if is_plain else (None, None)
-        ids = {node_id} - {None} if is_plain else given.get_data_dependent_node_ids()
+        ids = {node_id} - {None}
+        # A resolver function over a sub-pipeline's input has no answer until that pipeline is made.
+        with contextlib.suppress(ValueError):
+            ids = ids if is_plain else given.get_data_dependent_node_ids()
         matching = [
             Output(node, node.id, name)
             for node in self.nodes
@@ -142,9 +163,16 @@ class Wiring:
             yield from (Flow(output, spans, flow.filtered or is_filter) for output in self._outputs(given))
 
 
+def _parts(given: types.BaseChannel) -> list[types.BaseChannel]:
+    """The channels that this one only hands on, if it is of that kind."""
+    if isinstance(given, _WRAPPERS):
+        return [given.wrapped]
+    return list(given.channels) if isinstance(given, channel.UnionChannel) else []
+
+
 def _producers(given: types.BaseChannel) -> list[BaseNode]:
-    if isinstance(given, channel.UnionChannel):
-        return [producer for each in given.channels for producer in _producers(each)]
+    if parts := _parts(given):
+        return [producer for each in parts for producer in _producers(each)]
     return [given.producer_component] if isinstance(given, channel.OutputChannel) else []
 
 
@@ -183,12 +211,39 @@ class Upstream:
             for cut in self._nearest(lambda output: output.has_new_splits)
         )
 
+    @property
+    def imported(self) -> list[str]:
+        """The folders that Importers bring in before Transform, so that the executor does not see them."""
+        seen = [
+            flow.source
+            for flow in self._flows(lambda output: output.is_balanced or output.key == TRANSFORMED)
+        ]
+        behind = self._nearest(lambda output: output.is_balanced or isinstance(output.node, Importer))
+        uris = [
+            each.node.exec_properties.get(SOURCE_URI_KEY)
+            for each in behind
+            if each not in seen and isinstance(each.node, Importer)
+        ]
+        return sorted({uri.rstrip("/") for uri in uris if isinstance(uri, str)})
+
+    def check_natural_totals(self) -> None:
+        for each in self._nearest(lambda output: output.is_balanced):
+            if each.loses_natural_totals:
+                raise BalanceError(
+                    f"These examples come from {each}, whose {arg('per_class')} repeats, samples or drops records, "
+                    f"so this ClassBalancer would get the natural counts wrong. Give {each.node_id} "
+                    f"{arg('per_class', None)}, and balance only in the last one. {arg('keep')} can thin a class "
+                    "early, since its weights keep the counts."
+                )
+
     def weights(self, given: str | None) -> tuple[str, bool] | None:
         """The feature in which the nearest ClassBalancer leaves its weights, and whether it wrote them.
 
-        If a name is `given`, no other counts, since a Transform may have renamed the feature.
+        If a name is `given`, no other counts, since a Transform may have renamed the feature. But that balancer's
+        own `weight_key` gives way to its sample weights, which alone make up for what it left out.
         """
         nearest = [each.properties for each in self._nearest(lambda output: output.is_balanced)]
+        given = None if given in (each.get("weight_key") for each in nearest) else given
         names = {each.get("sample_weight_key") or each.get("weight_key") for each in nearest}
         if len(found := sorted(name for name in names if name and given in (None, name))) > 1:
             raise BalanceError(
@@ -238,6 +293,43 @@ def check_evaluators(balancer: BaseNode) -> None:
             )
 
 
+def check_earlier_models(balancer: BaseNode) -> None:
+    """Refuses a cut that is made anew on every run, where its records meet a model of an earlier one."""
+    cut = Output(balancer, balancer.id, BALANCED)
+    if not cut.has_new_splits or "previous" in cut.inputs:
+        return
+    # Under a cut by time, what an earlier run trained on is older than what this one holds out.
+    if cut.properties.get("time_key") and not json.loads(cut.properties["group_key"]):
+        return
+    wiring = Wiring([balancer])
+    for node, name in itertools.product(wiring.nodes, ("baseline_model", "base_model")):
+        model, examples = node.inputs.get(name), node.inputs.get("examples")
+        if model is None or examples is None or not _is_earlier(model):
+            continue
+        if any(flow.source == cut for flow in wiring.flows(examples, lambda output: output.has_new_splits)):
+            raise BalanceError(
+                f"The {name} of {node.id} comes from outside this run, and {balancer.id} cuts its splits anew on "
+                "every run, so that model may have trained on records that are now held out. Add "
+                f"previous = ClassBalancer.previous_splits() to the pipeline, and give {balancer.id} "
+                "previous=previous.outputs['examples']. On Kubeflow v2, import the last balanced_examples instead. "
+                f"If the model has seen none of these records, pass {arg('previous', False)}."
+            )
+
+
+def _is_earlier(model: types.BaseChannel) -> bool:
+    """Whether a model may have learnt before this run: it is found by a query, imported, or made from such a one."""
+    for source in _sources(model):
+        inputs = (
+            source.producer_component.inputs.values() if isinstance(source, channel.OutputChannel) else ()
+        )
+        learned_from = [each for each in inputs if each.type in _LEARNED_FROM]
+        if not learned_from or any(
+            _is_earlier(each) for each in learned_from if each.type is standard_artifacts.Model
+        ):
+            return True
+    return False
+
+
 def _cut_of(output: Output) -> tuple[Any, ...]:
     """Two balancers cut the same splits if this is equal."""
     properties = {
@@ -278,6 +370,11 @@ def look_back_at(balancer: BaseNode, previous: types.BaseChannel) -> None:
     """If `previous` comes from `previous_splits`, points that resolver at the balancer."""
     for source in _sources(previous):
         if isinstance(source, EarlierOutputs):
+            if isinstance(previous, _WRAPPERS):
+                raise BalanceError(
+                    "previous_splits finds only the outputs of its own pipeline. Put it into the same sub-pipeline "
+                    "as its ClassBalancer."
+                )
             if source.balancer is not None:
                 raise BalanceError(
                     "This resolver already serves another ClassBalancer. Make one for each, "
@@ -302,10 +399,8 @@ def check_previous_runs(balancer: BaseNode) -> None:
 
 
 def _sources(given: types.BaseChannel) -> list[types.BaseChannel]:
-    """The channels behind unions and resolvers."""
+    """The channels behind unions, resolvers and the borders of sub-pipelines."""
     producer = getattr(given, "producer_component", None)
     if isinstance(producer, Resolver):
         return _sources(producer.raw_inputs[given.output_key])
-    if isinstance(given, channel.UnionChannel):
-        return [source for each in given.channels for source in _sources(each)]
-    return [given]
+    return [source for each in _parts(given) for source in _sources(each)] or [given]
