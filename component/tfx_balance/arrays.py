@@ -7,6 +7,13 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+# Orders and keys are computed in NumPy's default integer, where 32 bits would overflow without a word.
+if np.dtype(int).itemsize < 8:
+    raise ImportError(
+        f"tfx-balance needs 64-bit integers, and those of NumPy {np.__version__} have 32 bits here. "
+        "Use a 64-bit Python, and on Windows NumPy 2 or later."
+    )
+
 Array = npt.NDArray[Any]
 
 # What an array holds. NumPy's stubs lose the element type in most arithmetic, so these inform only the reader.

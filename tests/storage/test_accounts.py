@@ -1,8 +1,10 @@
 """Object stores are asked with the address and credentials that the user already has."""
 
+import contextlib
 import http.server
 import json
 import os
+import subprocess
 import threading
 
 import botocore.session
@@ -12,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from scripts.object_stores import Bucket
 from scripts.store_proxy import Proxy
+from tests.support.command import COMMAND
 from tfx_balance.storage import buckets, files
 
 
@@ -48,18 +51,24 @@ class Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def url(tmp_path):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+@contextlib.contextmanager
+def serving(handler, tmp_path):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         buckets.forget()
         try:
             with Bucket("", Proxy("127.0.0.1", [server.server_port])).as_default() as bucket:
                 os.environ.update(CLOUDSDK_CONFIG=str(tmp_path), GOOGLE_BASE_URL=bucket.proxy.url())
-                yield bucket.proxy.url()
+                yield server
         finally:
             buckets.forget()
             server.shutdown()
+
+
+@pytest.fixture
+def url(tmp_path):
+    with serving(Handler, tmp_path):
+        yield os.environ["GOOGLE_BASE_URL"]
 
 
 def headers(path="s3://bucket/file"):
@@ -138,3 +147,40 @@ def test_googles_default_credentials_are_renewed_and_never_go_to_an_emulator(url
     unset("STORAGE_EMULATOR_HOST")
     sent = [headers("gs://other/file")["authorization"] for _ in range(3)]
     assert sent == ["Bearer token-1", "Bearer token-2", "Bearer token-2"]
+
+
+class GoogleMachine(Handler):
+    """A metadata server that gives the machine's token, and a store that refuses everyone."""
+
+    def do_GET(self):
+        self.server.asked.append((self.path, self.headers["Authorization"]))
+        if self.headers["Metadata-Flavor"]:
+            self.answer({"email": "default", "access_token": "machine", "expires_in": 3600})
+        else:
+            self.send_error(403)
+
+    do_HEAD = do_GET
+
+    def end_headers(self):
+        self.send_header("Metadata-Flavor", "Google")
+        self.send_header("Content-Type", "application/json")
+        super().end_headers()
+
+
+def test_the_command_uses_the_machines_account_for_a_bucket_and_only_for_that(tmp_path):
+    (tmp_path / "rows.csv").write_text("x,label\n" + "".join(f"{i},{i % 2}\n" for i in range(20)))
+    with serving(GoogleMachine, tmp_path) as server:
+        # These are the only two addresses at which google-auth looks for a metadata server.
+        address = f"127.0.0.1:{server.server_port}"
+        os.environ.update(GCE_METADATA_HOST=address, GCE_METADATA_IP=address, GCE_METADATA_MTLS_MODE="none")
+        unset("NO_GCE_CHECK", "STORAGE_EMULATOR_HOST")
+        server.asked = []
+
+        def run(data, output):
+            line = [COMMAND, "run", data, "--label", "label", "--output", output]
+            return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True)
+
+        assert run("rows.csv", "local").returncode == 0
+        assert server.asked == []
+        assert "was refused" in run("gs://bucket/rows.csv", "remote").stderr
+        assert {token for path, token in server.asked if path.startswith("/bucket")} == {"Bearer machine"}

@@ -84,8 +84,9 @@ def _split(given: dict[str, Any], terminal: TextIO) -> str:
 def _show(given: dict[str, Any], terminal: TextIO) -> str:
     from tfx_balance.reporting import table
     from tfx_balance.standalone import result
+    from tfx_balance.storage import files
 
-    report = result.read_report(given["artifact"].rstrip("/"))
+    report = result.read_report(files.as_path(given["artifact"]).rstrip("/"))
     findings = [_as_note(finding["message"]) for finding in report["findings"]]
     return "\n".join([f"{table.render(report)}\n", *findings]).rstrip()
 
@@ -94,8 +95,9 @@ def _check(given: dict[str, Any], terminal: TextIO) -> str:
     from tfx_balance.artifact import manifest
     from tfx_balance.artifact.check import check
     from tfx_balance.standalone import result
+    from tfx_balance.storage import files
 
-    folder = given["artifact"].rstrip("/")
+    folder = files.as_path(given["artifact"]).rstrip("/")
     root = result.examples_in(folder)
     faults = check(root)
     if not faults and not any(split.shards for split in manifest.load(root).splits.values()):
@@ -145,8 +147,6 @@ def _work(
     warnings = BufferingHandler(sys.maxsize)
     warnings.setLevel(logging.WARNING)
     logging.getLogger("tfx_balance.writing").addHandler(warnings)
-    # Google's client libraries would otherwise look for a cloud metadata server.
-    os.environ.setdefault("NO_GCE_CHECK", "true")
     if "derive_fn" in given:
         sys.path.insert(0, os.getcwd())
     try:

@@ -61,7 +61,7 @@ class Balanced:
 def absolute(path: str | os.PathLike[str]) -> str:
     """The same place for every process, wherever it runs from."""
     text = os.fspath(path).removeprefix("file://")
-    return os.path.abspath(os.path.expanduser(text)) if files.is_local(text) else text.rstrip("/")
+    return files.absolute(os.path.expanduser(text)) if files.is_local(text) else text.rstrip("/")
 
 
 def _possible_roots(folder: str) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """Files by path, wherever they lie. The libraries that a scheme needs are imported when a path first has it.
 
 On every scheme, a missing file is a FileNotFoundError, and any other failure an OSError that names the path.
+A path has / between its parts, on Windows too. `as_path` makes it so, wherever one comes from the user.
 """
 
 import collections
@@ -37,7 +38,8 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _THREADS = 16
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://")
+# A single letter is a drive, as in C://data.
+_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://")
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -114,6 +116,21 @@ def _new_store(scheme: str, root: str) -> Store:
 def is_local(path: str) -> bool:
     """Whether the path has no scheme, so that Python's own `open` takes it."""
     return _SCHEME.match(path) is None
+
+
+def as_path(path: str | os.PathLike[str]) -> str:
+    """The path as text, with / in place of the backslashes of Windows."""
+    text = os.fspath(path)
+    return text.replace(os.sep, "/") if is_local(text) else text
+
+
+def absolute(path: str) -> str:
+    return as_path(os.path.abspath(_plain(path))) if is_local(path) else path
+
+
+def real(path: str) -> str:
+    """The absolute path, with links followed."""
+    return as_path(os.path.realpath(_plain(path))) if is_local(path) else path
 
 
 def read(path: str) -> bytes:
@@ -241,7 +258,9 @@ def utf8_names(folder: str) -> Iterator[None]:
 
 
 def _plain(path: str) -> str:
-    return path.removeprefix("file://") or "."
+    path = path.removeprefix("file://") or "."
+    # D: is D:/ without its last slash, but Windows would take it for the current folder on that drive.
+    return path if os.path.splitdrive(path)[1] else f"{path}/"
 
 
 class LocalStore(Store):
@@ -255,12 +274,10 @@ class LocalStore(Store):
         found = []
         for path, in_file in itertools.groupby(ranges, operator.itemgetter(0)):
             with open(_plain(path), "rb", buffering=0) as file:
-                handle = file.fileno()
                 for _, offset, size in in_file:
-                    data = os.pread(handle, size, offset)
-                    while len(data) < size and (
-                        more := os.pread(handle, size - len(data), offset + len(data))
-                    ):
+                    file.seek(offset)
+                    data = file.read(size)
+                    while len(data) < size and (more := file.read(size - len(data))):
                         data += more
                     found.append(data)
         return found
@@ -311,9 +328,9 @@ class LocalStore(Store):
 
 def _walk(folder: str, prefix: str, recursive: bool, above: tuple[str, ...]) -> Iterator[Entry]:
     """Follows links. `above` holds the real paths of the folders that the walk is inside."""
-    real = os.path.realpath(folder)
-    if real in above:
-        raise BalanceError(f"{folder} is a link to {real}, which holds it. Remove the link.")
+    target = real(folder)
+    if target in above:
+        raise BalanceError(f"{as_path(folder)} is a link to {target}, which holds it. Remove the link.")
     with os.scandir(folder) as listing:
         items = list(listing)
     for item in items:
@@ -324,7 +341,7 @@ def _walk(folder: str, prefix: str, recursive: bool, above: tuple[str, ...]) -> 
         if item.is_dir():
             yield Entry(prefix + item.name, 0, 0.0, True)
             if recursive and visible(item.name):
-                yield from _walk(item.path, f"{prefix}{item.name}/", True, (*above, real))
+                yield from _walk(item.path, f"{prefix}{item.name}/", True, (*above, target))
         else:
             # A broken link is listed, so that whoever needs it gets an error with its name.
             status = item.stat(follow_symlinks=item.is_file())
