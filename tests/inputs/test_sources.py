@@ -64,8 +64,8 @@ def test_a_pattern_numbers_spans(tmp_path):
     write_files(tmp_path, {name: f"x,label\n{name},a\n".encode() for name in names})
     for pattern in ("day-{SPAN}/*.csv", "*{SPAN}", "d?[x-z]*{SPAN}/a*"):
         found = read_data([tmp_path / "old.csv", tmp_path / pattern])
-        assert found.spans == {"all": [10, 9, 0]}
-        assert [row["x"][0].decode() for row in rows_of(found)] == [names[i] for i in (2, 0, 1, 4)]
+        assert found.spans == {"all": [0, 10, 9]}
+        assert [row["x"][0].decode() for row in rows_of(found)] == [names[i] for i in (4, 2, 0, 1)]
     assert read_data(tmp_path / "day-{SPAN:2}/*").spans == {"all": [10]}
 
 

@@ -1,21 +1,23 @@
 """`read` turns the sources into parts. `ClassBalancer`, `balance` and the command all get their input from it."""
 
+import collections
 import dataclasses
+import functools
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs import class_files, tfrecord_files
-from tfx_balance.inputs.sources import Kind, Location, Sources
-from tfx_balance.inputs.tables import arrow_types, frames, text_files
-from tfx_balance.inputs.tables.chunks import TablePart
+from tfx_balance.inputs.sources import Frame, Kind, Location, Sources
+from tfx_balance.inputs.tables import arrow_files, arrow_types, frames, json_lines, pandas_metadata
 from tfx_balance.inputs.tables.csv_files import CsvReader
 from tfx_balance.inputs.tables.options import ColumnRules
-from tfx_balance.inputs.tables.typed import Rows, TypedTables
+from tfx_balance.inputs.tables.typed import Rows, TablePart, Tables
 from tfx_balance.planning.settings import Role, Settings, TableOptions, with_role
 from tfx_balance.records.parts import Part
 
@@ -30,56 +32,90 @@ class InputData:
         spans: By split, the span of each of `splits`.
         transform: As in `Sources`.
         notes: What was skipped, pooled or not found. They name arguments through `errors.arg`.
+        class_names: The name of each label, where the table has them, as a Hugging Face `ClassLabel` does.
     """
 
     splits: dict[str, list[Part]]
     spans: dict[str, list[int]]
     transform: str | None
     notes: list[str]
+    class_names: dict[labels.Label, str] = dataclasses.field(default_factory=dict)
 
     def source_types(self, split: str) -> dict[str, set[str]]:
         """By column of a split's tables, what `arrow_types.source_type` says of it in any of them."""
         found: dict[str, set[str]] = {}
-        schemas = (part.schema for part in self.splits[split] if isinstance(part, TablePart))
-        for schema, _ in itertools.groupby(schemas):
-            for field in schema:
-                found.setdefault(field.name, set()).add(arrow_types.source_type(field.type))
+        for part in _one_of_each_schema(part for part in self.splits[split] if isinstance(part, TablePart)):
+            for field in part.rows.schema:
+                if field.name not in part.rules.options.exclude_columns:
+                    found.setdefault(field.name, set()).add(arrow_types.source_type(field.type))
         return found
 
+    @functools.cached_property
     def row_schema(self) -> pa.Schema:
-        """The columns of all tables, each in a type that holds its values in all. Refuses data that is no table."""
-        types: dict[str, pa.DataType] = {}
+        """The columns of all tables, each in one type. Refuses data that is no table."""
+        fields: dict[str, pa.Field] = {}
         parts = [part for split in self.splits for part in self._tables(split)]
-        for part in parts:
-            for field in part.schema:
-                known = types.get(field.name, field.type)
-                if (common := arrow_types.common_type(known, field.type)) is None:
+        schemas = []
+        for part in _one_of_each_schema(parts):
+            schemas.append(part.schema)
+            for field in schemas[-1]:
+                known = fields.get(field.name, field)
+                common = arrow_types.common_type(known.type, field.type)
+                if common is None and field.name in part.rules.options.text_columns:
+                    common = pa.large_string()
+                if common is None:
                     raise BalanceError(
-                        f"Column {field.name!r} has the type {field.type} in {part.name}, and {known} before it. "
-                        f"Give it one type, or name it in {arg('exclude_columns')}."
+                        f"Column {field.name!r} has the type {field.type} in {part.name}, and {known.type} before "
+                        f"it. Give it one type, or name it in {arg('text_columns')} or {arg('exclude_columns')}."
                     )
-                types[field.name] = common
-        is_alike = all(part.schema.equals(parts[0].schema) for part in parts)
-        return parts[0].schema if parts and is_alike else pa.schema(types)
+                fields[field.name] = known.with_type(common)
+        if any(part.name != parts[0].name for part in parts):
+            fields = {
+                name: field.with_type(arrow_types.with_room(field.type)) for name, field in fields.items()
+            }
+        if not all(each.equals(schemas[0]) for each in schemas):
+            return pandas_metadata.for_several(
+                pa.schema(each.with_nullable(True) for each in fields.values()), schemas
+            )
+        return pa.schema(fields.values(), schemas[0].metadata if schemas else None)
 
     def rows(self, split: str) -> Iterator[pa.RecordBatch]:
         """The rows of a split's parts, in the same order, with `row_schema`. One batch is in memory at a time."""
-        schema = self.row_schema()
-        for batch in (batch for part in self._tables(split) for batch in part.batches()):
-            own = dict(zip(batch.schema.names, batch.columns, strict=True))
-            columns = [own.get(field.name, pa.nulls(batch.num_rows, field.type)) for field in schema]
-            yield pa.RecordBatch.from_arrays(
-                list(map(arrow_types.cast, columns, schema.types)), schema=schema
-            )
+        for part in self._tables(split):
+            for batch in part.batches():
+                own = dict(zip(batch.schema.names, batch.columns, strict=True))
+                columns = []
+                for field in self.row_schema:
+                    try:
+                        columns.append(
+                            arrow_types.cast(own.get(field.name, pa.nulls(len(batch))), field.type)
+                        )
+                    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                        raise would_change(field.name, part.name, field.type) from None
+                yield pa.RecordBatch.from_arrays(columns, schema=self.row_schema)
 
     def _tables(self, split: str) -> Iterator[TablePart]:
         for part in self.splits[split]:
             if not isinstance(part, TablePart):
                 raise BalanceError(
                     f"The data is no table, but records or files, such as {part.name}. "
-                    "Give CSV, JSON Lines or Parquet files, or a table in memory."
+                    "Give CSV, JSON Lines, Parquet or Arrow files, or a table in memory."
                 )
             yield part
+
+
+def would_change(column: str, table: str, kind: object) -> BalanceError:
+    return BalanceError(
+        f"Column {column!r} of {table} has values that would change as {kind}, which it needs to be joined with the "
+        f"other tables. Give it one type in all of them, or name it in {arg('exclude_columns')}."
+    )
+
+
+def _one_of_each_schema(parts: Iterable[TablePart]) -> Iterable[TablePart]:
+    found: dict[bytes, TablePart] = {}
+    for part in parts:
+        found.setdefault(part.rows.serialised_schema, part)
+    return found.values()
 
 
 def read(
@@ -110,24 +146,23 @@ def read(
         found.splits[split] += parts
         found.spans[split] += [span] * len(parts)
 
-    old_labels: set[str] = set()
-    for split, span, paths in _by_span(sources, Kind.TFRECORD):
-        add(split, span, tfrecord_files.parts(paths))
-    as_csv = (Kind.CSV, Kind.JSON_LINES) if rules.options.column_names else (Kind.CSV,)
-    if groups := [group for kind in as_csv for group in _by_span(sources, kind)]:
-        reader = CsvReader(rules, folder, progress)
-        for (split, span, _), parts in zip(
-            groups, reader.parts([paths for _, _, paths in groups]), strict=True
-        ):
-            add(split, span, parts)
-        found.notes += reader.notes
-        old_labels |= reader.old_labels
-    if typed := list(_typed_rows(sources, rules, folder, with_json=Kind.JSON_LINES not in as_csv)):
-        tables = TypedTables([rows for _, _, rows in typed], rules)
-        for split, span, rows in typed:
-            add(split, span, [tables.part(rows)])
-        if rules.options.rename_labels:
-            old_labels |= tables.old_labels()
+    csv_reader = CsvReader(rules, folder, progress)
+    stretches = list(_stretches(sources, rules))
+    in_tables = _read_tables(
+        [each for each in stretches if each.kind is not Kind.TFRECORD], csv_reader, rules, folder
+    )
+    every = [rows for stretch in in_tables for rows in stretch]
+    tables, next_rows = Tables(every, rules) if every else None, iter(in_tables)
+    for split, span, kind, items in stretches:
+        if kind is Kind.TFRECORD:
+            add(split, span, tfrecord_files.parts([each.path for each in items]))
+        elif tables:
+            add(split, span, list(map(tables.part, next(next_rows))))
+    found.notes += csv_reader.notes
+    old_labels = csv_reader.old_labels
+    if tables and rules.options.rename_labels:
+        old_labels |= tables.old_labels()
+    found.class_names = _class_names(every, rules)
     for split, each in sources.splits.items():
         for location, classes in each.class_folders.items():
             add(split, location.span, class_files.parts(location.path, classes, settings.label_key))
@@ -136,43 +171,81 @@ def read(
     return found
 
 
-def _by_span(sources: Sources, kind: Kind) -> Iterator[tuple[str, int, list[str]]]:
-    """Yields a split, a span and its files of this kind. Small files share a part only within one such list."""
+class _Stretch(NamedTuple):
+    """Files of one kind that follow each other, or tables in memory. Small files share a part only within one."""
+
+    split: str
+    span: int
+    kind: Kind | None
+    items: list[Any]
+
+
+def _stretches(sources: Sources, rules: ColumnRules) -> Iterator[_Stretch]:
+    def key(item: Location | Frame) -> tuple[int, Kind | None]:
+        if isinstance(item, Frame):
+            return 0, None
+        # The first cell of a CSV file without a header may be JSON.
+        return (
+            item.span,
+            Kind.CSV if item.kind is Kind.JSON_LINES and rules.options.column_names else item.kind,
+        )
+
     for name, split in sources.splits.items():
-        for span, found in itertools.groupby(split.files[kind], lambda each: each.span):
-            yield name, span, [each.path for each in found]
+        for (span, kind), items in itertools.groupby(split.items, key):
+            yield _Stretch(name, span, kind, list(items))
+
+
+def _read_tables(
+    stretches: list[_Stretch], csv_reader: CsvReader, rules: ColumnRules, folder: str | None
+) -> list[Sequence[Rows]]:
+    """The typed rows of each stretch."""
+    in_csv = [[each.path for each in stretch.items] for stretch in stretches if stretch.kind is Kind.CSV]
+    from_csv = iter(csv_reader.rows(in_csv) if in_csv else ())
+    if in_parquet := [
+        each for stretch in stretches if stretch.kind is Kind.PARQUET for each in stretch.items
+    ]:
+        # Arrow's reader of Parquet takes a while to import, so only such files do that.
+        from tfx_balance.inputs.tables import parquet
+
+        from_parquet = parquet.rows({each.path: each.partitions for each in in_parquet})
+    readers: dict[Kind | None, Callable[[Any], Sequence[Rows]]] = {
+        None: lambda frame: frames.rows(frame.table, frame.name, rules, folder),
+        Kind.ARROW: lambda file: arrow_files.rows(file.path, folder),
+        Kind.JSON_LINES: lambda file: json_lines.rows(file.path, rules, folder),
+        Kind.PARQUET: lambda file: from_parquet[file.path],
+    }
+    return [
+        next(from_csv) if kind is Kind.CSV else [rows for item in items for rows in readers[kind](item)]
+        for _, _, kind, items in stretches
+    ]
+
+
+def _class_names(every: Sequence[Rows], rules: ColumnRules) -> dict[labels.Label, str]:
+    known, source = list[str](), ""
+    for rows in {rows.serialised_schema: rows for rows in every}.values():
+        names = pandas_metadata.class_names(rows.schema, rules.label_key)
+        if any(one != other for one, other in zip(names, known, strict=False)):
+            raise BalanceError(
+                f"The numbers in {rules.label_key!r} stand for {labels.listed(known)} in {source}, but for "
+                f"{labels.listed(names)} in {rows.name}. Number the classes alike in all tables."
+            )
+        if len(names) > len(known):
+            known, source = names, rows.name
+    return {} if rules.options.rename_labels else dict(enumerate(known))
 
 
 def _of_kind(sources: Sources, *kinds: Kind) -> list[Location]:
-    return [each for split in sources.splits.values() for kind in kinds for each in split.files[kind]]
-
-
-def _typed_rows(
-    sources: Sources, rules: ColumnRules, folder: str | None, with_json: bool
-) -> Iterator[tuple[str, int, Rows]]:
-    """Arrow's reader of Parquet takes a while to import, so only such files do that."""
-    if in_parquet := _of_kind(sources, Kind.PARQUET):
-        from tfx_balance.inputs.tables import parquet
-
-        rows = parquet.rows({each.path: each.partitions for each in in_parquet})
-        for split, span, paths in _by_span(sources, Kind.PARQUET):
-            yield from ((split, span, each) for path in paths for each in rows[path])
-    for split, span, paths in _by_span(sources, Kind.JSON_LINES) if with_json else ():
-        yield from (
-            (split, span, each) for path in paths for each in text_files.json_rows(path, rules, folder)
-        )
-    for split, found in sources.splits.items():
-        for name, table in found.frames:
-            yield from ((split, 0, each) for each in frames.rows(table, name, rules, folder))
+    return [each for split in sources.splits.values() for each in split.files(*kinds)]
 
 
 def _notes_on_partitions(sources: Sources) -> list[str]:
     """Partitions become columns only for Parquet files, and only below the folder or the pattern that was given."""
-    unread = {name for each in _of_kind(sources, Kind.CSV, Kind.JSON_LINES) for name in each.partitions}
+    unread = {
+        name for each in _of_kind(sources, Kind.ARROW, Kind.CSV, Kind.JSON_LINES) for name in each.partitions
+    }
     listed = {each.path.rpartition("/")[0] for each in _of_kind(sources, *Kind) if each.path == each.base}
     values = {pair for folder in listed for pair in re.findall(r"([^/=]+)=([^/]*)", folder)}
-    names = [name for name, _ in values]
-    unread |= {name for name in set(names) if names.count(name) > 1}
+    unread |= {name for name, times in collections.Counter(name for name, _ in values).items() if times > 1}
     if not unread:
         return []
     return [
@@ -189,7 +262,10 @@ def _check_options_apply(sources: Sources, options: TableOptions) -> None:
         if name in with_role(Role.FOR_CSV) or name == "encoding":
             applies, what = has_text if name == "encoding" else has_csv, "CSV files"
         else:
-            applies, what = has_text or has_frames or bool(_of_kind(sources, Kind.PARQUET)), "tables"
+            applies, what = (
+                has_text or has_frames or bool(_of_kind(sources, Kind.ARROW, Kind.PARQUET)),
+                "tables",
+            )
         if not applies and name == "label_columns":
             raise BalanceError(f"{arg('label_key')} can be a list only for a table. Name one feature.")
         if not applies:

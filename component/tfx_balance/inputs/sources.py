@@ -17,18 +17,16 @@ from isal import isal_zlib
 from tfx_balance import labels
 from tfx_balance.artifact import layout
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs import class_files, examples, tfrecord_files
+from tfx_balance.inputs import class_files, examples, table_logs, tfrecord_files
 from tfx_balance.inputs.class_files import ClassFolders, FolderOptions, Tree
-from tfx_balance.inputs.tables import frames
+from tfx_balance.inputs.tables import arrow_files, frames, opening
 from tfx_balance.planning.arguments import split_name
 from tfx_balance.storage import files
-
-PARQUET_MAGIC = b"PAR1"
 
 _START_BYTES = 4096
 _DAMAGED_GZIP: Any = isal_zlib.error
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
-_JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz)?$", re.IGNORECASE)
+_JSON_NAME = re.compile(r"\.(jsonl|ndjson)(\.gz|\.zip)?$", re.IGNORECASE)
 
 # The name of the one split of data that has none of its own.
 UNSPLIT = "all"
@@ -43,10 +41,10 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 # What Spark, Databricks and Dask keep beside a table's files, such as `_metadata` and `_committed_123`.
 _BOOKKEEPING = re.compile(r"(^|/)_((common_|spark_)?metadata|temporary|(committed|started)_\w+)(/|$)")
-_DELTA_LOG = "_delta_log"
 
 
 class Kind(enum.Enum):
+    ARROW = "Arrow"
     CSV = "CSV"
     JSON_LINES = "JSON Lines"
     PARQUET = "Parquet"
@@ -59,6 +57,7 @@ class Location(NamedTuple):
     path: str
     base: str
     span: int = 0
+    kind: Kind | None = None
 
     @property
     def partitions(self) -> dict[str, str | None]:
@@ -77,9 +76,17 @@ class Frame(NamedTuple):
 
 @dataclasses.dataclass
 class Split:
-    files: dict[Kind, list[Location]] = dataclasses.field(default_factory=lambda: {kind: [] for kind in Kind})
-    frames: list[Frame] = dataclasses.field(default_factory=list)
+    """`items` are files and tables in memory, in the order in which they were given."""
+
+    items: list[Location | Frame] = dataclasses.field(default_factory=list)
     class_folders: dict[Location, ClassFolders] = dataclasses.field(default_factory=dict)
+
+    def files(self, *kinds: Kind) -> list[Location]:
+        return [each for each in self.items if isinstance(each, Location) and each.kind in kinds]
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [each for each in self.items if isinstance(each, Frame)]
 
 
 class Artifact(NamedTuple):
@@ -128,6 +135,8 @@ class Sources:
         else:
             for name, items in _items_by_split(data, options.label_key).items():
                 sources._add(name, items)
+            # Hugging Face calls the one split of a dataset that has none "train".
+            sources.has_splits = len(data) > 1 or not frames.is_from(data, "datasets", "DatasetDict")
         sources._check_disjoint()
         sources._find_artifacts()
         return sources
@@ -149,13 +158,13 @@ class Sources:
             for path, kind in files.map_paths(_kind_of, paths).items():
                 # Anything else is a damaged TFRecord file, and reading it says so.
                 kind = kind if kind is Kind.PARQUET else Kind.TFRECORD
-                split.files[kind].append(Location(path, path, artifact.span))
+                split.items.append(Location(path, path, artifact.span, kind))
 
     def _find_artifacts(self) -> None:
         """Files may be an artifact's, however they were named."""
         by_root: dict[str, list[str]] = {}
         for name, split in self.splits.items():
-            for path, _, _ in (*split.files[Kind.TFRECORD], *split.files[Kind.PARQUET]):
+            for path, *_ in split.files(Kind.TFRECORD, Kind.PARQUET):
                 path = os.path.abspath(path) if files.is_local(path) else path
                 root, folder = posixpath.split(posixpath.dirname(path))
                 if folder == layout.SPLIT_PREFIX + name and root not in self.artifacts:
@@ -177,7 +186,10 @@ class Sources:
             self._add_artifact(Artifact(root, paths))
             return
         tree = Tree.of(root)
-        if not self.options.folders_are_classes and (named := tree.own_splits()):
+        if saved := table_logs.saved_splits(tree):
+            for name in saved:
+                self._add(split_name("data", name), [Location(f"{root}/{name}", f"{root}/{name}")])
+        elif not self.options.folders_are_classes and (named := tree.own_splits()):
             for name, inner in named.items():
                 self._add(name, [Location(f"{root}/{inner}", f"{root}/{inner}")])
             self.notes += class_files.notes_on([], [f"{root}/{entry.name}" for entry in tree.loose])
@@ -185,11 +197,9 @@ class Sources:
             self._add_files(UNSPLIT, self._add_folder(UNSPLIT, folder, tree))
 
     def _add(self, name: str, items: Sequence[Location | Frame]) -> None:
-        split, found = self.splits.setdefault(name, Split()), []
+        found: list[Location | Frame] = []
         for item in items:
-            if isinstance(item, Frame):
-                split.frames.append(item)
-            elif files.is_folder(item.path):
+            if isinstance(item, Location) and files.is_folder(item.path):
                 found += self._add_folder(name, item, Tree.of(item.path))
             else:
                 found.append(item)
@@ -209,9 +219,8 @@ class Sources:
                 f"{tree.path} was written by `tfx-balance split`, so its tables may hold repeats. Give the data that "
                 f"went into it and, to keep its splits, this folder as {arg('previous')}."
             )
-        if _DELTA_LOG in tree.inner:
-            raise _delta_table(tree.path)
-        if (names := self._table_files(tree)) is not None:
+        table_logs.refuse_logged(tree.path)
+        if (names := table_logs.saved_files(tree) or self._table_files(tree)) is not None:
             return [folder._replace(path=f"{tree.path}/{each}") for each in names]
         found = ClassFolders.of(
             tree, self.options, f"Name the folder of each split, as in {_SPLITS_BY_NAME}."
@@ -234,13 +243,15 @@ class Sources:
             raise BalanceError(
                 f"{tree.path} holds a table's bookkeeping, but none of its files. Restore them."
             )
-        return None if any(map(class_files.MEDIA_NAME.search, names)) else names
+        return None if any(map(class_files.MEDIA_NAME.search, names)) else sorted(names)
 
-    def _add_files(self, name: str, found: list[Location]) -> None:
-        """The content says what a file is. An empty one goes with the others."""
-        by_span = sorted(found, key=lambda each: (each.span, each.path, -len(each.base)))
-        found = sorted({_real(each.path): each for each in by_span}.values())
-        paths = [each.path for each in found]
+    def _add_files(self, name: str, items: Sequence[Location | Frame]) -> None:
+        """The content says what a file is. An empty one goes with the others, and one that comes twice counts once."""
+        located = (each for each in items if isinstance(each, Location))
+        by_span = sorted(located, key=lambda each: (each.span, each.path, -len(each.base)))
+        real = {each.path: _real(each.path) for each in by_span}
+        found = {real[each.path]: each for each in by_span}
+        paths = sorted(each.path for each in found.values())
         if len(paths) == 1 and not files.size(paths[0]):
             raise BalanceError(f"{paths[0]} is empty, or is a pipe. Give a file that holds records.")
         kinds = {kind: path for path, kind in files.map_paths(_kind_of, paths).items() if kind}
@@ -250,7 +261,21 @@ class Sources:
                 f"{path} reads as {kind.value}, and {other} as {other_kind.value}. "
                 "Give files of one kind, for instance by a pattern."
             )
-        self.splits.setdefault(name, Split()).files[next(iter(kinds), Kind.TFRECORD)].extend(found)
+        kind, own = next(iter(kinds), Kind.TFRECORD), self.splits.setdefault(name, Split()).items
+        if kind is Kind.TFRECORD:
+            # Only the rows of tables have positions that the order of the files decides.
+            items = [*sorted(found.values(), key=lambda each: each.path), *items]
+        elif uncommitted := table_logs.uncommitted(paths):
+            found = {key: each for key, each in found.items() if each.path not in uncommitted}
+            self.notes.append(
+                f"{labels.listed(sorted(uncommitted), 3)} were skipped, since their write was not committed or "
+                "has been replaced."
+            )
+        for item in items:
+            if isinstance(item, Frame):
+                own.append(item)
+            elif location := found.pop(real[item.path], None):
+                own.append(location._replace(kind=kind))
         if (
             name == UNSPLIT
             and len({class_files.split_word(posixpath.basename(p)) for p in paths} - {None}) > 1
@@ -263,9 +288,7 @@ class Sources:
     def _check_disjoint(self) -> None:
         split_of: dict[str, str] = {}
         for name, split in self.splits.items() if len(self.splits) > 1 else ():
-            for path, _, _ in (
-                each for found in (*split.files.values(), split.class_folders) for each in found
-            ):
+            for path, *_ in (*split.files(*Kind), *split.class_folders):
                 if (other := split_of.setdefault(_real(path), name)) != name:
                     raise BalanceError(
                         f"{path} is in both {other!r} and {name!r}. Give it to one split only."
@@ -284,8 +307,13 @@ def _kind_of(path: str) -> Kind | None:
         and (of_records := tfrecord_files.holds_records(path)) is not False
     ):
         return Kind.TFRECORD if of_records else None
-    if start.startswith(PARQUET_MAGIC):
+    if start.startswith(opening.PARQUET_MAGIC):
         return Kind.PARQUET
+    if start.startswith(arrow_files.MAGICS):
+        return Kind.ARROW
+    if path.lower().endswith(".zip"):
+        with opening.unpacked(path) as file:
+            start = file.read(_START_BYTES)
     if start.startswith(tfrecord_files.GZIP_MAGIC):
         try:
             start = isal_zlib.decompressobj(16 + isal_zlib.MAX_WBITS).decompress(start, _START_BYTES)
@@ -293,13 +321,6 @@ def _kind_of(path: str) -> Kind | None:
             # The reader of text names the damage.
             return Kind.CSV
     return Kind.JSON_LINES if _JSON.match(start) or _JSON_NAME.search(path) else Kind.CSV
-
-
-def _delta_table(folder: str) -> BalanceError:
-    return BalanceError(
-        f"{folder} is a Delta table, whose files can hold rows that were deleted or replaced. Load it "
-        "with a library that reads its log, such as deltalake, and give that table or save it as Parquet."
-    )
 
 
 def _real(path: str) -> str:
@@ -324,10 +345,14 @@ def _items(data: Any, name: str) -> list[Location | Frame]:
         return [Frame(name, data)]
     if isinstance(data, list | tuple) and data:
         return [item for i, each in enumerate(data) for item in _items(each, f"{name}[{i}]")]
+    if frames.is_from(data, "datasets", "IterableDataset"):
+        raise BalanceError(
+            f"{name} is an IterableDataset, which has no end to count to. Load it without streaming."
+        )
     if not isinstance(data, str | os.PathLike):
         shown = "an empty list" if isinstance(data, list | tuple) else f"of type {type(data).__name__}"
         raise BalanceError(
-            f"{name} is {shown}. Give a path, a pattern, a DataFrame, an Arrow table or a list of these. "
+            f"{name} is {shown}. Give a path, a pattern, a DataFrame, a Dataset, an Arrow table or a list of these. "
             "For arrays in memory, use BalancedSampler or balanced_dataset."
         )
     path = os.path.expanduser(os.fspath(data))
@@ -347,8 +372,7 @@ def _matches(pattern: str) -> list[Location]:
         raise BalanceError(f"The pattern {pattern} holds {{SPAN}} twice. Replace one of them with *.")
     wildcards = _SPAN.sub("*", pattern)
     base = re.split(r"[*?[]", wildcards)[0].rpartition("/")[0]
-    if files.is_folder(posixpath.join(base, _DELTA_LOG)):
-        raise _delta_table(base or ".")
+    table_logs.refuse_logged(base or ".")
     paths = [
         path
         for path in files.glob(wildcards)

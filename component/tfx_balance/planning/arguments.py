@@ -311,8 +311,10 @@ def delimiter(argument: str, value: Any) -> str:
 
 
 def quoting(argument: str, value: Any) -> Any:
-    if value not in (True, False):
-        raise BalanceError(f"{arg(argument)} must be True, False or None, not {value!r}.")
+    if value not in (True, False, '"', "'"):
+        raise BalanceError(
+            f"{arg(argument)} must be True, False, a single or double quote, or None, not {value!r}."
+        )
     return value
 
 

@@ -354,9 +354,15 @@ def _as_list(names: str | list[str] | None) -> list[str]:
 
 @dataclasses.dataclass
 class TableOptions:
-    """The arguments of `balance` that are about tables. `label_columns` is a `label_key` that was a list."""
+    """The arguments of `balance` that are about tables.
+
+    Attributes:
+        label_columns: A `label_key` that was a list.
+        only_splits: The table's own rows are handed back, and no record is written.
+    """
 
     label_columns: Sequence[str] = ()
+    only_splits: bool = False
     # fmt: off
     exclude_columns: Sequence[str] = _columns("columns to leave out")
     column_names: Sequence[str] | None = _declare(
@@ -371,7 +377,7 @@ class TableOptions:
     encoding: str = _declare(
         "utf-8", arguments.text_encoding,
         flag=Flag(Section.TABLES, flags.TEXT, "NAME", "of CSV files (default: utf-8)"))
-    quoting: bool | None = _declare(
+    quoting: bool | str | None = _declare(
         None, arguments.quoting, Role.FOR_CSV,
         flag=Flag(Section.TABLES, flags.SWITCH, "", "whether quotes enclose cells, or are plain text",
                   "--quoting --no-quoting"))
@@ -390,7 +396,8 @@ class TableOptions:
 
     def given(self) -> list[str]:
         """The names of the options that do not have their defaults."""
-        return [name for name, default in vars(TableOptions()).items() if getattr(self, name) != default]
+        defaults = vars(TableOptions(only_splits=self.only_splits))
+        return [name for name, default in defaults.items() if getattr(self, name) != default]
 
 
 class Options(TypedDict, Generic[Late], total=False):
@@ -433,7 +440,7 @@ class CallOptions(Options[Never], total=False):
     skip_rows: int | None
     delimiter: str | None
     encoding: str
-    quoting: bool | None
+    quoting: bool | str | None
 
 
 def shows_options(options: type = Options, **own_defaults: object) -> Callable[[Function], Function]:

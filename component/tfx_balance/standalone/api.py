@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from typing_extensions import Unpack
 
@@ -29,7 +29,7 @@ def balance(
     output: Path,
     label_key: str | Sequence[str],
     *,
-    previous: Balanced | Path | Sequence[Balanced | Path] | None = None,
+    previous: Balanced | Path | Sequence[Balanced | Path] | Literal[False] | None = None,
     schema: "schema_pb2.Schema | None" = None,
     include: Sequence[str] | None = None,
     folders_are_classes: bool = False,

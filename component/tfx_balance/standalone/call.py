@@ -64,7 +64,7 @@ class Call:
             self.settings,
             self.sources,
             scratch,
-            tables=self.tables,
+            tables=dataclasses.replace(self.tables, only_splits=True),
             previous=self.previous,
             progress=progress,
         )
@@ -124,7 +124,9 @@ def folder_path(argument: str, path: object) -> str:
 
 
 def _previous(previous: Any) -> list[str]:
-    given = [] if previous is None else previous if isinstance(previous, list | tuple) else [previous]
+    if previous is None or previous is False:
+        return []
+    given = previous if isinstance(previous, list | tuple) else [previous]
     return [
         each.examples if isinstance(each, Balanced) else examples_in(folder_path("previous", each))
         for each in given

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tfx_balance.arrays import Counts, Floats, Indices
+from tfx_balance.arrays import Counts, Floats, Indices, ceil_div, owners, starts
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.data import Progress
 from tfx_balance.inputs.tables import arrow_types, pandas_metadata
@@ -53,7 +53,7 @@ class SplitRows:
             )
         run = call.open(scratch, progress)
         # This refuses data that is no table, before the work on it.
-        run.data.row_schema()
+        _ = run.data.row_schema
         return cls(call, run, assign(run))
 
     @property
@@ -77,7 +77,7 @@ class SplitRows:
     @functools.cached_property
     def schema(self) -> pa.Schema:
         """That of each split: the table's own columns, the made ones, and the sample weight."""
-        own = self.run.data.row_schema()
+        own = self.run.data.row_schema
         fields = {field.name: field for field in (*own, *self.made_schema)}
         if key := self.call.settings.sample_weight_key:
             fields[key] = pa.field(key, pa.float32())
@@ -115,13 +115,9 @@ class SplitRows:
         first, key = 0, self.call.settings.sample_weight_key
         for columns in self._batches():
             rows = len(next(iter(columns.values())))
-            step = max(
-                rows * _PIECE_BYTES // max(sum(map(arrow_types.decoded_bytes, columns.values())), 1), 1
-            )
+            sizes = np.broadcast_to(sum(map(arrow_types.row_bytes, columns.values())) + 1, rows)
             for name, selected in self.select(first, first + rows).items():
-                ends = np.append(0, selected.copies.cumsum())
-                for start in range(0, ends[-1], step):
-                    some = np.repeat(np.arange(len(ends) - 1), np.diff(np.clip(ends, start, start + step)))
+                for some in _in_pieces(selected.copies, sizes[selected.rows]):
                     positions = pa.array(selected.rows[some])
                     piece = {column: _take(values, positions) for column, values in columns.items()}
                     if key and selected.weights is not None:
@@ -144,6 +140,18 @@ class SplitRows:
             waiting = waiting.slice(min(batch.num_rows, waiting.num_rows))
         if seen != self.records:
             raise BalanceError("The data changed while it was split. Run again once it is finished.")
+
+
+def _in_pieces(copies: Counts, sizes: Counts) -> Iterator[Indices]:
+    """Each position as often as `copies` says, cut so that the `sizes` of a piece add up to about `_PIECE_BYTES`."""
+    firsts = starts(copies * sizes)
+    for start in range(0, int(copies @ sizes), _PIECE_BYTES):
+        # How many copies of each row begin before the piece does, and before it ends.
+        before, by_end = (
+            np.clip(ceil_div(at - firsts, sizes), 0, copies) for at in (start, start + _PIECE_BYTES)
+        )
+        if len(some := owners(by_end - before)):
+            yield some
 
 
 def _made(columns: Columns, field: pa.Field) -> pa.Array:

@@ -1,10 +1,11 @@
 """`split_table`: a table in, and tables of the same kind out."""
 
 import dataclasses
+import functools
 import itertools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import pyarrow as pa
 from typing_extensions import Unpack
@@ -12,7 +13,8 @@ from typing_extensions import Unpack
 from tfx_balance import labels
 from tfx_balance.arrays import Indices, owners
 from tfx_balance.errors import BalanceError, arg, spelt
-from tfx_balance.inputs.sources import Sources
+from tfx_balance.inputs.data import would_change
+from tfx_balance.inputs.sources import Frame, Kind, Sources
 from tfx_balance.inputs.tables import frames
 from tfx_balance.planning.settings import CallOptions, shows_options
 from tfx_balance.reporting import outputs, page, table
@@ -66,7 +68,7 @@ def split_table(
     data: Any,
     label_key: str | Sequence[str],
     *,
-    previous: Balanced | Path | Sequence[Balanced | Path] | None = None,
+    previous: Balanced | Path | Sequence[Balanced | Path] | Literal[False] | None = None,
     progress: bool | Progress = True,
     **options: Unpack[CallOptions],
 ) -> SplitTables:
@@ -76,9 +78,9 @@ def split_table(
     it repeats. Derived columns and the sample weight come last.
 
     Args:
-        data: A pandas or Polars frame, or an Arrow table or stream; CSV, JSON Lines or Parquet files; a list of
-            these; or a dict of split name to any of these. The splits are pandas or Polars frames if all the data
-            is, and otherwise Arrow tables.
+        data: A pandas or Polars frame, a Hugging Face `Dataset`, or an Arrow table or stream; CSV, JSON Lines,
+            Parquet or Arrow files; a list of these; or a dict of split name to any of these. The splits are frames
+            or datasets if all the data is, and otherwise Arrow tables. For datasets the result is a `DatasetDict` too.
         previous: Results of `balance`, or output folders of `tfx-balance run` or `tfx-balance split`.
     """
     if any(
@@ -95,17 +97,39 @@ def split_table(
         cut = SplitRows.cut(call, MemoryScratch(), report_progress)
     tables, rows = _splits(cut)
     report, _ = outputs.make_report(cut.assigned.outcome, call.settings)
-    return SplitTables(tables, rows, report, tuple(map(spelt, cut.run.data.notes)))
+    are_datasets = all(frames.is_from(each, "datasets", "Dataset") for each in tables.values())
+    make = _as_dataset_dict if are_datasets else SplitTables
+    return make(tables, rows, report, tuple(map(spelt, cut.run.data.notes)))
+
+
+def _as_dataset_dict(tables: dict[str, Any], rows: Any, report: Any, notes: Any) -> SplitTables:
+    result = _dataset_dict_class()(tables)
+    vars(result).update(rows=rows, report=report, notes=notes)
+    return result
+
+
+@functools.cache
+def _dataset_dict_class() -> Any:
+    """It is made only here, so that nobody needs Hugging Face's library who has no dataset."""
+    from datasets import DatasetDict
+
+    class SplitDatasets(DatasetDict, SplitTables):
+        __repr__ = SplitTables.__repr__
+
+        def __reduce__(self) -> Any:
+            return _as_dataset_dict, (dict(self), self.rows, self.report, self.notes)
+
+    return SplitDatasets
 
 
 def _collect_lazy_frames(sources: Sources) -> None:
     """A query may give its rows in another order each time, so it runs only once."""
     for split in sources.splits.values():
-        split.frames = [
+        split.items = [
             each._replace(table=each.table.collect())
-            if frames.is_from(each.table, "polars", "LazyFrame")
+            if isinstance(each, Frame) and frames.is_from(each.table, "polars", "LazyFrame")
             else each
-            for each in split.frames
+            for each in split.items
         ]
 
 
@@ -117,11 +141,9 @@ def _splits(cut: SplitRows) -> tuple[dict[str, Any], dict[str, Indices]]:
     firsts = dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
     rows = in_all if settings.new_splits else {name: in_all[name] - firsts[name] for name in in_all}
 
-    every = [frame.table for split in given.values() for frame in split.frames]
-    has_files = any(any(split.files.values()) for split in given.values())
-    library = next(
-        (each for each in _LIBRARIES if all(frames.is_from(t, each, "DataFrame") for t in every)), None
-    )
+    every = [frame for split in given.values() for frame in split.frames]
+    has_files = any(split.files(*Kind) for split in given.values())
+    library = next((each for each in _LIBRARIES if all(frames.is_from(t.table, *each) for t in every)), None)
     if has_files or library is None:
         pieces: dict[str, list[pa.Table]] = {name: [] for name in cut.splits}
         for name, piece in cut.pieces():
@@ -130,23 +152,39 @@ def _splits(cut: SplitRows) -> tuple[dict[str, Any], dict[str, Indices]]:
 
     join, take = _LIBRARIES[library]
     made = pa.Table.from_batches(cut.made_columns() if cut.made_schema else [], cut.made_schema)
-    whole, tables = join(every) if settings.new_splits else None, {}
+    options, tables = cut.call.tables, {}
+    whole = join(every, options.exclude_columns) if settings.new_splits else None
     for name, each in selected.items():
         added = {column: (made[column], in_all[name]) for column in made.column_names}
         if each.weights is not None:
             added[settings.sample_weight_key] = pa.array(each.weights), owners(each.copies)
-        own = join([frame.table for frame in given[name].frames]) if whole is None else whole
-        tables[name] = take(own, rows[name], cut.call.tables.exclude_columns, added)
+        own = join(given[name].frames, options.exclude_columns) if whole is None else whole
+        tables[name] = take(own, rows[name], added)
     return tables, rows
 
 
-def _join_pandas(tables: list[Any]) -> Any:
-    return tables[0] if len(tables) == 1 else sys.modules["pandas"].concat(tables)
+def _join_pandas(given: list[Frame], excluded: Sequence[str]) -> Any:
+    pandas = sys.modules["pandas"]
+    tables = [each.table.loc[:, [str(name) not in excluded for name in each.table.columns]] for each in given]
+    if len(tables) == 1:
+        return tables[0]
+    try:
+        whole, first = pandas.concat(tables), 0
+    except pandas.errors.OutOfBoundsDatetime as error:
+        raise BalanceError(f"The tables cannot be joined: {error}. Give their times one unit.") from None
+    for frame, own in zip(given, tables, strict=True):
+        for name, values in own.items():
+            joined = whole[name].iloc[first : first + len(own)]
+            became_floats = joined.dtype != values.dtype and joined.dtype.kind == "f"
+            # As Python's numbers, an integer and a float are compared exactly.
+            if became_floats and joined.dropna().tolist() != values.dropna().tolist():
+                raise would_change(name, frame.name, joined.dtype)
+        first += len(own)
+    return whole
 
 
-def _take_pandas(frame: Any, rows: Indices, excluded: Sequence[str], added: _Added) -> Any:
-    names = {str(column): column for column in frame.columns}
-    taken = frame.drop(columns=[names[name] for name in excluded if name in names]).take(rows)
+def _take_pandas(frame: Any, rows: Indices, added: _Added) -> Any:
+    names, taken = {str(column): column for column in frame.columns}, frame.take(rows)
     pandas = sys.modules["pandas"]
     for name, (values, positions) in added.items():
         # The whole column decides its type, so that all splits have the same. Gaps would turn integers into floats.
@@ -158,14 +196,48 @@ def _take_pandas(frame: Any, rows: Indices, excluded: Sequence[str], added: _Add
     return taken
 
 
-def _join_polars(tables: list[Any]) -> Any:
-    return sys.modules["polars"].concat(tables, how="diagonal_relaxed")
+def _join_polars(given: list[Frame], excluded: Sequence[str]) -> Any:
+    tables = [each.table.drop(excluded, strict=False) for each in given]
+    whole, first = sys.modules["polars"].concat(tables, how="diagonal_relaxed"), 0
+    for frame, own in zip(given, tables, strict=True):
+        for name, kind in own.schema.items():
+            joined = whole[name].slice(first, len(own))
+            if joined.dtype != kind and not joined.cast(kind, strict=False).equals(own[name]):
+                raise would_change(name, frame.name, joined.dtype)
+        first += len(own)
+    return whole
 
 
-def _take_polars(frame: Any, rows: Indices, excluded: Sequence[str], added: _Added) -> Any:
+def _take_polars(frame: Any, rows: Indices, added: _Added) -> Any:
     polars = sys.modules["polars"]
     columns = [polars.from_arrow(values.take(at)).alias(name) for name, (values, at) in added.items()]
-    return frame.drop(excluded, strict=False)[rows].with_columns(columns)
+    return frame[rows].with_columns(columns)
 
 
-_LIBRARIES = {"pandas": (_join_pandas, _take_pandas), "polars": (_join_polars, _take_polars)}
+def _join_datasets(given: list[Frame], excluded: Sequence[str]) -> Any:
+    tables = [
+        each.table.remove_columns([c for c in excluded if c in each.table.column_names]) for each in given
+    ]
+    try:
+        return tables[0] if len(tables) == 1 else sys.modules["datasets"].concatenate_datasets(tables)
+    except ValueError as error:
+        raise BalanceError(
+            f"The datasets cannot be joined: {error} Cast them to the same features."
+        ) from None
+
+
+def _take_dataset(dataset: Any, rows: Indices, added: _Added) -> Any:
+    """A selection copies no row, until it gets a new column."""
+    taken = dataset.select(rows, keep_in_memory=True)
+    for name, (values, positions) in added.items():
+        taken = taken.remove_columns(name) if name in taken.column_names else taken
+        taken = taken.add_column(name, values.take(positions))
+    order = list(dict.fromkeys([*dataset.column_names, *added]))
+    return taken if taken.column_names == order else taken.select_columns(order)
+
+
+_LIBRARIES = {
+    ("pandas", "DataFrame"): (_join_pandas, _take_pandas),
+    ("polars", "DataFrame"): (_join_polars, _take_polars),
+    ("datasets", "Dataset"): (_join_datasets, _take_dataset),
+}

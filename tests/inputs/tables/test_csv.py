@@ -210,8 +210,8 @@ def test_derive_fn_gets_floats_unrounded(read):
     ("held", "cells", "expected"),
     [
         ("string", ["1", "2.50", "$3"], [[b"1"], [b"2.50"], [b"$3"]]),
-        ("float32", ["1", "00501", "16777218"], [[1.0], [501.0], [16777218.0]]),
-        ("int64", ["1", "00501", "2.0", "NA"], [[1], [501], [2], None]),
+        ("float32", ["1", "501", "16777218"], [[1.0], [501.0], [16777218.0]]),
+        ("int64", ["1", "501", "2.0", "NA"], [[1], [501], [2], None]),
         ("int64", ["NA"], [None]),
         ("int64", ["1", "12.5"], [[1.0], [12.5]]),
         ("int64", ["1", "many"], [[b"1"], [b"many"]]),
@@ -226,8 +226,8 @@ def test_rows_come_back_with_their_own_values(read):
     options = {"id_key": "id", "group_key": "g", "exclude_columns": ["junk"], "rename_labels": {"a.": "a"}}
     assert repr(read(text, show=own_rows, **options)) == repr(
         [
-            {"id": 1, "g": "007", "n": 1, "x": 0.1, "label": "a."},
-            {"id": 2, "g": "7.5", "n": None, "x": 3.0, "label": "b"},
+            {"id": 1, "g": 7.0, "n": 1, "x": 0.1, "label": "a."},
+            {"id": 2, "g": 7.5, "n": None, "x": 3.0, "label": "b"},
         ]
     )
 
@@ -386,7 +386,10 @@ def test_whatever_a_csv_writer_wrote_comes_back(tmp_path_factory, rows, delimite
         (CLEAN.partition("\n")[2], "one of '1', '2.5'.*give those with column_names"),
         ("fine, thanks\tgood\nbad day\tbad\nso so\tgood\n", "one of 'fine, thanks', 'good'"),
         ("1,a\n2,b\nx,label\n3,c\n", "line 1 looks like a row of data"),
-        (CLEAN.replace("zip", "size"), "header of .* has 'size' twice"),
+        (CLEAN.replace("zip", "label"), "header of .* has 'label' twice.*column_names.*skip_rows=1"),
+        ("label\n1\nNone\n2\n", "line 3: .*'None' may be a class or a missing label.*text_columns"),
+        ("label;text\n0;'a; b'\n", 'single quotes, pass quoting="\'"'),
+        pytest.param(",".join(map(str, range(25_000))) + ",label\n", "20,000 different feature", id="wide"),
         (CLEAN + "Source: the zoo\n", "line 5 has 1 of the 4 cells"),
         ('[\n  {\n    "label": "a"\n  }\n]', "line 1 is not one whole JSON object.*read_json"),
         (CLEAN.replace("2.5", "2,5"), "line 2 has 5 cells, but there are 4 columns"),

@@ -3,7 +3,6 @@
 import dataclasses
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,6 @@ import xxhash
 from tfx_balance.arrays import ceil_div
 from tfx_balance.records import encoding, tfrecords
 from tfx_balance.records.columns import Decoded
-from tfx_balance.records.parts import Part
 from tfx_balance.records.slices import offsets_of
 from tfx_balance.storage import files
 
@@ -131,15 +129,3 @@ class Spilled:
 def _write(sink: pa.NativeFile, batch: pa.RecordBatch) -> None:
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write_batch(batch)
-
-
-@runtime_checkable
-class TablePart(Part, Protocol):
-    """A part whose rows can also be had as its table holds them."""
-
-    @property
-    def schema(self) -> pa.Schema:
-        """The table's own columns, without those that `exclude_columns` names."""
-
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        """The rows of `chunks`, in the same order, with `schema`."""

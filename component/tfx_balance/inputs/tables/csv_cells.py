@@ -51,8 +51,13 @@ _ANY_FORM = "|".join(_FORMS.values())
 _FLOAT = re.compile(_FORMS["float"], re.IGNORECASE | re.ASCII)
 _MAYBE_THOUSANDS = re.compile(_FORMS["point_or_thousands"])
 
-# Not forms, but faults of a cell in a column of numbers: one beyond float32, and a gap inside a list.
-HUGE, GAP = "huge", "gap"
+# Not forms, but faults of a cell in a column of numbers: one beyond float32, a gap inside a list, and a label that
+# may be a class or a missing value.
+HUGE, GAP, NONE = "huge", "gap", "none"
+
+# The cells of a column of truth values. R writes NA for a gap in one.
+TRUTH = dict.fromkeys(["True", "TRUE", "true"], True) | dict.fromkeys(["False", "FALSE", "false"], False)
+_TRUTH_OR_GAP = pa.array([*TRUTH, "NA"])
 
 # With this share of numbers, the text in a column is more likely a slip than its nature.
 _MOSTLY = 0.9
@@ -60,46 +65,52 @@ _MOSTLY = 0.9
 _SAMPLE = 16
 
 
-def cells_of(block: Block, rules: ColumnRules) -> dict[str, pa.Array]:
-    """The trimmed cells of each column, with null for an empty one."""
+def cells_of(block: Block, rules: ColumnRules) -> dict[str, tuple[pa.Array, pa.Array]]:
+    """The cells of each column, trimmed and as they are written, with null for an empty one."""
     header = block.files.header
     if (at := block.text.find("\0")) >= 0:
         place = block.place(sum(1 for _ in lines_of(block.text[: at + 1])))
         raise BalanceError(
             f"{place} holds a zero byte, as a damaged file does. Restore it, or remove the byte."
         )
-    quoted = header.dialect.quoting and '"' in block.text
-    found = None
-    if not quoted or matches(header.dialect.closed(strict=True), block.text):
-        found = _tidy_columns(block)
-    else:
+    dialect, quoted = header.dialect, header.dialect.has_quotes(block.text)
+    is_strict = not quoted or matches(dialect.closed(strict=True), block.text)
+    if not is_strict:
         block.check_quotes()
-    if found is None:
+    if (columns := _tidy_columns(block) if is_strict else None) is None:
         cells = list(zip(*(cells for _, cells in rows_of(block)), strict=True)) or [()] * len(header.cells)
-        found = [_without_empty(pa.array(column, pa.string())) for column in cells]
+        written = [_without_empty(pa.array(column, pa.string())) for column in cells]
+        columns = list(map(trimmed, written)), written
+    found, written = columns
     if quoted and not rules.options.quoting:
-        label = header.cells.index(rules.label_column) if rules.label_column in header.cells else None
+        label = header.names.index(rules.label_column) if rules.label_column in header.names else None
         _check_nothing_is_swallowed(block, found[: header.least_cells], label)
-    return dict(zip(header.names, found, strict=True))
+    return dict(
+        zip(header.names, zip(found, found if header.is_padded else written, strict=True), strict=True)
+    )
 
 
 def rows_of(block: Block) -> Iterator[tuple[int, list[str]]]:
-    """Yields the line and the cells of each row that is neither blank nor a repeat of the header."""
-    header = block.files.header
+    """Yields the line and the cells, as written, of each row that is neither blank nor a repeat of the header."""
+    header, text = block.files.header, block.text
     names, least = list(header.cells), header.least_cells
-    for line, last, cells in header.dialect.rows(lines_of(block.text)):
+    if header.dialect.has_quotes(text):
+        text = header.dialect.without_spaces_around_quotes(text)
+    for line, last, cells in header.dialect.rows(lines_of(text), as_written=True):
         if len(cells) < least:
             fault = (
                 f"has {len(cells)} of the {least} cells that a row needs. "
                 "Complete the row, or remove it if it is a note."
             )
-        elif len(cells) > len(names) and any(cells[least:]):
+        elif len(cells) > len(names) and any(map(str.strip, cells[least:])):
             fault = (
                 f"has {len(cells):,} cells, but there are {len(names):,} columns. "
                 f"Give each value a column, and quote values that hold {header.dialect.delimiter!r}."
             )
+            if any(cell.startswith(quote := "'") for cell in cells):
+                fault += f" If the file puts cells in single quotes, pass {arg('quoting', quote)}."
         else:
-            if cells[:least] != names[:least]:
+            if any(cell.strip() != name for cell, name in zip(cells, names[:least], strict=False)):
                 yield line, cells[: len(names)] + [""] * (len(names) - len(cells))
             continue
         raise (BalanceError if line == last else QuoteError)(f"{block.place(line)} {fault}")
@@ -108,11 +119,11 @@ def rows_of(block: Block) -> Iterator[tuple[int, list[str]]]:
 def _largest_row(data: bytes, dialect: Dialect) -> tuple[int, int]:
     """The most cells and the most bytes of a row. Every quote must open or close a cell, or be doubled in one."""
     text = np.frombuffer(data, np.uint8)
-    signs = [sign for sign in b"\r" + b'"' * dialect.quoting if sign in data]
+    signs = [sign for sign in b"\r" + dialect.quote.encode() if sign in data]
     marks = np.flatnonzero(
         functools.reduce(np.logical_or, (text == sign for sign in signs), text == ord("\n"))
     )
-    is_quote = text[marks] == ord('"')
+    is_quote = text[marks] == ord(dialect.quote or '"')
     is_outside = is_quote.cumsum() % 2 == 0
     # The delimiters from each mark to the next, and before the first.
     delimiters = np.add.reduceat(text == ord(dialect.delimiter), np.append(0, marks), dtype=np.int32)
@@ -121,8 +132,8 @@ def _largest_row(data: bytes, dialect: Dialect) -> tuple[int, int]:
     return 1 + int(np.diff(before_end, prepend=0).max()), int(np.diff(marks[ends], prepend=-1).max())
 
 
-def _tidy_columns(block: Block) -> list[pa.Array] | None:
-    """None if a row is faulty, or is one to leave out."""
+def _tidy_columns(block: Block) -> tuple[list[pa.Array], list[pa.Array]] | None:
+    """The trimmed cells, and the written ones. None if a row is faulty, or is one to leave out."""
     header, data = block.files.header, block.text.encode()
     dialect, least = header.dialect, header.least_cells
     # Arrow 10 writes beyond its buffer when a row has more cells than it expects, so it is told of the widest.
@@ -132,7 +143,7 @@ def _tidy_columns(block: Block) -> list[pa.Array] | None:
         return None
     # Arrow drops the "\n" of a "\r\n" that lies across two of its blocks, even inside quotes.
     block_size = max(_PARSED_BYTES, 2 * longest)
-    if dialect.quoting and b'"' in data and b"\r\n" in data:
+    if dialect.has_quotes(block.text) and b"\r\n" in data:
         block_size = len(data) + 1
     numbers = [str(i) for i in range(width)]
     try:
@@ -141,7 +152,7 @@ def _tidy_columns(block: Block) -> list[pa.Array] | None:
             pa.BufferReader(data),
             csv.ReadOptions(use_threads=False, block_size=block_size, column_names=numbers),
             csv.ParseOptions(
-                delimiter=dialect.delimiter, quote_char=dialect.quoting and '"', newlines_in_values=True
+                delimiter=dialect.delimiter, quote_char=dialect.quote or False, newlines_in_values=True
             ),
             csv.ConvertOptions(
                 check_utf8=False,
@@ -155,8 +166,8 @@ def _tidy_columns(block: Block) -> list[pa.Array] | None:
     if width > len(header.cells) and any(each.null_count < len(each) for each in table.columns[least:]):
         return None
     whole = [each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns]
-    found = [_trimmed(column) for column in whole[: len(header.cells)]]
-    found += [pa.nulls(table.num_rows, pa.string())] * (len(header.cells) - len(found))
+    written = (whole + [pa.nulls(table.num_rows, pa.string())] * len(header.cells))[: len(header.cells)]
+    found = list(map(trimmed, written))
 
     # A blank row is empty in every column, and a repeated header has every column's name.
     blank = repeat = np.ones(table.num_rows, bool)
@@ -164,7 +175,7 @@ def _tidy_columns(block: Block) -> list[pa.Array] | None:
         blank = blank & column.is_null().to_numpy(zero_copy_only=False)
         repeat = repeat & pc.equal(column.fill_null(""), name).to_numpy(zero_copy_only=False)
         if not (blank.any() or repeat.any()):
-            return found
+            return found, written
     return None
 
 
@@ -173,8 +184,12 @@ def _lowest_byte(column: pa.Array) -> int:
     return int(np.frombuffer(column.buffers()[2] or b"", np.int8).min(initial=127))
 
 
-def _trimmed(column: pa.Array) -> pa.Array:
-    return column if _lowest_byte(column) > ord(" ") else _without_empty(pc.utf8_trim_whitespace(column))
+def trimmed(column: pa.Array) -> pa.Array:
+    """The column itself, if no cell has spaces around it."""
+    if _lowest_byte(column) > ord(" "):
+        return column
+    cells = pc.utf8_trim_whitespace(column)
+    return column if cells.equals(column) else _without_empty(cells)
 
 
 def _without_empty(column: pa.Array) -> pa.Array:
@@ -224,25 +239,31 @@ class Profile:
         counts: Cells by form. Empty cells have none.
         examples: The first cell of each form, and of each fault.
         fractions: Some number is a measurement, and no count or id.
-        wide: Some whole number is more than float32 holds exactly.
+        largest: The size of the largest number, unless there are fractions.
+        only_truth: Each cell is a truth value, or a gap among these.
         long: Some whole number is more than int64 holds.
     """
 
     counts: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     examples: dict[str, str] = dataclasses.field(default_factory=dict)
     fractions: bool = False
-    wide: bool = False
+    largest: float = 0
+    only_truth: bool = True
     long: bool = False
 
     def add(self, later: "Profile") -> None:
         self.counts.update(later.counts)
         self.examples = later.examples | self.examples
         self.fractions |= later.fractions
-        self.wide |= later.wide
+        self.largest = max(self.largest, later.largest)
+        self.only_truth &= later.only_truth
         self.long |= later.long
 
     def decide(self, preferred: pa.DataType | None = None) -> tuple[pa.DataType, set[str]]:
-        """The column's type, which is `preferred` if its cells fit that, and the forms and faults in its way."""
+        """The column's type, and the forms and faults in its way.
+
+        Where numbers are `preferred`, cells that could be numbers or text are numbers.
+        """
         forms = set(self.counts) - {"missing"}
         values = sum(self.counts[form] for form in forms)
         stays_number = preferred is not None and forms <= _NUMBERS and (preferred is FLOAT or not self.long)
@@ -254,11 +275,11 @@ class Profile:
         plain = {"integer", "code", "float", *(["point_or_thousands"] if "float" in forms else [])}
         if "comma" in forms and forms <= {"integer", "comma", "comma_or_thousands"}:
             plain = forms
-        if stays_number:
-            whole = preferred is INTEGER and not self.fractions
-        else:
-            whole = forms == {"integer"} or (self.wide and not self.fractions)
-        return INTEGER if whole else FLOAT, (forms - plain) | ({HUGE, GAP} & set(self.examples))
+        if stays_number and ids and "code" in forms:
+            plain -= {"code"}
+        is_wide = self.largest > LARGEST_EXACT_FLOAT and not self.fractions
+        whole = (forms == {"integer"} or is_wide) and not self.long
+        return INTEGER if whole else FLOAT, (forms - plain) | ({HUGE, GAP, NONE} & set(self.examples))
 
 
 def read_values(cells: pa.Array, delimiter: str, kind: pa.DataType | None = None) -> tuple[pa.Array, Profile]:
@@ -297,7 +318,7 @@ def _read_fractions(cells: pa.Array, delimiter: str) -> tuple[pa.Array, Profile]
     telling = [cell for cell in plain if "." in cell and not _MAYBE_THOUSANDS.fullmatch(cell)]
     if len(plain) < len(sample) or not (telling if delimiter == ";" else "." in "".join(plain)):
         return None
-    profile = Profile(fractions=True)
+    profile = Profile(fractions=True, only_truth=False)
     if (doubles := _finite(cells)) is None:
         missing = is_missing(cells)
         if not missing.true_count or (doubles := _finite(pc.if_else(missing, None, cells))) is None:
@@ -341,6 +362,7 @@ def _find_forms(texts: pa.Array, times: np.ndarray, delimiter: str) -> tuple[Pro
     impossible |= set() if delimiter == ";" else {"point_or_thousands"}
     patterns = [(form, pattern) for form, pattern in _FORMS.items() if form not in impossible]
     profile, is_number = Profile(), np.zeros(len(texts), bool)
+    profile.only_truth = len(texts) <= len(_TRUTH_OR_GAP) and not pc.is_in(texts, _TRUTH_OR_GAP).false_count
     left = np.arange(len(texts))
     # Most columns are done after two steps: they hold integers, or nothing like a number.
     for form, pattern in [patterns[0], ("text", _ANY_FORM), *patterns[1:], ("formatted", "(?s:.*)")]:
@@ -361,7 +383,7 @@ def _find_sizes(texts: pa.Array, spelt: pa.Array, doubles: pa.Array, profile: Pr
     numbers: Floats = np.abs(doubles.fill_null(0).to_numpy())
     largest = numbers.max()
     profile.fractions = bool((numbers != np.rint(numbers)).any())
-    profile.wide = bool(largest > LARGEST_EXACT_FLOAT)
+    profile.largest = float(largest)
     if largest < 2**53:
         return None if profile.fractions else doubles.cast(INTEGER, safe=False)
 

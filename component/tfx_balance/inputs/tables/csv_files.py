@@ -1,4 +1,4 @@
-"""CSV files as parts. Their text is parsed once, in threads, and the typed rows wait in Arrow files.
+"""CSV files as typed rows. Their text is parsed once, in threads, and the rows wait in Arrow files.
 
 A column's type is known only when every file has been read. A block is parsed again if it was stored in a type
 from which that one cannot be had, as when a later block shows that its numbers are codes.
@@ -20,61 +20,71 @@ from tfx_balance.inputs.tables import chunks, csv_cells
 from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, LARGEST_FLOAT, TEXT, Spilled
 from tfx_balance.inputs.tables.options import ColumnRules
 from tfx_balance.inputs.tables.text_files import Block, CsvFiles, Header, QuoteError, find_header
+from tfx_balance.inputs.tables.typed import WRITTEN, SpilledRows
 from tfx_balance.records.columns import nested
 from tfx_balance.storage import files
 
 # Each thread holds a block several times over, and one thread reads for all.
 _MOST_THREADS = 8
 
-# Beside a column's values, its cells wait under this prefix if they say more. No header can hold the character.
-_CELLS = "\0"
+# By what is in the way of a column of numbers, the fault and its remedy.
+_FAULTS = {
+    csv_cells.HUGE: (f"is beyond float32, which ends at {LARGEST_FLOAT:.1e}", "Scale the column"),
+    csv_cells.GAP: ("leaves a gap in a list", "Fill it in"),
+    csv_cells.NONE: (
+        "may be a class or a missing label",
+        f"If it is missing, rename it, as in {arg('rename_labels', {'none': 'NA'})}",
+    ),
+    "code": (
+        f"would lose its leading zero, since the column held numbers in {arg('previous')}",
+        "Remove the zero if it means nothing",
+    ),
+}
 
 
 @dataclasses.dataclass(frozen=True)
-class CsvPart:
-    """The rows of one block. `types` has the type of each feature's values, and of each column for `derive_fn`."""
+class CsvRows(SpilledRows):
+    """One block. `schema` has its columns as the records get them: trimmed, cut into lists and renamed.
 
-    name: str
-    size: int
-    spilled: Spilled
-    schema: pa.Schema
-    types: Mapping[str, pa.DataType]
-    rules: ColumnRules
+    A record spells True as the file does, so that column is text here, and one of truth values in `own_schema`.
+    """
 
-    def chunks(self) -> Iterator[chunks.TableChunk]:
-        stored, rules = self._load(), self.rules
-        features, exact = {}, {}
-        for name, kind in self.types.items():
-            values = stored.get(name, stored[""])
-            if name in rules.options.exclude_columns:
-                exact[name] = _as_doubles(values) if kind == FLOAT else values.cast(kind)
-                continue
-            features[name] = values
-            if kind == FLOAT:
-                doubles = _as_doubles(values)
-                features[name] = _as_floats(doubles)
-                if rules.derives and doubles.type == pa.float64() and name not in rules.options.label_columns:
-                    exact[name] = doubles
-            if name in rules.keys and not rules.holds_lists(name):
-                exact[name] = self._key(name, stored.get(_CELLS + name, stored[""]).cast(pa.string()), values)
-        return chunks.chunks_of(rules.with_joined_label(features, self.name), exact, self.name)
+    serialised_own_schema: bytes
+    keys: frozenset[str]
+    time_key: str | None
 
-    def _key(self, name: str, cells: pa.Array, values: pa.Array) -> pa.Array:
-        """The cells' own text. "NA" is missing among numbers and times, but elsewhere it may be a country."""
-        if self.types[name] != TEXT:
-            cells = pc.replace_substring(pc.if_else(values.is_null(), None, cells), ",", ".")
-        elif name == self.rules.time_key:
-            cells = pc.if_else(csv_cells.is_missing(cells), None, cells)
-        return cells.cast(TEXT)
+    is_renamed = True
 
-    def batches(self) -> Iterator[pa.RecordBatch]:
-        stored, arrays = self._load(), []
-        for field in self.schema:
-            values = stored.get(field.name, stored[""])
-            if field.type == pa.string():
-                values = stored.get(_CELLS + field.name, values)
-            arrays.append(values.cast(field.type, safe=False))
-        yield pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+    def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        stored, schema, found = self._load(), self.schema, {}
+        for name in columns:
+            kind = schema.field(name).type
+            found[name] = values = _without_negative_zero(_cast(stored.get(name, stored[""]), kind))
+            if name in self.keys:
+                # "NA" is missing among numbers and times, but elsewhere it may be a country.
+                cells = csv_cells.trimmed(stored.get(WRITTEN + name, stored[""]).cast(pa.string()))
+                if kind != TEXT:
+                    cells = pc.replace_substring(pc.if_else(values.is_null(), None, cells), ",", ".")
+                elif name == self.time_key:
+                    cells = pc.if_else(csv_cells.is_missing(cells), None, cells)
+                found[WRITTEN + name] = cells
+        yield pa.RecordBatch.from_pydict(found)
+
+    def read_own(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        stored, schema, found = self._load(), self.own_schema, {}
+        for name in columns:
+            kind, values = schema.field(name).type, stored.get(name, stored[""])
+            if kind == pa.string():
+                values = stored.get(WRITTEN + name, values)
+            elif kind == pa.bool_():
+                which = pc.index_in(values.cast(TEXT), pa.array(csv_cells.TRUTH, TEXT))
+                values = pa.array(csv_cells.TRUTH.values()).take(which)
+            found[name] = _cast(values, kind)
+        yield pa.RecordBatch.from_pydict(found)
+
+    @property
+    def own_schema(self) -> pa.Schema:
+        return pa.ipc.read_schema(pa.py_buffer(self.serialised_own_schema))
 
     def _load(self) -> dict[str, pa.Array]:
         """The stored columns by name. That of "" is null throughout, and stands in for one that is not there."""
@@ -82,17 +92,18 @@ class CsvPart:
         return {"": pa.nulls(batch.num_rows), **dict(zip(batch.schema.names, batch.columns, strict=True))}
 
 
-def _as_doubles(values: pa.Array) -> pa.Array:
-    """A block's numbers may all have been whole."""
-    is_list = pa.types.is_large_list(values.type)
-    return values.cast(pa.large_list(pa.float64()) if is_list else pa.float64(), safe=False)
+def _cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A block's cells may all have been empty, or its numbers all whole."""
+    if values.null_count == len(values):
+        return pa.nulls(len(values), kind)
+    return values if values.type == kind else values.cast(kind, safe=False)
 
 
-def _as_floats(doubles: pa.Array) -> pa.Array:
-    if pa.types.is_large_list(doubles.type):
-        return nested(pc.list_value_length(doubles).to_numpy(), _as_floats(doubles.flatten()))
-    # Adding 0 turns -0.0 into 0.0, which is what it becomes among whole numbers.
-    return pc.add(doubles.cast(FLOAT, safe=False), pa.scalar(0, FLOAT))
+def _without_negative_zero(values: pa.Array) -> pa.Array:
+    """Adding 0 turns -0.0 into 0.0, which is what it becomes in a block of whole numbers."""
+    if pa.types.is_large_list(values.type):
+        return nested(pc.list_value_length(values).to_numpy(), _without_negative_zero(values.flatten()))
+    return pc.add(values, 0.0) if values.type == pa.float64() else values
 
 
 class _Place(NamedTuple):
@@ -145,8 +156,8 @@ class CsvReader:
         self.notes: list[str] = []
         self.old_labels: set[str] = set()
 
-    def parts(self, groups: Sequence[Sequence[str]]) -> list[list[CsvPart]]:
-        """The parts of each group of files. A column has one type in all of them."""
+    def rows(self, groups: Sequence[Sequence[str]]) -> list[list[CsvRows]]:
+        """The rows of each group of files. A column has one type in all of them."""
         paths = [path for group in groups for path in group]
         headers = self._headers(paths)
         if self._progress:
@@ -164,22 +175,27 @@ class CsvReader:
         ]
         if not any(block.spilled for group in parsed for blocks in group for block in blocks):
             raise BalanceError(f"{paths[0]} has a header but no rows. Give a file that holds records.")
-        excluded = set(self._rules.options.exclude_columns)
-        unnamed = set(self._columns).difference(headers[paths[0]].cells, self._rules.named, excluded)
+        rules, excluded = self._rules, set(self._rules.options.exclude_columns)
+        unnamed = set().union(*(each.unnamed for each in set(headers.values()))) & set(self._columns)
+        unnamed -= rules.named | excluded
         types = {name: self._decide(name, name in unnamed or name in excluded) for name in self._columns}
-        schema = pa.schema(
-            [(name, self._own_type(name, kind)) for name, kind in types.items() if name not in excluded]
-        )
-        features = {name: kind for name, kind in types.items() if name not in unnamed}
+        unread = {name: pa.null() for name in headers[paths[0]].names if name in rules.named | excluded}
+        read = {name: self._read_type(name, kind) for name, kind in types.items() if name not in unnamed}
+        schema = pa.schema(unread | read).serialize().to_pybytes()
+        own = pa.schema({name: self._own_type(name, kind) for name, kind in types.items()})
+        # Whole numbers that float32 would change are integers by now.
+        bounds = {name: 0.0 for name, kind in read.items() if kind != INTEGER}
+        keys = frozenset(name for name in rules.keys if not rules.holds_lists(name))
+        shared = own.serialize().to_pybytes(), keys, rules.time_key
         if unnamed:
             self.notes.append(
                 "These columns have no name, so they were taken for an index or for remarks, and are no features: "
                 f"{labels.listed(sorted(unnamed))}."
             )
-        self.old_labels = self._columns[self._rules.label_column].old_labels
+        self.old_labels = self._columns[rules.label_column].old_labels
         return [
             [
-                CsvPart(block.name, block.size, block.spilled, schema, features, self._rules)
+                CsvRows(block.name, block.size, schema, bounds, block.spilled, *shared)
                 for blocks in group
                 for block in self._in_types(blocks, types)
                 if block.spilled
@@ -195,14 +211,18 @@ class CsvReader:
                 f"What lies above the table was skipped as a title in {labels.listed(titled, 3)}."
             )
         first = paths[0]
+        named = {each: set(each.names) - each.unnamed for each in set(headers.values())}
         for path in {each: path for path, each in reversed(headers.items())}.values():
             for has, lacks in ((first, path), (path, first)):
-                if only := sorted(set(headers[has].cells) - set(headers[lacks].cells) - {""}):
+                if only := sorted(named[headers[has]] - named[headers[lacks]]):
                     raise BalanceError(
                         f"{has} has the column {labels.listed(only)}, which {lacks} lacks. "
                         "Give files that have the same columns."
                     )
         self._rules.check_columns(headers[first].names, first)
+        pairs = zip(headers[first].names, headers[first].cells, strict=True)
+        if again := [name for name, cell in pairs if cell and name.strip() != cell.strip()]:
+            self.notes.append(f"Columns that repeat the name of another are called {labels.listed(again)}.")
         return headers
 
     def _read(self, csv: CsvFiles) -> list[_Parsed]:
@@ -238,16 +258,17 @@ class CsvReader:
         return files.in_threads(parse, blocks, min(pa.cpu_count(), _MOST_THREADS))
 
     def _parse(self, block: Block, types: Mapping[str, pa.DataType]) -> tuple[_Parsed, dict[str, _Column]]:
-        rules, named = self._rules, set(block.files.header.cells)
+        rules, unnamed = self._rules, block.files.header.unnamed
         arrays, found, verbatim = {}, {}, {}
-        for name, cells in csv_cells.cells_of(block, rules).items():
+        for name, (cells, written) in csv_cells.cells_of(block, rules).items():
             is_unused = name in rules.options.exclude_columns and not rules.derives
-            if is_unused or (name not in named and cells.null_count == len(cells)):
+            if is_unused or (name in unnamed and cells.null_count == len(cells)):
                 continue
             kind = TEXT if rules.preferred_type(name) is TEXT else types.get(name)
             arrays[name], found[name] = self._read_column(block, name, cells, kind)
-            if name in rules.keys or rules.holds_lists(name) or rules.is_renamed(name):
-                verbatim[_CELLS + name] = cells
+            is_trimmed = written is not cells and arrays[name].type in (TEXT, pa.null())
+            if is_trimmed or name in rules.keys or rules.holds_lists(name) or rules.is_renamed(name):
+                verbatim[WRITTEN + name] = written
         batch = pa.RecordBatch.from_pydict(arrays | verbatim)
         spilled = Spilled.of(batch, self._folder) if batch.num_rows else None
         stored = {name: getattr(each.type, "value_type", each.type) for name, each in arrays.items()}
@@ -263,7 +284,10 @@ class CsvReader:
         if rules.is_renamed(name):
             column.old_labels = rules.old_labels_in(items)
         delimiter = block.files.header.dialect.delimiter
-        values, profile = csv_cells.read_values(rules.renamed(name, items), delimiter, kind)
+        values, profile = csv_cells.read_values(items := rules.renamed(name, items), delimiter, kind)
+        is_class = name == rules.label_key and rules.has_classes
+        if is_class and len(nones := items.filter(pc.equal(pc.ascii_lower(items), "none"))):
+            profile.examples[csv_cells.NONE] = nones[0].as_py()
         if split is not None:
             if profile.counts["missing"]:
                 profile.examples[csv_cells.GAP] = profile.examples["missing"]
@@ -280,24 +304,33 @@ class CsvReader:
         kind, faults = column.profile.decide(rules.preferred_type(name))
         if rules.holds_lists(name):
             rules.check_separator(name, column.most_items)
-        if faults:
+        if faults - ({csv_cells.HUGE} if rules.is_only_content(name) else set()):
             # Keys are compared by their text, so it does not matter which numbers they might be.
             if name in rules.keys or is_no_feature:
                 return TEXT
             raise self._not_a_number(name, faults)
-        if name == rules.id_key and kind == FLOAT:
-            return TEXT if column.profile.fractions else INTEGER
-        return kind
+        return TEXT if name == rules.id_key and column.profile.fractions else kind
+
+    def _read_type(self, name: str, kind: pa.DataType) -> pa.DataType:
+        if self._rules.holds_lists(name):
+            return pa.large_list(csv_cells.stored_type(kind))
+        # A column without any cell fits whatever other tables hold in it.
+        is_empty = not self._columns[name].profile.counts and name not in self._rules.options.exclude_columns
+        return csv_cells.stored_type(None if is_empty else kind)
 
     def _own_type(self, name: str, kind: pa.DataType) -> pa.DataType:
-        """The type in which a column is given back: as numbers, unless that would change what its cells say."""
-        rules = self._rules
-        is_name = name in rules.keys and name != rules.time_key
-        is_changed = rules.holds_lists(name) or rules.is_renamed(name)
-        is_plain = kind == INTEGER and set(self._columns[name].profile.counts) == {"integer"}
-        if kind == TEXT or is_changed or (is_name and not is_plain):
+        """The type in which a column is given back: that which pandas reads, unless it would change a value."""
+        rules, profile = self._rules, self._columns[name].profile
+        forms = {form for form, cells in profile.counts.items() if cells} - {"missing"}
+        if rules.holds_lists(name) or rules.is_renamed(name):
             return pa.string()
-        return csv_cells.stored_type(kind)
+        if not profile.counts:
+            return pa.null()
+        if kind == TEXT:
+            is_truth = forms and profile.only_truth and name not in rules.options.text_columns
+            return pa.bool_() if is_truth else pa.string()
+        is_double = forms != {"integer"} and profile.largest < 2**53
+        return pa.float64() if is_double else csv_cells.stored_type(kind)
 
     def _not_a_number(self, name: str, faults: set[str]) -> BalanceError:
         column = self._columns[name]
@@ -306,10 +339,9 @@ class CsvReader:
             column.profile.examples[each]: each for each in sorted(faults) if column.places[each] == first
         }
         place, cell = self._locate(first, name, list(cells))
-        fault, way_out = {
-            csv_cells.HUGE: (f"is beyond float32, which ends at {LARGEST_FLOAT:.1e}", "Scale the column"),
-            csv_cells.GAP: ("leaves a gap in a list", "Fill it in"),
-        }.get(cells[cell], ("is not plainly one", "Correct it to a number like -1234.5"))
+        fault, way_out = _FAULTS.get(
+            cells[cell], ("is not plainly one", "Correct it to a number like -1234.5")
+        )
         message = (
             f"{place}: column {name!r} holds numbers, but {cell[:60]!r} {fault}. {way_out}. If the column is "
             f"meant to be text, name it in {arg('text_columns')}."
@@ -326,7 +358,7 @@ class CsvReader:
         block = next(itertools.islice(place.files.blocks(), place.number, None))
         column = place.files.header.names.index(name)
         lines, cells = zip(*((line, row[column]) for line, row in csv_cells.rows_of(block)), strict=True)
-        values = pa.array(cells, pa.string())
+        values = pc.utf8_trim_whitespace(pa.array(cells, pa.string()))
         if self._rules.holds_lists(name):
             split = self._rules.split(values)
             values = split.flatten()

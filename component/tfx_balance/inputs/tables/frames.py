@@ -1,20 +1,23 @@
-"""Tables in memory: pandas and Polars frames, Arrow tables, and anything that gives an Arrow stream."""
+"""Tables in memory: pandas and Polars frames, Hugging Face datasets, and whatever gives Arrow batches."""
 
 import contextlib
 import ctypes
 import sys
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs.tables import arrow_types, chunks
 from tfx_balance.inputs.tables.options import ColumnRules
-from tfx_balance.inputs.tables.typed import SpilledRows
+from tfx_balance.inputs.tables.typed import SpilledRows, spill
 
 _NOT_ONE_TYPE = (pa.ArrowException, TypeError, OverflowError, UnicodeError)
+
+# A `Dataset` is read this many rows at a time, as it reads itself.
+_DATASET_ROWS = 1000
 
 
 def is_table(data: object) -> bool:
@@ -22,6 +25,7 @@ def is_table(data: object) -> bool:
         isinstance(data, pa.Table | pa.RecordBatch | pa.RecordBatchReader)
         or is_from(data, "pandas", "DataFrame")
         or is_from(data, "polars", "DataFrame", "LazyFrame")
+        or is_from(data, "datasets", "Dataset")
         or hasattr(data, "__arrow_c_stream__")
     )
 
@@ -29,29 +33,79 @@ def is_table(data: object) -> bool:
 def is_from(data: object, library: str, *classes: str) -> bool:
     """Like `isinstance`, without importing the library."""
     module = sys.modules.get(library)
-    return module is not None and isinstance(data, tuple(getattr(module, name) for name in classes))
+    # A module of the user's own may be called "datasets" too.
+    found = (getattr(module, name, None) for name in classes)
+    return isinstance(data, tuple(each for each in found if isinstance(each, type)))
 
 
 def rows(data: Any, name: str, rules: ColumnRules, folder: str | None) -> list[SpilledRows]:
     """The table in batches. With a `folder` they are written there, so that a part is small to send to a worker."""
-    table = _from_pandas(data, name, rules) if is_from(data, "pandas", "DataFrame") else to_arrow(data, name)
-    if not table.num_rows:
+    tables: Iterable[pa.Table]
+    if is_from(data, "datasets", "Dataset"):
+        tables = _from_dataset(data, name, rules)
+    elif is_from(data, "polars", "DataFrame", "LazyFrame"):
+        tables = [_from_polars(data, name, rules.options.exclude_columns)]
+    else:
+        tables = [
+            _from_pandas(data, name, rules) if is_from(data, "pandas", "DataFrame") else to_arrow(data, name)
+        ]
+    if not (found := list(spill(tables, name, folder))):
         raise BalanceError(f"There are no rows in {name}. Give a table that holds records.")
-    step = max(
-        table.num_rows * chunks.chunk_bytes(table.num_columns) // max(arrow_types.table_bytes(table), 1), 1
-    )
-    slices = (table.slice(first, step).combine_chunks() for first in range(0, table.num_rows, step))
-    return [SpilledRows.of(batch, name, folder) for each in slices for batch in each.to_batches()]
+    return found
+
+
+def _stand_in(rows: int) -> pa.Array:
+    """For an excluded column that Arrow may be unable to hold. It is of lists, which `derive_fn` is never offered."""
+    return pa.nulls(rows, pa.list_(pa.null()))
+
+
+def _from_dataset(dataset: Any, name: str, rules: ColumnRules) -> Iterator[pa.Table]:
+    """The rows that are selected, in their order. An image or a sound that is only a path is read from its file."""
+    embed = sys.modules["datasets"].table.embed_array_storage
+    for table in dataset.with_format("arrow").iter(_DATASET_ROWS):
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        for column, feature in dataset.features.items():
+            if "struct<bytes: " in str(columns[column].type):
+                if column in rules.options.exclude_columns:
+                    columns[column] = _stand_in(len(table))
+                    continue
+                try:
+                    columns[column] = embed(columns[column].combine_chunks(), feature)
+                except OSError as error:
+                    raise BalanceError(
+                        f"Column {column!r} of {name} names a file that cannot be read: {error}. "
+                        f"Restore it, or name the column in {arg('exclude_columns')}."
+                    ) from None
+        yield pa.table(columns, metadata=dataset.features.arrow_schema.metadata)
+
+
+def _from_polars(frame: Any, name: str, excluded: Sequence[str] = ()) -> pa.Table:
+    polars, frame = sys.modules["polars"], frame.lazy().collect()
+    for column, kind in frame.schema.items():
+        is_wide = "Int128" in str(kind)
+        if column in excluded and (is_wide or kind == polars.Object):
+            frame = frame.with_columns(polars.lit(None, polars.List(polars.Int8)).alias(column))
+        elif is_wide and kind.is_integer():
+            # Arrow has no such integers, and its decimals are a digit shorter.
+            whole = frame[column].cast(polars.Decimal(38, 0), strict=False)
+            fits = whole.null_count() == frame[column].null_count()
+            frame = frame.with_columns(whole if fits else frame[column].cast(polars.String))
+        elif is_wide or kind == polars.Object:
+            raise BalanceError(
+                f"Column {column!r} of {name} has the type {kind}, whose values cannot be compared. "
+                f"Give it a plain type, or name it in {arg('exclude_columns')}."
+            )
+    # Unlike its stream, this has no string views, which Arrow 10 lacks.
+    return frame.to_arrow(compat_level=polars.CompatLevel.oldest())
 
 
 def to_arrow(data: Any, name: str) -> pa.Table:
-    """Takes whatever `is_table`, but a pandas frame. A stream is read to its end."""
+    """Takes whatever `is_table`, but a pandas frame or a `Dataset`. A stream is read to its end."""
     if isinstance(data, pa.Table | pa.RecordBatch):
         return data if isinstance(data, pa.Table) else pa.Table.from_batches([data])
     try:
         if is_from(data, "polars", "DataFrame", "LazyFrame"):
-            # Unlike its stream, this has no string views, which Arrow 10 lacks.
-            return data.lazy().collect().to_arrow(compat_level=sys.modules["polars"].CompatLevel.oldest())
+            return _from_polars(data, name)
         return (data if isinstance(data, pa.RecordBatchReader) else _reader(data)).read_all()
     except pa.ArrowException as error:
         raise BalanceError(
@@ -79,21 +133,24 @@ def _reader(data: Any) -> pa.RecordBatchReader:
 
 def _from_pandas(frame: Any, name: str, rules: ColumnRules) -> pa.Table:
     """An index becomes a column only if an argument names it."""
-    levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
-    series = [(str(level), frame.index.get_level_values(level).to_series()) for level in levels]
+    series = [
+        (str(level), frame.index.get_level_values(i).to_series())
+        for i, level in enumerate(frame.index.names)
+        if level is not None and level not in frame.columns
+    ]
+    excluded, columns = rules.options.exclude_columns, {}
+    series = [(level, values) for level, values in series if level in rules.named or level in excluded]
     series += [(str(column), values) for column, values in frame.items()]
-    if twice := [column for column, times in Counter(column for column, _ in series).items() if times > 1]:
+    times = Counter(column for column, _ in series if column not in excluded)
+    if twice := [column for column in times if times[column] > 1]:
         raise BalanceError(f"The column {labels.listed(twice)} is in {name} twice. Rename one.")
-    index, columns = set(map(str, levels)), {}
     for column, values in series:
-        if column in rules.options.exclude_columns:
-            # Arrow may be unable to hold it. Unless `derive_fn` reads it, only its name is needed.
-            # The stand-in is of lists, which `derive_fn` is never offered.
-            columns[column] = pa.nulls(len(frame), pa.list_(pa.null()))
+        if column in excluded:
+            columns[column] = _stand_in(len(frame))
             if rules.derives:
                 with contextlib.suppress(*_NOT_ONE_TYPE):
                     columns[column] = _from_series(values)
-        elif column in rules.named or column not in index:
+        else:
             try:
                 columns[column] = _from_series(values)
             except _NOT_ONE_TYPE as error:

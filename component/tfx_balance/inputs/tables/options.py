@@ -33,6 +33,7 @@ class ColumnRules:
         named: The columns that some argument names. An index is a feature only if it is among them.
         derives: The writer derives features. It then needs all floats exactly, and the excluded columns too,
             and the table may lack the label.
+        has_classes: Each value of the label is a class, where with `bins` it is a measurement.
         held: The types that an earlier run gave, which stay where the values fit.
     """
 
@@ -44,6 +45,7 @@ class ColumnRules:
     keys: frozenset[str] = frozenset()
     named: frozenset[str] = frozenset()
     derives: bool = False
+    has_classes: bool = True
     held: Mapping[str, pa.DataType] = dataclasses.field(default_factory=dict)
 
     @classmethod
@@ -73,6 +75,7 @@ class ColumnRules:
             keys=keys,
             named=needed.union(options.text_columns, options.list_columns),
             derives=settings.derive_fn is not None,
+            has_classes=settings.bins is None,
             held={name: _HELD_TYPES[kind] for name, kind in held_types.items() if name != renamed and kind},
         )
 
@@ -102,6 +105,10 @@ class ColumnRules:
             return TEXT
         held = self.held.get(name)
         return None if name == self.id_key and held is FLOAT else held
+
+    def is_only_content(self, name: str) -> bool:
+        """Whether a column only tells rows apart, because no record is written and no argument names it."""
+        return self.options.only_splits and name not in self.named
 
     def holds_lists(self, name: str) -> bool:
         is_listed = name in self.options.list_columns and name not in self.options.exclude_columns

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import io
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,9 +13,8 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tfx_balance import labels
-from tfx_balance.errors import BalanceError
-from tfx_balance.inputs.sources import PARQUET_MAGIC
 from tfx_balance.inputs.tables import chunks, pandas_metadata
+from tfx_balance.inputs.tables.opening import RandomAccess, for_arrow
 from tfx_balance.inputs.tables.typed import Rows
 from tfx_balance.storage import files
 
@@ -45,30 +43,52 @@ class ParquetRows(Rows):
     row_groups: range
     partitions: Mapping[str, int | str | None]
     ranges: Mapping[str, range]
-    bounds: Mapping[str, float]
-
-    def largest(self, column: str) -> float:
-        return self.bounds.get(column, math.inf)
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         schema = pa.schema(map(self.schema.field, columns))
         stored = [name for name in columns if name not in self.partitions and name not in self.ranges]
-        with _opened(self.name) as source:
+        with for_arrow(self.name) as source:
             file, first = _parquet_file(source), 0
             # One group at a time, since Arrow cannot read a batch of nested columns across two.
             for group in self.row_groups:
-                rows = _rows_at_once(source, file, group, stored)
-                for batch in file.iter_batches(rows, [group], stored, use_threads=False):
-                    arrays = [self._column(field, batch, first) for field in schema]
+                for rows, found in _batches(source, file, group, stored):
+                    arrays = [
+                        found[field.name] if field.name in found else self._unstored(field, first, rows)
+                        for field in schema
+                    ]
                     yield pa.RecordBatch.from_arrays(arrays, schema=schema)
-                    first += batch.num_rows
+                    first += rows
 
-    def _column(self, field: pa.Field, batch: pa.RecordBatch, first: int) -> pa.Array:
+    def _unstored(self, field: pa.Field, first: int, rows: int) -> pa.Array:
         if field.name in self.partitions:
-            return pa.repeat(pa.scalar(self.partitions[field.name], field.type), batch.num_rows)
-        if values := self.ranges.get(field.name):
-            return pa.array(values[first] + values.step * np.arange(batch.num_rows))
-        return batch[field.name]
+            return pa.repeat(pa.scalar(self.partitions[field.name], field.type), rows)
+        values = self.ranges[field.name]
+        return pa.array(values[first] + values.step * np.arange(rows))
+
+
+def _batches(
+    source: RandomAccess, file: pq.ParquetFile, group: int, names: Sequence[str]
+) -> Iterator[tuple[int, dict[str, pa.Array]]]:
+    """Yields a number of rows, and their columns.
+
+    Where damage has made one column shorter, Arrow would drop the rest of the others, or read beyond its end.
+    So each column is read by itself, and its rows are counted.
+    """
+    step, total = _rows_at_once(source, file, group, names), file.metadata.row_group(group).num_rows
+    readers = {name: file.iter_batches(step, [group], [name], use_threads=False) for name in names}
+    waiting = dict[str, pa.Array]()
+    while total > 0:
+        for name, reader in readers.items():
+            if not len(waiting.get(name, ())):
+                if (batch := next(reader, None)) is None:
+                    raise ValueError(f"column {name!r} has fewer rows than the footer says")
+                batch.validate(full=True)
+                waiting[name] = batch[name]
+        rows = min(step, total, *map(len, waiting.values()))
+        yield rows, {name: column[:rows] for name, column in waiting.items()}
+        waiting, total = {name: column[rows:] for name, column in waiting.items()}, total - rows
+    if any(len(waiting[name]) or next(reader, None) for name, reader in readers.items()):
+        raise ValueError("it has more rows than the footer says")
 
 
 def rows(partitions_by_path: Mapping[str, Mapping[str, str | None]]) -> dict[str, list[ParquetRows]]:
@@ -81,7 +101,8 @@ def rows(partitions_by_path: Mapping[str, Mapping[str, str | None]]) -> dict[str
     }
 
     return files.map_paths(
-        lambda path: list(_rows_in(path, partitions_by_path[path], texts)), list(partitions_by_path)
+        lambda path: list(_rows_in(path, partitions_by_path[path], texts, len(partitions_by_path) == 1)),
+        list(partitions_by_path),
     )
 
 
@@ -89,16 +110,19 @@ def _is_plain_integer(text: str) -> bool:
     return len(text) < 19 and bool(labels.WHOLE_NUMBER.fullmatch(text)) and str(int(text)) == text
 
 
-def _rows_in(path: str, in_folders: Mapping[str, str | None], texts: set[str]) -> Iterator[ParquetRows]:
-    with _opened(path) as source:
+def _rows_in(
+    path: str, in_folders: Mapping[str, str | None], texts: set[str], is_alone: bool
+) -> Iterator[ParquetRows]:
+    with for_arrow(path) as source:
         file = _parquet_file(source)
         schema, metadata = file.schema_arrow, file.metadata
+        _check_footer(metadata, source.size)
         partitions: dict[str, int | str | None] = {}
         for name, value in in_folders.items():
             if name not in schema.names:
                 partitions[name] = value if value is None or name in texts else int(value)
                 schema = schema.append(pa.field(name, pa.string() if name in texts else pa.int64()))
-        schema, index = pandas_metadata.with_range_index(schema, metadata.num_rows)
+        schema, index = pandas_metadata.with_range_index(schema, metadata.num_rows, is_alone)
         ranges = {schema.names[-1]: index} if index else {}
         stored_schema = schema.serialize().to_pybytes()
         first, size, groups = 0, 0, [metadata.row_group(i) for i in range(metadata.num_row_groups)]
@@ -108,10 +132,33 @@ def _rows_in(path: str, in_folders: Mapping[str, str | None], texts: set[str]) -
                 if count := sum(each.num_rows for each in groups[first:end]):
                     bounds = _bounds(groups[first:end])
                     yield ParquetRows(
-                        path, size, stored_schema, range(first, end), partitions, ranges, bounds
+                        path, size, stored_schema, bounds, range(first, end), partitions, ranges
                     )
                     ranges = {name: values[count:] for name, values in ranges.items()}
                 first, size = end, 0
+
+
+class _Unread(RandomAccess):
+    def read(self, size: int = -1) -> Any:
+        raise _FooterPassed
+
+
+class _FooterPassed(Exception):
+    """Arrow has accepted what the footer says of a row group, and asks for its pages."""
+
+
+def _check_footer(metadata: pq.FileMetaData, size: int) -> None:
+    """Arrow aborts the process when it is asked about a column whose entry is damaged, but raises when it reads one.
+
+    So it starts to read each group here, from a file that stops it at the first byte.
+    """
+    groups = [metadata.row_group(i).num_rows for i in range(metadata.num_row_groups)]
+    if sum(groups) != metadata.num_rows or min(groups, default=0) < 0:
+        raise ValueError("the numbers of rows in its footer do not add up")
+    file = pq.ParquetFile(_Unread("", size), metadata=metadata, buffer_size=64, pre_buffer=False)
+    for group in range(len(groups)):
+        with contextlib.suppress(_FooterPassed):
+            next(file.iter_batches(1, [group], use_threads=False), None)
 
 
 def _column_chunks(group: pq.RowGroupMetaData) -> list[pq.ColumnChunkMetaData]:
@@ -135,7 +182,7 @@ def _bounds(groups: Sequence[pq.RowGroupMetaData]) -> dict[str, float]:
     return bounds
 
 
-def _rows_at_once(source: "_RandomAccess", file: pq.ParquetFile, number: int, names: Sequence[str]) -> int:
+def _rows_at_once(source: RandomAccess, file: pq.ParquetFile, number: int, names: Sequence[str]) -> int:
     """As many rows of a group as fill a chunk. Its stored size tells too little where rows share long strings."""
     group = file.metadata.row_group(number)
     wanted, inside = set(names), tuple(f"{name}." for name in names)
@@ -157,7 +204,7 @@ def _rows_at_once(source: "_RandomAccess", file: pq.ParquetFile, number: int, na
     return int(max(min(rows, group.num_rows * _WORST_BATCH_BYTES // worst), 1))
 
 
-def _longest_shared(source: "_RandomAccess", file: pq.ParquetFile, group: int, column: int) -> int:
+def _longest_shared(source: RandomAccess, file: pq.ParquetFile, group: int, column: int) -> int:
     """The longest string of a column's dictionary. Read as a category, the first value brings all of that."""
     reader = _parquet_file(source, metadata=file.metadata, read_dictionary=[column]).reader
     # The first rows may hold only empty lists.
@@ -180,57 +227,8 @@ def _longest_entry(column: pa.Array) -> int:
     return _longest_entry(column.values) if pa.types.is_nested(column.type) else 0
 
 
-def _parquet_file(source: "_RandomAccess", **options: Any) -> pq.ParquetFile:
+def _parquet_file(source: RandomAccess, **options: Any) -> pq.ParquetFile:
     # As nanoseconds, Spark's times would wrap around after the year 2262.
     return pq.ParquetFile(
         source, buffer_size=_READ_BYTES, pre_buffer=False, coerce_int96_timestamp_unit="us", **options
     )
-
-
-@contextlib.contextmanager
-def _opened(path: str) -> Iterator["_RandomAccess"]:
-    """Arrow raises the same errors for a failed request, for damage, and for what it does not support."""
-    if (size := files.size(path)) is None:
-        raise BalanceError(f"{path} does not exist. Restore it.")
-    source = _RandomAccess(path, size)
-    try:
-        yield source
-    except (pa.ArrowException, OSError, EOFError, ValueError, RuntimeError) as error:
-        if source.failure is not None:
-            raise source.failure from None
-        end = size - len(PARQUET_MAGIC)
-        if end <= 0 or files.read_ranges([(path, end, size - end)]) != [PARQUET_MAGIC]:
-            raise BalanceError(f"{path} is truncated, or is no Parquet file. Restore it.") from None
-        cause = labels.display(str(error).strip().partition("\n")[0].rstrip(".:"))
-        raise BalanceError(
-            f"Arrow {pa.__version__} cannot read {path}: {cause}. If the program that wrote the file can read it, "
-            "write it again with plain types and default options, or use a newer pyarrow. If not, restore it."
-        ) from None
-
-
-class _RandomAccess(io.RawIOBase):
-    """A file of any scheme, as Arrow reads one. `failure` is the error of a request that failed."""
-
-    def __init__(self, path: str, size: int) -> None:
-        self._path, self._size, self._at = path, size, 0
-        self.failure: OSError | None = None
-
-    def readable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._at = offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._at, io.SEEK_END: self._size}[whence]
-        if self._at < 0:
-            raise ValueError("it points to a place before its start")
-        return self._at
-
-    def read(self, size: int = -1) -> Any:
-        left = max(self._size - self._at, 0)
-        size = left if size < 0 else min(size, left)
-        try:
-            data = files.read_ranges([(self._path, self._at, size)])[0]
-        except OSError as error:
-            self.failure = error
-            raise
-        self._at += size
-        return data

@@ -1,72 +1,30 @@
-"""Text files in blocks of whole rows: the header and the quotes of CSV, and the objects of JSON Lines.
+"""CSV text in blocks of whole rows: its header, its delimiter and its quotes.
 
 CSV parsers are lenient with quotes: they drop a stray one, or read on to the next and swallow the rows between. So
 the quotes of a block are checked against the grammar here before any parser sees it.
 """
 
-import contextlib
 import csv
 import dataclasses
 import io
 import itertools
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.json
-from isal import igzip, isal_zlib
 
 from tfx_balance import labels, limits
 from tfx_balance.errors import BalanceError, arg
+from tfx_balance.inputs.tables import opening
 from tfx_balance.inputs.tables.options import ColumnRules, TableOptions
-from tfx_balance.inputs.tables.typed import SpilledRows
-from tfx_balance.records import tfrecords
-from tfx_balance.storage import files
-
-_DAMAGED_GZIP: Any = (EOFError, igzip.BadGzipFile, isal_zlib.error)
-
-_OPENED = '"[^"]*(?:""[^"]*)*'
+from tfx_balance.records.values import check_feature_count
 
 _DELIMITERS = ",;\t|"
 _MOST_LINES = 100
 _MOST_CHARACTERS = 4 << 20
-
-
-@contextlib.contextmanager
-def _opened(path: str, encoding: str) -> Iterator[TextIO]:
-    try:
-        with files.open_read(path) as stream:
-            binary = igzip.open(stream) if path.lower().endswith(".gz") else stream
-            yield io.TextIOWrapper(binary, encoding, newline="")
-    except UnicodeError:
-        raise _not_text(path, encoding) from None
-    except _DAMAGED_GZIP as error:
-        raise BalanceError(f"{path} is truncated or corrupt: {error}. Restore it.") from None
-
-
-def _not_text(path: str, encoding: str) -> BalanceError:
-    return BalanceError(
-        f"{path} is no TFRecord or Parquet file, and no {encoding.upper()} text. Save it as 'CSV UTF-8', "
-        f"or name its encoding, as in {arg('encoding', 'cp1252')} or {arg('encoding', 'utf-16')}. If it is "
-        "compressed, unpack it, or use GZIP and end its name in .gz. Save a workbook or a Feather file as CSV or "
-        "Parquet, or load it into a DataFrame."
-    )
-
-
-def _whole_lines(stream: TextIO, size: int, path: str) -> str:
-    """The next `size` characters, and the rest of their last line."""
-    text = stream.read(size) + stream.readline(limits.MAX_RECORD_BYTES)
-    if len(text) >= size + limits.MAX_RECORD_BYTES:
-        raise BalanceError(
-            f"{path} has a line of more than {limits.MAX_RECORD_BYTES:,} characters, which is the "
-            "limit for a record. Store such data in files of its own, and their paths in the table."
-        )
-    # Files that were joined repeat their byte-order mark.
-    return text.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
 
 class QuoteError(BalanceError):
@@ -88,48 +46,67 @@ class Row(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Dialect:
-    delimiter: str
-    quoting: bool
+    """`quote` is empty where quotes are plain text."""
 
-    def rows(self, lines: Iterable[str]) -> Iterator[Row]:
-        """The rows that are not blank."""
+    delimiter: str
+    quote: str
+
+    def rows(self, lines: Iterable[str], *, as_written: bool = False) -> Iterator[Row]:
+        """The rows that are not blank. For `as_written`, no space may come before a cell's opening quote."""
         csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.MAX_RECORD_BYTES))
         reader = csv.reader(
             lines,
             delimiter=self.delimiter,
-            skipinitialspace=True,
-            quoting=csv.QUOTE_MINIMAL if self.quoting else csv.QUOTE_NONE,
+            quotechar=self.quote or None,
+            skipinitialspace=not as_written or self.delimiter == " ",
+            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
         )
         last = 0
         for row in reader:
             first, last = last + 1, reader.line_num
             if any(cells := [cell.strip() for cell in row]):
-                yield Row(first, last, cells)
+                yield Row(first, last, row if as_written else cells)
 
     @property
     def escaped(self) -> str:
         """The delimiter in a pattern."""
         return f"\\x{ord(self.delimiter):02x}"
 
+    @property
+    def _opened(self) -> str:
+        """A pattern for a quoted cell, up to its last quote."""
+        return '"[^"]*(?:""[^"]*)*'.replace('"', self.quote)
+
     def _cells(self, strict: bool) -> tuple[str, str]:
         """Patterns for one cell, and for any number of cells with what ends each."""
-        ends = f"{self.escaped}\r\n"
-        cell = (
-            f'(?:{_OPENED}" *|[^"{ends}]*)' if strict else f'(?: *{_OPENED}" *| *(?:[^" {ends}][^{ends}]*)?)'
-        )
+        quote, ends = self.quote, f"{self.escaped}\r\n"
+        if strict:
+            cell = f"(?:{self._opened}{quote}|[^{quote}{ends}]*)"
+        else:
+            cell = f"(?: *{self._opened}{quote} *| *(?:[^{quote} {ends}][^{ends}]*)?)"
         return cell, f"(?:{cell}[{ends}])*"
 
     def closed(self, *, strict: bool = False) -> str:
-        """A pattern for rows whose quotes are in order. If `strict`, a cell with a quote begins with one."""
+        """A pattern for rows whose quotes are in order. If `strict`, a cell with a quote begins and ends with one."""
         cell, cells = self._cells(strict)
         return cells + cell
 
     def unclosed(self) -> str:
         """A pattern for rows that are in order, but end inside a quoted cell."""
-        return f"{self._cells(False)[1]} *{_OPENED}"
+        return f"{self._cells(False)[1]} *{self._opened}"
 
-    def ends_inside_quotes(self, text: str) -> bool:
-        return self.quoting and '"' in text and matches(self.unclosed(), text)
+    def has_quotes(self, text: str) -> bool:
+        return bool(self.quote) and self.quote in text
+
+    def without_spaces_around_quotes(self, text: str) -> str:
+        if self.delimiter == " ":
+            return text
+        return re.sub(f"(?<![^{self.escaped}\r\n]) *({self._opened}{self.quote}) *", r"\1", text)
+
+    def pads(self, text: str) -> bool:
+        """Whether each delimiter has a space beside it, as in `39, Private, 77516`."""
+        bare = re.sub(self._opened + self.quote, "x", text) if self.quote else text
+        return self.delimiter in bare and not re.search(rf"(?<![ \xa0]){self.escaped}\S", bare)
 
 
 def matches(pattern: str, text: str) -> bool:
@@ -145,23 +122,24 @@ def lines_of(text: str) -> Iterator[str]:
 
 @dataclasses.dataclass(frozen=True)
 class Header:
-    """`cells` has the name of each column, or "" for one without. `lines` come before the first row."""
+    """How a file begins.
+
+    Attributes:
+        cells: The header's cell for each column, which is "" for one without a name.
+        lines: How many come before the first row.
+        names: A name of its own for each column.
+        is_padded: The spaces around cells belong to the layout, and not to the text.
+    """
 
     dialect: Dialect
     cells: tuple[str, ...]
     lines: int
+    names: tuple[str, ...] = ()
+    is_padded: bool = False
 
     @property
-    def names(self) -> list[str]:
-        """A column without a name is called as pandas calls it."""
-        names, taken = [], set(self.cells)
-        for i, name in enumerate(self.cells):
-            if not name:
-                name = f"Unnamed: {i}"
-                while name in taken:
-                    name += ".1"
-            names.append(name)
-        return names
+    def unnamed(self) -> set[str]:
+        return {name for name, cell in zip(self.names, self.cells, strict=True) if not cell}
 
     @property
     def least_cells(self) -> int:
@@ -191,24 +169,25 @@ class CsvFiles:
 
     def _texts(self) -> Iterator[tuple[str, str, bool]]:
         """Yields a path, some rows of that file, and whether their last quote is closed."""
+        dialect = self.header.dialect
         for path in self.paths:
-            with _opened(path, self.encoding) as stream:
+            with opening.text(path, self.encoding) as stream:
                 for _ in range(self.header.lines):
                     stream.readline()
-                while text := _whole_lines(stream, self.block_size, path):
+                while text := opening.whole_lines(stream, self.block_size, path):
                     rest, is_closed = "", True
-                    if self.header.dialect.ends_inside_quotes(text):
+                    if dialect.has_quotes(text) and matches(dialect.unclosed(), text):
                         rest, is_closed = self._rest_of_row(stream)
                     text += rest
                     yield path, text if text.endswith("\n") else f"{text}\n", is_closed
 
     def _rest_of_row(self, stream: TextIO) -> tuple[str, bool]:
         lines, left = [], limits.MAX_RECORD_BYTES
-        unclosed = re.compile(self.header.dialect.unclosed())
+        quote, unclosed = self.header.dialect.quote, re.compile(self.header.dialect.unclosed())
         while line := stream.readline(left):
             lines.append(line)
             left -= len(line)
-            if '"' in line and not unclosed.fullmatch(f'"{line}'):
+            if quote in line and not unclosed.fullmatch(quote + line):
                 return "".join(lines), True
         return "".join(lines), False
 
@@ -224,7 +203,7 @@ class CsvFiles:
         return self.paths[-1]
 
     def without_quoting(self) -> "CsvFiles":
-        dialect = Dialect(self.header.dialect.delimiter, quoting=False)
+        dialect = Dialect(self.header.dialect.delimiter, quote="")
         return dataclasses.replace(self, header=dataclasses.replace(self.header, dialect=dialect))
 
     def has_quoted_cells(self) -> bool:
@@ -265,9 +244,9 @@ class Block:
         start, inside = 0, False
         closed, unclosed = re.compile(dialect.closed()), re.compile(dialect.unclosed())
         for number, line in enumerate(lines_of(self.text), 1):
-            if '"' not in line:
+            if dialect.quote not in line:
                 continue
-            start, line = (start, f'"{line}') if inside else (number, line)
+            start, line = (start, dialect.quote + line) if inside else (number, line)
             inside = bool(unclosed.fullmatch(line))
             if not inside and not closed.fullmatch(line):
                 break
@@ -285,7 +264,8 @@ def find_header(path: str, rules: ColumnRules) -> tuple[Header, bool]:
     """
     options = rules.options
     lines = _first_lines(path, options)
-    dialects = [Dialect(each, options.quoting is not False) for each in options.delimiter or _DELIMITERS]
+    quote = options.quoting if isinstance(options.quoting, str) else '"' * (options.quoting is not False)
+    dialects = [Dialect(each, quote) for each in options.delimiter or _DELIMITERS]
     # A delimiter that the lines do not hold would give the same rows as any other such.
     text = "".join(lines)
     dialects = [dialect for dialect in dialects if dialect.delimiter in text] or dialects[:1]
@@ -295,17 +275,42 @@ def find_header(path: str, rules: ColumnRules) -> tuple[Header, bool]:
         header, has_title = _header_in_file(path, lines, dialects, rules)
     else:
         header, has_title = _header_from_names(path, lines, dialects, rules)
-    if twice := sorted(name for name, times in Counter(header.cells).items() if name and times > 1):
-        source = f"The header of {path}" if options.column_names is None else arg("column_names")
-        raise BalanceError(f"{source} has {labels.listed(twice)} twice. Rename one.")
-    return header, has_title
+    rows = "".join(lines[header.lines - (options.skip_rows or 0) :])
+    names = _names(header.cells, path, rules)
+    return dataclasses.replace(header, names=names, is_padded=header.dialect.pads(rows)), has_title
+
+
+def _names(cells: Sequence[str], path: str, rules: ColumnRules) -> tuple[str, ...]:
+    """As in pandas, a column without a name is `Unnamed: 0`, and the second `score` is `score.1`.
+
+    A name keeps the spaces around it only where an argument spells it with them.
+    """
+    given = {name.strip(): name for name in sorted(rules.named.union(rules.options.exclude_columns))}
+    twice = sorted(name for name, times in Counter(cells).items() if name and times > 1)
+    if twice and rules.options.column_names:
+        raise BalanceError(f"{arg('column_names')} has {labels.listed(twice)} twice. Rename one.")
+    if needed := [name for name in twice if given.get(name) in rules.keys | {rules.label_column}]:
+        raise BalanceError(
+            f"The header of {path} has {labels.listed(needed)} twice, so it is unclear which is meant. "
+            f"Give all columns names of their own with {arg('column_names')}, and pass {arg('skip_rows', 1)}."
+        )
+    check_feature_count(len(set(cells).difference(["", *rules.options.exclude_columns])))
+    names: dict[str, None] = {}
+    taken, copies = set(cells), Counter[str]()
+    for i, cell in enumerate(cells):
+        name = stem = given.get(cell, cell) or f"Unnamed: {i}"
+        while name in names or (name in taken and name != cell):
+            copies[stem] += 1
+            name = f"{stem}.{copies[stem]}"
+        names[name] = None
+    return tuple(names)
 
 
 def _first_lines(path: str, options: TableOptions) -> list[str]:
     """Those that `skip_rows` skips are not among them."""
     lines: list[str] = []
     left = _MOST_CHARACTERS
-    with _opened(path, options.encoding) as stream:
+    with opening.text(path, options.encoding) as stream:
         for _ in itertools.islice(stream, options.skip_rows or 0):
             pass
         while len(lines) < _MOST_LINES and (line := stream.readline(left)):
@@ -313,7 +318,7 @@ def _first_lines(path: str, options: TableOptions) -> list[str]:
             left -= len(line)
     # UTF-16 and binary files have zero bytes throughout. A stray one is refused later, with its line.
     if (text := "".join(lines)).count("\0") > len(text) // 20:
-        raise _not_text(path, options.encoding)
+        raise opening.not_text(path, options.encoding)
     return [line.removeprefix("\ufeff").replace("\0", " ") for line in lines]
 
 
@@ -324,7 +329,7 @@ def _filled(cells: Sequence[str]) -> int:
 def _header_in_file(
     path: str, lines: list[str], dialects: list[Dialect], rules: ColumnRules
 ) -> tuple[Header, bool]:
-    label, skipped = rules.label_column, rules.options.skip_rows or 0
+    label, skipped = rules.label_column.strip(), rules.options.skip_rows or 0
     naming = {dialect: row for dialect in dialects if (row := _first_naming(dialect.rows(lines), label))}
     if rules.derives:
         # The label may be derived, and then its name can only be a value.
@@ -406,67 +411,3 @@ def _header_from_names(
             )
         above = first.last_line
     return Header(dialect, names, skipped + above), bool(titles)
-
-
-def json_rows(path: str, rules: ColumnRules, folder: str | None) -> Iterator[SpilledRows]:
-    """The rows of a file with one JSON object on each line. Arrow parses some megabytes at a time."""
-    with _opened(path, rules.options.encoding) as stream:
-        line = 1
-        while text := _whole_lines(stream, tfrecords.CHUNK_BYTES, path):
-            if not text.isspace():
-                table = _parse_json(text, path, line)
-                _check_json_keys(table, rules, path)
-                yield from (SpilledRows.of(batch, path, folder) for batch in table.to_batches())
-            line += text.count("\n")
-
-
-def _parse_json(text: str, path: str, first_line: int) -> pa.Table:
-    data = text.encode()
-
-    def read(schema: pa.Schema | None) -> pa.Table:
-        return pyarrow.json.read_json(
-            pa.BufferReader(data),
-            pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
-            pyarrow.json.ParseOptions(explicit_schema=schema),
-        )
-
-    try:
-        table = read(None)
-        # Arrow takes text for times if all of a block looks so, and would then respell it.
-        as_written = pa.schema(_without_times(pa.struct(table.schema)))
-        return table if as_written == table.schema else read(as_written)
-    except pa.ArrowException as error:
-        for number, line in enumerate(text.split("\n"), first_line):
-            if line.strip() and not _is_object(line):
-                raise BalanceError(
-                    f"{path}, line {number} is not one whole JSON object. Write one object on each line, or load "
-                    "the file with pandas.read_json and give that DataFrame."
-                ) from None
-        raise BalanceError(
-            f"{path}, from line {first_line} on: {labels.display(str(error))}. "
-            "Write each name once in an object, and with one type throughout."
-        ) from None
-
-
-def _is_object(line: str) -> bool:
-    try:
-        return isinstance(json.loads(line), dict)
-    except (ValueError, RecursionError):
-        return False
-
-
-def _without_times(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct([field.with_type(_without_times(field.type)) for field in kind])
-    if pa.types.is_list(kind):
-        return pa.list_(_without_times(kind.value_type))
-    return pa.string() if pa.types.is_timestamp(kind) else kind
-
-
-def _check_json_keys(table: pa.Table, rules: ColumnRules, path: str) -> None:
-    """Arrow reads whole numbers as doubles if one beside them is no int64, which merges long ids."""
-    for name in rules.keys.intersection(table.column_names) - {rules.time_key}:
-        if table[name].type == pa.float64() and (pc.max(pc.abs(table[name])).as_py() or 0) >= 2**53:
-            raise BalanceError(
-                f"{path}: {name!r} holds numbers that are too long to be read exactly. Write them as strings."
-            )

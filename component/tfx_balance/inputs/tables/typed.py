@@ -1,68 +1,106 @@
-"""Tables whose columns have types already, such as Parquet files and frames: the feature that each column becomes."""
+"""The one set of rules for all tables. Each kind gives `Rows` of Arrow columns, and these become features here."""
 
 import abc
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfx_balance import labels
+from tfx_balance.arrays import ceil_div
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.tables import arrow_types, chunks, pandas_metadata
 from tfx_balance.inputs.tables.arrow_types import is_list, is_string, plain
 from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, LARGEST_EXACT_FLOAT, LARGEST_FLOAT, TEXT, Spilled
 from tfx_balance.inputs.tables.options import ColumnRules
 from tfx_balance.records.columns import nested
+from tfx_balance.records.values import check_feature_count
+
+# Beside a column of keys, `Rows.read` may give its text under this prefix. No header can hold the character.
+WRITTEN = "\0"
+
+# In place of the type of a feature that no record could hold, and that only tells rows apart.
+_CONTENT = pa.null()
+
+# Where a list only tells rows apart, these stand for a missing item.
+_GAPS = {INTEGER: -(2**63), TEXT: b"\0"}
 
 
 @dataclasses.dataclass(frozen=True)
 class Rows(abc.ABC):
-    """Some rows of a typed table, which one worker reads. The schema is serialised, as some types do not pickle."""
+    """Some rows of a table, which one worker reads. The schema is serialised, as some types do not pickle.
+
+    Attributes:
+        bounds: For the columns where it is known without reading, how large their floats are at most.
+        is_renamed: `rename_labels` has been applied, as it must be before the type of a label in text is known.
+    """
 
     name: str
     size: int
     serialised_schema: bytes
+    bounds: Mapping[str, float]
+
+    is_renamed: ClassVar[bool] = False
 
     @property
     def schema(self) -> pa.Schema:
         return pa.ipc.read_schema(pa.py_buffer(self.serialised_schema))
 
-    def largest(self, column: str) -> float:
-        """A bound on the size of a column's floats that costs no reading. Infinity if there is none."""
-        return math.inf
-
     @abc.abstractmethod
     def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         """These columns, in this order, some megabytes at a time."""
 
+    @property
+    def own_schema(self) -> pa.Schema:
+        """The columns as they are handed back."""
+        return self.schema
+
+    def read_own(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return self.read(columns)
+
 
 @dataclasses.dataclass(frozen=True)
 class SpilledRows(Rows):
-    """One batch of a frame or of a JSON Lines file."""
+    """One batch that waits in a file of its own, or in memory."""
 
     spilled: Spilled
 
-    @classmethod
-    def of(cls, batch: pa.RecordBatch, name: str, folder: str | None) -> "SpilledRows":
-        size = chunks.record_bytes(batch, arrow_types.decoded_bytes)
-        return cls(name, size, batch.schema.serialize().to_pybytes(), Spilled.of(batch, folder))
-
     def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        batch = self.spilled.load()
-        schema = pa.schema([batch.schema.field(name) for name in columns])
-        yield pa.RecordBatch.from_arrays([batch[name] for name in columns], schema=schema)
+        yield from pa.Table.from_batches([self.spilled.load()]).select(columns).to_batches()
 
 
-def _small_batches(rows: Rows, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def spill(tables: Iterable[pa.Table], name: str, folder: str | None) -> Iterator[SpilledRows]:
+    """Cuts large tables and joins small ones, so that each batch fills about a chunk."""
+    waiting, size = list[pa.Table](), 0
+
+    def cut() -> Iterator[SpilledRows]:
+        table = pa.concat_tables(waiting)
+        schema = table.schema.serialize().to_pybytes()
+        step = ceil_div(table.num_rows, max(size // chunks.chunk_bytes(table.num_columns), 1))
+        for first in range(0, table.num_rows, step):
+            for batch in table.slice(first, step).combine_chunks().to_batches():
+                as_records = chunks.record_bytes(batch, arrow_types.decoded_bytes)
+                yield SpilledRows(name, as_records, schema, {}, Spilled.of(batch, folder))
+
+    for table in (each for each in tables if each.num_rows):
+        if waiting and (size >= chunks.chunk_bytes(table.num_columns) or table.schema != waiting[0].schema):
+            yield from cut()
+            waiting, size = [], 0
+        waiting.append(table)
+        size += arrow_types.table_bytes(table)
+    if waiting:
+        yield from cut()
+
+
+def _small(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Cuts the batches until each is small even when its categories are spelt out."""
-    most = 4 * chunks.chunk_bytes(len(columns))
-    for whole in rows.read(columns):
-        waiting = [whole]
+    for whole in batches:
+        waiting, most = [whole], 4 * chunks.chunk_bytes(whole.num_columns)
         while waiting:
             batch = waiting.pop()
             if batch.num_rows > 1 and sum(map(arrow_types.decoded_bytes, batch.columns)) > most:
@@ -77,7 +115,7 @@ def _flat(batch: pa.RecordBatch) -> dict[str, pa.Array]:
 
 
 @dataclasses.dataclass(frozen=True)
-class TypedPart:
+class TablePart:
     """`types` has the type of each feature's values, and `columns` the columns that hold those features.
 
     `for_deriving` has the excluded columns that `derive_fn` may read, each with INTEGER, float64 or TEXT.
@@ -99,18 +137,24 @@ class TypedPart:
 
     @property
     def schema(self) -> pa.Schema:
-        fields = [field for field in self.rows.schema if field.name not in self.rules.options.exclude_columns]
-        return pa.schema(fields, self.rows.schema.metadata)
+        """The table's own columns, without those that `exclude_columns` names."""
+        own, excluded = self.rows.own_schema, set(self.rules.options.exclude_columns)
+        return pa.schema([field for field in own if field.name not in excluded], own.metadata)
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        return _small_batches(self.rows, self.schema.names)
+        """The rows of `chunks`, in the same order, with `schema`."""
+        return _small(self.rows.read_own(self.schema.names))
 
     def chunks(self) -> Iterator[chunks.TableChunk]:
-        for batch in _small_batches(self.rows, self.columns):
+        for batch in _small(self.rows.read(self.columns)):
             flat = _flat(batch)
             columns = {name: plain(each) for name, each in flat.items() if name in self.types}
             features = {name: self._feature(name, column) for name, column in columns.items()}
-            exact = {name: self._exact(name, column) for name, column in columns.items()}
+            exact = {
+                name: self._exact(name, flat.get(WRITTEN + name, column))
+                for name, column in columns.items()
+                if self.rules.derives or name in self.rules.keys
+            }
             for name, kind in self.for_deriving.items():
                 values = plain(flat[name]) if name in flat else pa.nulls(batch.num_rows)
                 read = arrow_types.as_text if kind == TEXT else arrow_types.as_doubles
@@ -122,14 +166,16 @@ class TypedPart:
             )
 
     def _feature(self, name: str, column: pa.Array) -> pa.Array:
-        if is_string(column.type) and self.rules.holds_lists(name):
+        if self.types[name] == _CONTENT:
+            return arrow_types.as_content(column)
+        if self.rules.holds_lists(name) and is_string(column.type):
             column = self.rules.split(column)
+        items = _converted(name, _items(column), self.types[name], self.name, self.rules)
+        items = items if self.rows.is_renamed else self.rules.renamed(name, items)
         if not is_list(column.type):
-            return self.rules.renamed(name, _converted(name, column, self.types[name], self.name))
-        items = _converted(name, plain(column.flatten()), self.types[name], self.name)
-        items = self.rules.renamed(name, items)
-        if items.null_count and items.type == FLOAT:
-            items = items.fill_null(np.nan)
+            return items
+        if items.null_count and (items.type == FLOAT or self.rules.is_only_content(name)):
+            items = items.fill_null(_GAPS.get(items.type, np.nan))
         elif items.null_count:
             raise BalanceError(
                 f"{self.name}: a list in column {name!r} has a missing item, which a record cannot hold. "
@@ -155,17 +201,24 @@ class TypedPart:
         return arrow_types.as_exact(column)
 
 
-def _converted(name: str, values: pa.Array, kind: pa.DataType, source: str) -> pa.Array:
+def _converted(name: str, values: pa.Array, kind: pa.DataType, source: str, rules: ColumnRules) -> pa.Array:
     if values.type == kind:
         return values
     if pa.types.is_null(values.type):
         return pa.nulls(len(values), kind)
-    if kind != FLOAT:
-        return arrow_types.as_text(values) if kind == TEXT else arrow_types.as_integers(values)
+    if kind == INTEGER:
+        return arrow_types.as_integers(values)
+    if kind == TEXT:
+        if not arrow_types.is_in_calendar(values) and not rules.is_only_content(name):
+            raise BalanceError(
+                f"{source}: column {name!r} holds a time that is over 30,000 years away, and has no date. "
+                f"Check its unit, or name the column in {arg('exclude_columns')}."
+            )
+        return arrow_types.as_text(values)
     doubles = arrow_types.as_doubles(values)
     floats = doubles.cast(FLOAT, safe=False)
-    if pc.any(infinite := pc.is_inf(floats)).as_py():
-        lost = doubles.filter(pc.and_(infinite, pc.is_finite(doubles)))
+    if not rules.is_only_content(name) and np.isinf(floats.to_numpy(zero_copy_only=False)).any():
+        lost = doubles.filter(pc.and_(pc.is_inf(floats), pc.is_finite(doubles)))
         if len(lost):
             raise BalanceError(
                 f"{source}: column {name!r} holds {lost[0].as_py():g}, and float32 ends at {LARGEST_FLOAT:.1e}. "
@@ -175,31 +228,29 @@ def _converted(name: str, values: pa.Array, kind: pa.DataType, source: str) -> p
 
 
 class _Origin(NamedTuple):
-    """Where some values of a feature lie, and their type there."""
+    """The rows of one schema that have a feature, the column that holds it, and its type there."""
 
-    rows: Rows
+    rows: list[Rows]
     column: str
     type: pa.DataType
 
-    def values(self, name: str) -> Iterator[pa.Array]:
-        return (plain(_flat(batch)[name]) for batch in _small_batches(self.rows, [self.column]))
 
-
-class TypedTables:
+class Tables:
     """Chooses the type of each feature over all rows at once, so that files and splits agree."""
 
     def __init__(self, every: Sequence[Rows], rules: ColumnRules) -> None:
         self._rules = rules
         self._origins: dict[str, list[_Origin]] = {}
-        self._columns: dict[int, list[str]] = {}
-        names: set[str] = set()
-        schema, features = None, list[tuple[str, str, pa.DataType]]()
+        self._columns: dict[bytes, list[str]] = {}
+        names, alike = set[str](), dict[bytes, list[Rows]]()
         for rows in every:
-            if rows.serialised_schema != schema:
-                schema, features = rows.serialised_schema, _features(rows, rules, names)
-            self._columns[id(rows)] = list(dict.fromkeys(column for _, column, _ in features))
+            alike.setdefault(rows.serialised_schema, []).append(rows)
+        for schema, members in alike.items():
+            features = _features(members[0], rules, names)
+            self._columns[schema] = list(dict.fromkeys(column for _, column, _ in features))
             for name, column, kind in features:
-                self._origins.setdefault(name, []).append(_Origin(rows, column, kind))
+                self._origins.setdefault(name, []).append(_Origin(members, column, kind))
+            check_feature_count(len(self._origins) - len(rules.options.exclude_columns))
         rules.check_columns(names, every[0].name)
         self._for_deriving: dict[str, pa.DataType] = {}
         for name in rules.options.exclude_columns if rules.derives else ():
@@ -207,33 +258,45 @@ class TypedTables:
                 kinds = {arrow_types.feature_type(origin.type) for origin in origins}
                 is_whole = kinds == {INTEGER} and all(origin.type != pa.uint64() for origin in origins)
                 self._for_deriving[name] = TEXT if TEXT in kinds else INTEGER if is_whole else pa.float64()
-        self._types = {name: self._choose(name, origins) for name, origins in self._origins.items()}
+        self._types = {name: self._by_schema(name, origins) for name, origins in self._origins.items()}
+        largest = self._largest_whole_numbers([name for name, kind in self._types.items() if kind is None])
+        self._types |= {name: self._by_values(name, size) for name, size in largest.items()}
 
-    def part(self, rows: Rows) -> TypedPart:
-        return TypedPart(rows, self._columns[id(rows)], self._types, self._for_deriving, self._rules)
+    def part(self, rows: Rows) -> TablePart:
+        return TablePart(
+            rows, self._columns[rows.serialised_schema], self._types, self._for_deriving, self._rules
+        )
 
     def old_labels(self) -> set[str]:
-        """The keys of `rename_labels` that some row has."""
+        """The keys of `rename_labels` that some row has, among those that are yet to be renamed."""
         rules, name, found = self._rules, self._rules.label_key, set[str]()
-        for origin in self._origins.get(name, ()):
-            for column in origin.values(name):
-                if is_string(column.type) and rules.holds_lists(name):
-                    column = rules.split(column)
-                found |= rules.old_labels_in(
-                    _converted(name, _items(column), self._types[name], origin.rows.name)
-                )
-                if len(found) == len(rules.options.rename_labels or ()):
-                    return found
+        for rows, column in self._values(name, lambda rows: not rows.is_renamed):
+            if is_string(column.type) and rules.holds_lists(name):
+                column = rules.split(column)
+            found |= rules.old_labels_in(
+                _converted(name, _items(column), self._types[name], rows.name, rules)
+            )
+            if len(found) == len(rules.options.rename_labels or ()):
+                break
         return found
 
-    def _choose(self, name: str, origins: list[_Origin]) -> pa.DataType:
+    def _values(self, name: str, wanted: Callable[[Rows], bool] = bool) -> Iterator[tuple[Rows, pa.Array]]:
+        for origin in self._origins.get(name, ()):
+            for rows in filter(wanted, origin.rows):
+                yield from ((rows, plain(_flat(each)[name])) for each in _small(rows.read([origin.column])))
+
+    def _by_schema(self, name: str, origins: list[_Origin]) -> pa.DataType | None:
+        """The type of a feature, or None if that depends on the sizes of its numbers."""
         rules, preferred = self._rules, self._rules.preferred_type(name)
-        kinds = {arrow_types.feature_type(origin.type): origin.rows.name for origin in origins}
+        kinds = {arrow_types.feature_type(origin.type): origin.rows[0].name for origin in origins}
         kinds.pop(pa.null(), None)
         if rules.holds_lists(name) and all(is_string(origin.type) for origin in origins):
-            split = (rules.split(cells) for origin in origins for cells in origin.values(name))
-            most = (pc.max(pc.list_value_length(items)).as_py() for items in split)
+            most = (
+                pc.max(pc.list_value_length(rules.split(cells))).as_py() for _, cells in self._values(name)
+            )
             rules.check_separator(name, next((count for count in most if count > 1), 1))
+        if None in kinds:
+            return _CONTENT
         if preferred is TEXT or set(kinds) <= {TEXT}:
             return TEXT
         if TEXT in kinds:
@@ -247,63 +310,89 @@ class TypedTables:
         stored = [arrow_types.value_type(origin.type) for origin in origins]
         if set(kinds) == {INTEGER} and pa.uint64() not in stored:
             return INTEGER
-        wants_integers = INTEGER in kinds or preferred is INTEGER or name == rules.id_key
-        if not wants_integers and all(
-            kind in (pa.float16(), FLOAT) or origin.rows.largest(name) <= LARGEST_EXACT_FLOAT
+        bounds = (
+            rows.bounds.get(name, math.inf)
             for origin, kind in zip(origins, stored, strict=True)
-        ):
-            return FLOAT
+            if kind not in (pa.float16(), FLOAT)
+            for rows in origin.rows
+        )
+        is_small = all(bound <= LARGEST_EXACT_FLOAT for bound in bounds)
+        return FLOAT if is_small and not self._wants_integers(name) else None
+
+    def _wants_integers(self, name: str) -> bool:
+        kinds = [arrow_types.feature_type(origin.type) for origin in self._origins[name]]
+        return INTEGER in kinds or self._rules.preferred_type(name) is INTEGER or name == self._rules.id_key
+
+    def _by_values(self, name: str, largest: float | None) -> pa.DataType:
         # pandas makes floats of any ids that have a gap, so whole numbers that float32 would change stay whole.
-        largest = _largest_whole_number(name, origins)
         if largest is not None and largest < 2**63:
-            return INTEGER if wants_integers or largest > LARGEST_EXACT_FLOAT else FLOAT
+            return INTEGER if self._wants_integers(name) or largest > LARGEST_EXACT_FLOAT else FLOAT
+        stored = (arrow_types.value_type(origin.type) for origin in self._origins[name])
         has_every_digit = largest is not None and not any(map(pa.types.is_floating, stored))
-        return TEXT if has_every_digit or name == rules.id_key else FLOAT
+        return TEXT if has_every_digit or name == self._rules.id_key else FLOAT
+
+    def _largest_whole_numbers(self, names: list[str]) -> dict[str, float | None]:
+        """The largest size of each feature's numbers, or None unless int64 would keep their fractions and gaps.
+
+        All features are read together, and each only until its first fraction.
+        """
+        whole = dict.fromkeys(names, 0.0)
+        by_schema: dict[int, tuple[list[Rows], dict[str, str]]] = {}
+        for name in names:
+            for origin in self._origins[name]:
+                by_schema.setdefault(id(origin.rows), (origin.rows, {}))[1][name] = origin.column
+        for rows, columns in ((rows, columns) for alike, columns in by_schema.values() for rows in alike):
+            wanted = list(dict.fromkeys(column for name, column in columns.items() if name in whole))
+            for flat in map(_flat, _small(rows.read(wanted))) if wanted else ():
+                for name in flat.keys() & whole.keys():
+                    if (largest := _largest_whole_number(plain(flat[name]))) is None:
+                        del whole[name]
+                    else:
+                        whole[name] = max(whole[name], largest)
+                if whole.keys().isdisjoint(columns):
+                    break
+        return {name: whole.get(name) for name in names}
 
 
 def _items(column: pa.Array) -> pa.Array:
     return plain(column.flatten()) if is_list(column.type) else column
 
 
-def _largest_whole_number(name: str, origins: list[_Origin]) -> float | None:
-    """The largest size of a feature's numbers, or None unless int64 would keep their fractions and gaps."""
-    largest = 0.0
-    for column in (column for origin in origins for column in origin.values(name)):
-        numbers = arrow_types.as_doubles(_items(column)).to_numpy(zero_copy_only=False)
-        gaps = np.isnan(numbers)
-        numbers = numbers[~gaps]
-        if (numbers != np.rint(numbers)).any() or (is_list(column.type) and gaps.any()):
-            return None
-        largest = max(largest, np.abs(numbers).max(initial=0))
-    return largest
+def _largest_whole_number(column: pa.Array) -> float | None:
+    numbers = arrow_types.as_doubles(_items(column)).to_numpy(zero_copy_only=False)
+    gaps = np.isnan(numbers)
+    numbers = numbers[~gaps]
+    if (numbers != np.rint(numbers)).any() or (is_list(column.type) and gaps.any()):
+        return None
+    return float(np.abs(numbers).max(initial=0))
 
 
 def _features(rows: Rows, rules: ColumnRules, names: set[str]) -> list[tuple[str, str, pa.DataType]]:
     """The name, the column and the type of each feature. Adds every name that an option may use to `names`."""
-    excluded = set(rules.options.exclude_columns)
+    schema, excluded = rows.schema, set(rules.options.exclude_columns)
     if rules.derives:
         # `derive_fn` may read an excluded column that has one plain value in each row.
         excluded -= {
             field.name
-            for field in rows.schema
+            for field in schema
             if arrow_types.feature_type(field.type) is not None
             and not is_list(arrow_types.plain_type(field.type))
         }
-    left_out = excluded | (pandas_metadata.index_columns(rows.schema) - rules.named)
-    names.update(rows.schema.names)
+    left_out = excluded | (pandas_metadata.index_columns(schema) - rules.named)
+    names.update(schema.names)
     found = []
-    for field in (field for field in rows.schema if field.name not in left_out):
+    for field in (field for field in schema if field.name not in left_out):
         try:
             flat = list(arrow_types.flat_columns(field, pa.nulls(0, field.type)))
         except ImportError:
             raise _unusable(rows, field.name, "a type that only pandas can read", "Install pandas") from None
         names.update(name for name, _ in flat)
         found += [(name, field.name, column.type) for name, column in flat if name not in left_out]
-    for listed in (rows.schema.names, [name for name, _, _ in found]):
+    for listed in ([name for name in schema.names if name not in excluded], [name for name, _, _ in found]):
         if twice := [name for name, times in Counter(listed).items() if times > 1]:
             raise BalanceError(f"{rows.name} has the column {labels.listed(twice)} twice. Rename one.")
     for name, _, kind in found:
-        if arrow_types.feature_type(kind) is None:
+        if arrow_types.feature_type(kind) is None and not rules.is_only_content(name):
             fault = f"the type {kind}, which a record cannot hold"
             raise _unusable(rows, name, fault, "Turn it into numbers, text or flat lists of these")
     return found
