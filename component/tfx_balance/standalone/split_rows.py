@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from tfx_balance import labels
 from tfx_balance.arrays import Counts, Floats, Indices, ceil_div, owners, starts
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.data import Progress
@@ -72,7 +74,21 @@ class SplitRows:
         types = {name: _COLUMN_TYPES[counted.tally.all_features[name].type] for name in sorted(names)}
         if settings.label_key in types.keys() - counted.tally.derived and settings.multi_label:
             types[settings.label_key] = pa.large_list(types[settings.label_key])
+        elif self._categories is not None:
+            ordered = self.run.data.row_schema.field(settings.label_key).type.ordered
+            types[settings.label_key] = pa.dictionary(pa.int32(), types[settings.label_key], ordered)
         return pa.schema(types)
+
+    @functools.cached_property
+    def _categories(self) -> list[str] | None:
+        """If the label is a category that was renamed: the new names, in the order of the old ones."""
+        data, key, new = self.run.data, self.call.settings.label_key, self.call.tables.rename_labels
+        kind = data.row_schema.field(key).type if key in data.row_schema.names else pa.null()
+        if not new or not pa.types.is_dictionary(kind) or arrow_types.source_type(kind) != "plain":
+            return None
+        batches = itertools.chain.from_iterable(map(data.rows, data.splits))
+        old = (each for batch in batches for each in arrow_types.as_text(batch[key].dictionary).to_pylist())
+        return list(dict.fromkeys(new.get(name, name) for name in map(labels.from_bytes, old)))
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
@@ -108,7 +124,18 @@ class SplitRows:
         for each in counted.bundles:
             for chunk, _ in BundleReader(each.bundle.sources, each.checksums):
                 columns = Columns.of(chunk, counted.deriver)
-                yield pa.RecordBatch.from_arrays([_made(columns, field) for field in schema], schema=schema)
+                yield pa.RecordBatch.from_arrays(
+                    [self._made(columns, field) for field in schema], schema=schema
+                )
+
+    def _made(self, columns: Columns, field: pa.Field) -> pa.Array:
+        if not pa.types.is_dictionary(field.type):
+            return _plain_column(columns, field)
+        values = _plain_column(columns, field.with_type(field.type.value_type))
+        categories = pa.array(self._categories, pa.string()).cast(values.type)
+        return pa.DictionaryArray.from_arrays(
+            pc.index_in(values, categories), categories, ordered=field.type.ordered
+        )
 
     def pieces(self) -> Iterator[tuple[str, pa.Table]]:
         """Yields the name of a split and its next rows, with `schema`. It holds one batch of the input at a time."""
@@ -154,7 +181,7 @@ def _in_pieces(copies: Counts, sizes: Counts) -> Iterator[Indices]:
             yield some
 
 
-def _made(columns: Columns, field: pa.Field) -> pa.Array:
+def _plain_column(columns: Columns, field: pa.Field) -> pa.Array:
     values = (
         columns.stored.column(field.name) if arrow_types.is_list(field.type) else columns.single(field.name)
     )

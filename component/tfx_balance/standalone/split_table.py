@@ -111,7 +111,7 @@ def _as_dataset_dict(tables: dict[str, Any], rows: Any, report: Any, notes: Any)
 @functools.cache
 def _dataset_dict_class() -> Any:
     """It is made only here, so that nobody needs Hugging Face's library who has no dataset."""
-    from datasets import DatasetDict
+    DatasetDict: Any = sys.modules["datasets"].DatasetDict
 
     class SplitDatasets(DatasetDict, SplitTables):
         __repr__ = SplitTables.__repr__
@@ -190,8 +190,6 @@ def _take_pandas(frame: Any, rows: Indices, added: _Added) -> Any:
         # The whole column decides its type, so that all splits have the same. Gaps would turn integers into floats.
         has_gaps = values.null_count and values.type == pa.int64()
         column = pandas.Int64Dtype().__from_arrow__(values) if has_gaps else values.to_pandas().array
-        if name in names and isinstance(frame[names[name]].dtype, pandas.CategoricalDtype):
-            column = pandas.Categorical(column)
         taken[names.get(name, name)] = column.take(positions)
     return taken
 
