@@ -43,9 +43,10 @@ def balance(
     `fold` is given. A run that fails leaves nothing behind, and none replaces the outputs of another.
 
     Args:
-        data: A pandas or Polars frame, or an Arrow table or stream; the path of a CSV, JSON Lines, Parquet or
-            TFRecord file, or a pattern or a folder of such files; a folder of class folders; an Examples artifact;
-            a list of these; or a dict of split name to any of these. `{SPAN}` in a pattern matches a span's number.
+        data: A pandas or Polars frame, a Hugging Face `Dataset`, or an Arrow table or stream; the path of a CSV,
+            JSON Lines, Parquet, Arrow or TFRecord file, or a pattern or a folder of such files; a folder of class
+            folders; an Examples artifact; a list of these; or a dict of split name to any of these. `{SPAN}` in a
+            pattern matches a span's number.
         output: The folder that gets `balanced_examples`, `class_statistics`, `anomalies` and `class_report`.
         label_key: The column or feature that holds the label. With `multi_label`, it may be a list of 0/1 columns.
         previous: Earlier results, or their folders. No record or group that they placed changes split.
@@ -60,7 +61,7 @@ def balance(
         delimiter: What separates the cells of CSV files. By default their header shows it.
         encoding: That of the CSV and JSON Lines files.
         quoting: Whether CSV files put quotes around cells (True), or a quote is plain text (False). By default
-            they do, unless their quotes show otherwise.
+            they do, unless their quotes show otherwise. "'" reads single quotes.
         include, folders_are_classes: As for `ClassFolderExampleGen`.
         beam_args: Runs on Beam, with these pipeline arguments. Its workers must reach `data` and `output`.
         feature_statistics: Whether TFDV makes `class_statistics`. It needs the extra "tfx", and some seconds.

@@ -1,5 +1,6 @@
 """The engine's count and cut, applied to a table's own rows. No record is encoded or shuffled."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -196,10 +197,10 @@ def _plain_column(columns: Columns, field: pa.Field) -> pa.Array:
 
 
 def _take(values: Any, positions: pa.Array) -> pa.Array:
-    try:
-        return values.take(positions)
-    except pa.ArrowNotImplementedError:
-        # Arrow cannot take from string views or run-end encoded columns, but it can slice every type.
-        rows = positions.to_numpy()
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-        return pa.concat_arrays([values.slice(run[0], len(run)) for run in runs])
+    # Arrow cannot take from string views or run-end encoded columns, and Arrow 10 loses the values of intervals.
+    if "month_day_nano" not in str(values.type):
+        with contextlib.suppress(pa.ArrowNotImplementedError):
+            return values.take(positions)
+    rows = positions.to_numpy()
+    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+    return pa.concat_arrays([values.slice(run[0], len(run)) for run in runs])

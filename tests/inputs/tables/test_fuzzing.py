@@ -6,9 +6,11 @@ import os
 import random
 
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import feather, parquet
 
-from tests.support.tables import own_rows, read_data, rows_of
+from tests.support.tables import chunks_in, own_rows, read_data, rows_of
 from tfx_balance import BalanceError
 from tfx_balance.inputs.tables import chunks
 
@@ -77,3 +79,31 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, monkeypatch, kind):
         with contextlib.suppress(BalanceError):
             found = read_data(path, **rng.choice(options))
             assert len(rows_of(found)) == sum(batch.num_rows for batch in found.rows("all")), seed
+
+
+def test_a_damaged_table_of_many_types_has_all_its_rows_or_is_refused(tmp_path):
+    rows = range(40)
+    table = pa.table(
+        {
+            "x": [i / 2 for i in rows],
+            "kind": pa.array([f"k{i % 3}" for i in rows]).dictionary_encode(),
+            "list": [[i] * (i % 3) for i in rows],
+            "struct": [{"n": i, "words": ["w"] * (i % 2)} for i in rows],
+            "time": pa.array(rows, pa.timestamp("us")),
+            "label": [f"c{i % 2}" for i in rows],
+        }
+    )
+    parquet.write_table(table, tmp_path / "0", row_group_size=25)
+    parquet.write_table(
+        table, tmp_path / "1", compression="none", data_page_version="2.0", use_dictionary=False
+    )
+    feather.write_feather(table, tmp_path / "2", compression="uncompressed")
+    for seed in range(3 * ROUNDS):
+        rng, data = random.Random(seed), bytearray((tmp_path / str(seed % 3)).read_bytes())
+        for _ in range(rng.randrange(1, 3)):
+            data[rng.randrange(8, len(data))] = rng.choice([0, 1, 255, rng.randrange(256)])
+        (tmp_path / "data").write_bytes(data)
+        with contextlib.suppress(BalanceError):
+            found = read_data(tmp_path / "data")
+            in_chunks = sum(len(chunk.records()) for chunk in chunks_in(found))
+            assert in_chunks == sum(map(len, found.rows("all"))) == len(rows), seed

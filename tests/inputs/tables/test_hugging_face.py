@@ -81,7 +81,8 @@ def test_the_classes_have_names(tmp_path):
         read_data({"train": texts(), "test": texts(names=NAMES[::-1])})
 
 
-def test_images_are_read_from_their_files(tmp_path):
+def test_images_are_read_from_their_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("tfx_balance.inputs.tables.frames._MEDIA_ROWS", 7)
     paths = [str(tmp_path / f"{i}.png") for i in range(20)]
     for shade, path in enumerate(paths):
         Image.new("L", (2, 2), shade).save(path)
@@ -91,6 +92,8 @@ def test_images_are_read_from_their_files(tmp_path):
     assert [each.getpixel((0, 0)) for each in stored] == [row["image"].getpixel((0, 0)) for row in given]
     parts = split_table(given, "label")
     assert parts["eval"][0]["image"].tobytes() == given[int(parts.rows["eval"][0])]["image"].tobytes()
+    records = read_data(given, tmp_path / "waiting")
+    assert rows_of(records) == rows_of(read_data(given))
     os.remove(paths[3])
     with pytest.raises(BalanceError, match=r"'image' of data names a file that cannot be read.*3\.png"):
         split_table(given, "label")
@@ -108,6 +111,8 @@ def test_saved_datasets_are_read_without_their_caches(tmp_path):
     assert own_rows(found) == [*given["train"], *given["extra"]]
 
 
-def test_a_stream_is_refused():
+def test_a_stream_and_an_empty_selection_are_refused():
+    with pytest.raises(BalanceError, match="no rows"):
+        split_table(texts().select([]), "label")
     with pytest.raises(BalanceError, match="without streaming"):
         split_table(texts().to_iterable_dataset(), "label")

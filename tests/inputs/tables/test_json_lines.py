@@ -53,3 +53,11 @@ def test_what_cannot_be_read_is_named(read, line, message):
 def test_a_faulty_first_line_is_named(read):
     with pytest.raises(BalanceError, match="line 1 is not one whole JSON object"):
         read(f"# exported today\n{LINES}", "data.jsonl")
+
+
+@pytest.mark.parametrize("after", [0, 5])
+@pytest.mark.parametrize("fault", ['{"label": "a"}}{"label": "b"}', '{"label": "a"}\0{"label": "b"}', "null"])
+def test_a_stray_sign_far_down_loses_no_rows(read, fault, after):
+    line = '{"label": "' + "a" * 1000 + '"}\n'
+    with pytest.raises(BalanceError, match="line 31 is not one whole JSON object"):
+        read(f"{line * 30}{fault}\n{line * after}")

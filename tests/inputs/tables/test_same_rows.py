@@ -256,6 +256,15 @@ def test_polars_types_that_arrow_lacks():
         back(frame)
 
 
+def test_an_interval_of_months_and_days_comes_back():
+    table = pa.table({"gap": [pa.MonthDayNano([1, 2, 3]), None], "label": [0, 1]})
+    assert back(table).equals(table)
+
+
+def test_previous_may_be_false():
+    assert len(back(pa.table({"label": LABELS}), previous=False)) == 10
+
+
 def test_pandas_types_and_indexes():
     frame = pd.DataFrame({"label": LABELS, "when": pd.interval_range(pd.Timestamp("2024-01-01"), periods=10)})
     frame.index = pd.MultiIndex.from_arrays([range(10), range(10)], names=["n", "n"])

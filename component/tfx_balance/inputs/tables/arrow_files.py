@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tfx_balance.inputs.tables import opening, typed
+from tfx_balance.inputs.tables import arrow_types, opening, typed
 
 # Those of a file, and of a stream.
 MAGICS = (b"ARROW1", b"\xff\xff\xff\xff")
@@ -19,6 +19,7 @@ def _tables(path: str) -> Iterator[pa.Table]:
         is_file = source.read(len(MAGICS[0])) == MAGICS[0]
         source.seek(0)
         reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(source)
+        arrow_types.check_names(pa.struct(reader.schema))
         for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
             # Arrow trusts a file's offsets, and would read beyond its buffers where they are damaged.
             batch.validate(full=True)

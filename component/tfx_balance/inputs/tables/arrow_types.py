@@ -204,6 +204,13 @@ def _numbers(values: pa.Array) -> Counts:
     return np.asarray(values.cast(INTEGER).fill_null(0))
 
 
+def check_names(kind: pa.DataType) -> None:
+    """Raises `UnicodeError` if damage has left the name of a field that is no text."""
+    for field in kind if _is(kind, "struct") else [kind.value_field] if is_list(kind) else ():
+        field.name.encode()
+        check_names(field.type)
+
+
 def flat_columns(field: pa.Field, column: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     """The features of one column: the field `bytes` of a struct `image` is `image.bytes`."""
     if (field.metadata or isinstance(column, pa.ExtensionArray)) and (

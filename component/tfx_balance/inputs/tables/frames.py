@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import dataclasses
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,13 +12,15 @@ import pyarrow as pa
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
+from tfx_balance.inputs.tables import arrow_types
 from tfx_balance.inputs.tables.options import ColumnRules
-from tfx_balance.inputs.tables.typed import SpilledRows, spill
+from tfx_balance.inputs.tables.typed import Rows, spill
 
 _NOT_ONE_TYPE = (pa.ArrowException, TypeError, OverflowError, UnicodeError)
 
-# A `Dataset` is read this many rows at a time, as it reads itself.
-_DATASET_ROWS = 1000
+# A `Dataset` is read this many rows at a time, or this many if they hold files.
+_DATASET_ROWS = 2000
+_MEDIA_ROWS = 100
 
 
 def is_table(data: object) -> bool:
@@ -38,11 +41,14 @@ def is_from(data: object, library: str, *classes: str) -> bool:
     return isinstance(data, tuple(each for each in found if isinstance(each, type)))
 
 
-def rows(data: Any, name: str, rules: ColumnRules, folder: str | None) -> list[SpilledRows]:
+def rows(data: Any, name: str, rules: ColumnRules, folder: str | None) -> Sequence[Rows]:
     """The table in batches. With a `folder` they are written there, so that a part is small to send to a worker."""
     tables: Iterable[pa.Table]
     if is_from(data, "datasets", "Dataset"):
-        tables = _from_dataset(data, name, rules)
+        pieces = _DatasetRows.of(data, name, rules)
+        if folder is None and pieces and pieces[0].media:
+            return pieces
+        tables = (each.table() for each in pieces)
     elif is_from(data, "polars", "DataFrame", "LazyFrame"):
         tables = [_from_polars(data, name, rules.options.exclude_columns)]
     else:
@@ -59,24 +65,55 @@ def _stand_in(rows: int) -> pa.Array:
     return pa.nulls(rows, pa.list_(pa.null()))
 
 
-def _from_dataset(dataset: Any, name: str, rules: ColumnRules) -> Iterator[pa.Table]:
-    """The rows that are selected, in their order. An image or a sound that is only a path is read from its file."""
-    embed = sys.modules["datasets"].table.embed_array_storage
-    for table in dataset.with_format("arrow").iter(_DATASET_ROWS):
-        columns = dict(zip(table.column_names, table.columns, strict=True))
-        for column, feature in dataset.features.items():
-            if "struct<bytes: " in str(columns[column].type):
-                if column in rules.options.exclude_columns:
-                    columns[column] = _stand_in(len(table))
-                    continue
-                try:
-                    columns[column] = embed(columns[column].combine_chunks(), feature)
-                except OSError as error:
-                    raise BalanceError(
-                        f"Column {column!r} of {name} names a file that cannot be read: {error}. "
-                        f"Restore it, or name the column in {arg('exclude_columns')}."
-                    ) from None
-        yield pa.table(columns, metadata=dataset.features.arrow_schema.metadata)
+@dataclasses.dataclass(frozen=True)
+class _DatasetRows(Rows):
+    """Some of the selected rows of a `Dataset`. Its images may not fit into memory, so they are read when needed.
+
+    Attributes:
+        media: The columns that hold images, sounds or other files, each as its bytes or only as a path.
+    """
+
+    dataset: Any
+    positions: slice
+    media: list[str]
+    excluded: Sequence[str]
+
+    @classmethod
+    def of(cls, dataset: Any, name: str, rules: ColumnRules) -> list["_DatasetRows"]:
+        media = [each.name for each in dataset.features.arrow_schema if "struct<bytes: " in str(each.type)]
+        step = _MEDIA_ROWS if media else _DATASET_ROWS
+        first = cls(
+            name, 0, b"", {}, dataset.with_format("arrow"), slice(step), media, rules.options.exclude_columns
+        )
+        table = first.table()
+        first = dataclasses.replace(
+            first,
+            size=arrow_types.table_bytes(table),
+            serialised_schema=table.schema.serialize().to_pybytes(),
+        )
+        return [
+            dataclasses.replace(first, positions=slice(at, at + step)) for at in range(0, len(dataset), step)
+        ]
+
+    def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        yield from self.table().select(columns).combine_chunks().to_batches()
+
+    def table(self) -> pa.Table:
+        embed, features = sys.modules["datasets"].table.embed_array_storage, self.dataset.features
+        table = self.dataset[self.positions]
+        columns = {name: table[name] for name in table.column_names}
+        for name in self.media:
+            try:
+                is_read = name not in self.excluded and len(table)
+                columns[name] = (
+                    embed(table[name].combine_chunks(), features[name]) if is_read else _stand_in(len(table))
+                )
+            except OSError as error:
+                raise BalanceError(
+                    f"Column {name!r} of {self.name} names a file that cannot be read: {error}. "
+                    f"Restore it, or name the column in {arg('exclude_columns')}."
+                ) from None
+        return pa.table(columns, metadata=features.arrow_schema.metadata)
 
 
 def _from_polars(frame: Any, name: str, excluded: Sequence[str] = ()) -> pa.Table:

@@ -33,7 +33,7 @@ _SAMPLE = 16 << 10
 _DEEPEST = 30
 
 _SPACE = re.compile(r"[ \t\r\n]*")
-_OBJECTS = r"(?:\s*\{[^\n]*\})*\s*"
+_OBJECTS = r"(?:(?:\{[^\n]*\})?[ \t\r]*\n)*"
 _KINDS = {bool: "truth values", int: "numbers", float: "numbers", str: "text", list: "lists", dict: "objects"}
 
 
@@ -58,6 +58,8 @@ def _tables(path: str, rules: ColumnRules) -> Iterator[pa.Table]:
 
 def _with_schema(text: str, schema: pa.Schema) -> pa.Table | None:
     """None unless each line is an object that fits."""
+    # Arrow silently stops at a stray bracket, so it must be seen to reach an empty object after the last line.
+    text = f"\n{text}\n{{}}\n"
     if not matches(_OBJECTS, text):
         return None
     with contextlib.suppress(pa.ArrowException, UnicodeError):
@@ -67,7 +69,8 @@ def _with_schema(text: str, schema: pa.Schema) -> pa.Table | None:
             pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
         )
         table.validate(full=True)
-        return table
+        if len(table) == text.count("\n{") and all(each.null_count for each in table[-1:].columns):
+            return table[:-1]
     return None
 
 

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tfx_balance import labels
-from tfx_balance.inputs.tables import chunks, pandas_metadata
+from tfx_balance.inputs.tables import arrow_types, chunks, pandas_metadata
 from tfx_balance.inputs.tables.opening import RandomAccess, for_arrow
 from tfx_balance.inputs.tables.typed import Rows
 from tfx_balance.storage import files
@@ -116,6 +116,7 @@ def _rows_in(
     with for_arrow(path) as source:
         file = _parquet_file(source)
         schema, metadata = file.schema_arrow, file.metadata
+        arrow_types.check_names(pa.struct(schema))
         _check_footer(metadata, source.size)
         partitions: dict[str, int | str | None] = {}
         for name, value in in_folders.items():
