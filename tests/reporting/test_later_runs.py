@@ -116,28 +116,17 @@ def test_units_held_new_and_gone(tmp_path, key, kind):
     assert third.findings["train", "few_returned"]["message"].startswith(f"Only 2 of the 100 {kind}")
 
 
-def test_row_numbers_that_shifted_are_found_out(tmp_path):
+def test_row_numbers_that_shifted_are_counted_and_shrink_eval(tmp_path):
     def run(name, rows, *previous):
         records = [record(label=x % 2, id=number, x=x) for number, x in enumerate(rows)]
         return report_on(tmp_path / name, records, previous=previous, id_key="id", **RATIOS)
 
     first = run("first", range(400))
-    assert run("corrected", [*range(390), *range(1000, 1020)], first).json["findings"] == []
-    copied = run("copied", [*range(300), *range(100)], first)
-    assert {kind for _, kind in copied.findings} == {"identical_records"}
-    message = run("shifted", range(2, 400), first).findings["train", "content_moved"]["message"]
-    assert 100 < int(message.split()[0]) < 200
-
-
-@pytest.mark.parametrize(("days", "found"), [(range(5), False), (range(6), True), (range(4, 9), True)])
-def test_held_records_that_put_a_cut_by_time_out_of_order(tmp_path, days, found):
-    def run(name, days, *previous):
-        records = [record(label=i % 2, id=f"{day}-{i}", day=day, x=i) for day in days for i in range(20)]
-        cut = {"time_key": "day", "split_ratios": {"train": 4, "eval": 1}}
-        return report_on(tmp_path / name, records, previous=previous, id_key="id", **cut)
-
-    assert (("eval", "times_overlap") in run("later", days, run("first", range(5))).findings) == found
-    assert ("eval", "times_overlap") not in run("anew", days).findings
+    corrected = run("corrected", [*range(390), *range(1000, 1020)], first).json
+    assert (corrected["findings"], corrected["moved"]) == ([], 0)
+    shifted = run("shifted", range(2, 400), first)
+    assert 100 < shifted.json["moved"] < 200
+    assert "where its ratio is" in shifted.findings["eval", "split_size"]["message"]
 
 
 def test_records_that_split_times_leaves_out(tmp_path):

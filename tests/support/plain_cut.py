@@ -8,6 +8,7 @@ A *fold* here is any of the pieces that the input is cut into: a split, or with 
 
 import dataclasses
 import itertools
+import math
 from collections import Counter, defaultdict
 from fractions import Fraction
 
@@ -60,6 +61,7 @@ class Record:
     identity: tuple
     copy: int = 0
     unit: object = None
+    held: int | None = None
     fold: int | None = None
 
     @property
@@ -86,21 +88,15 @@ def cut(spans, arguments, history):
 
     for unit in units:
         hold(unit, history, arguments)
-    free = [unit for unit in units if unit[0].fold is None]
 
-    if arguments.split_times:
-        cut_by_ranges(free, arguments)
-    elif arguments.time_key:
-        cut_by_time(free, records, arguments)
+    if arguments.time_key:
+        range_of = given_ranges(arguments) if arguments.split_times else ranges_by_ratio(units, arguments)
+        records = cut_by_time(units, range_of, arguments)
     else:
-        cut_by_class(free, records, arguments)
+        cut_by_class([unit for unit in units if unit[0].fold is None], records, arguments)
 
-    for each in records:
+    for each in itertools.chain(*units):
         remember(each, history, arguments)
-    if arguments.split_times:
-        records = [
-            each for each in records if each.fold is not None and each.fold == range_of(each, arguments)
-        ]
     return pools(records, arguments)
 
 
@@ -146,58 +142,87 @@ def unit_key(each, arguments):
 
 
 def hold(unit, history, arguments):
-    """An id keeps its fold. The other records of its unit go to the safest fold that any of them was in."""
-    earlier = [history.ids.get(each.identity, history.units.get(each.unit)) for each in unit]
+    """A unit goes to the safest fold that it, or the id of any of its records, was in."""
     for each in unit:
-        each.fold = history.ids.get(each.identity, safest(earlier, arguments))
+        each.held = safest([history.ids.get(each.identity), history.units.get(each.unit)], arguments)
+    place(unit, safest([each.held for each in unit], arguments))
 
 
 def remember(each, history, arguments):
-    if each.fold is not None:
-        history.units[each.unit] = safest([history.units.get(each.unit), each.fold], arguments)
-        if arguments.id_key:
-            history.ids[each.identity] = each.fold
+    history.units[each.unit] = each.fold
+    if arguments.id_key:
+        history.ids[each.identity] = each.fold
 
 
 def safest(folds, arguments):
-    """One of "train" if there is one, or else the largest, or else the first."""
+    """One of "train" if there is one. Or else the earliest in a cut by time, and the largest in any other."""
+
+    def second(fold):
+        if arguments.split_times:
+            start = list(arguments.split_times.values())[fold][0]
+            return -math.inf if start is None else start
+        return fold if arguments.time_key else -arguments.ratios[fold]
+
     return min(
         (fold for fold in folds if fold is not None),
-        key=lambda fold: (arguments.splits[fold] != "train", -arguments.ratios[fold], fold),
+        key=lambda fold: (arguments.splits[fold] != "train", second(fold), fold),
         default=None,
     )
 
 
-def range_of(each, arguments):
-    time = each.row[arguments.time_key]
-    for fold, (start, end) in enumerate(arguments.split_times.values()):
-        if (start is None or start <= time) and (end is None or time < end):
-            return fold
-    return None
+def given_ranges(arguments):
+    def range_of(time):
+        for fold, (start, end) in enumerate(arguments.split_times.values()):
+            if (start is None or start <= time) and (end is None or time < end):
+                return fold
+        return None
+
+    return range_of
 
 
-def cut_by_ranges(free, arguments):
-    """A unit goes by the earliest of its times that are in some range."""
-    for unit in free:
-        if inside := [each for each in unit if range_of(each, arguments) is not None]:
-            place(unit, range_of(min(inside, key=lambda each: each.row[arguments.time_key]), arguments))
+def ranges_by_ratio(units, arguments):
+    """The folds take their shares in order of time. Units that begin together go where their middle is."""
+    starts = [min(each.row[arguments.time_key] for each in unit) for unit in units]
+    times = sorted(start for start, unit in zip(starts, units, strict=True) for _ in unit)
+    last = max(each.row[arguments.time_key] for unit in units for each in unit)
+    held = [
+        (unit[0].fold, start) for start, unit in zip(starts, units, strict=True) if unit[0].fold is not None
+    ]
+    cuts = []
+    for fold, end in enumerate([*itertools.accumulate(targets(len(times), 0, arguments))][:-1]):
+        time = times[end] if end < len(times) else None
+        cut = last + 1 if time is None else time + (end > times.index(time) + times.count(time) / 2)
+        # No cut goes back past where it was.
+        after_earlier = max((start + 1 for own, start in held if own <= fold), default=-math.inf)
+        first_later = min((start for own, start in held if own > fold), default=math.inf)
+        cuts.append(max(cut, min(after_earlier, first_later)))
+    return lambda time: sum(cut <= time for cut in cuts)
 
 
-def cut_by_time(free, records, arguments):
-    """The folds take their quotas in order of time. Units that begin together go where their middle is."""
-    ends = list(itertools.accumulate(quotas(sum(map(len, free)), records, 0, arguments)))
-    by_start = group_by(free, lambda unit: min(each.row[arguments.time_key] for each in unit))
-    before = 0
-    for start in sorted(by_start):
-        together = [each for unit in by_start[start] for each in unit]
-        place(together, sum(end <= before + len(together) / 2 for end in ends))
-        before += len(together)
+def cut_by_time(units, range_of, arguments):
+    """A unit goes by its earliest time in any range, but never to a later fold. Returns the records that stay."""
+    kept = []
+    for unit in units:
+        own = [
+            range_of(each.row[arguments.time_key])
+            for each in sorted(unit, key=lambda e: e.row[arguments.time_key])
+        ]
+        place(unit, safest([unit[0].fold, next((fold for fold in own if fold is not None), None)], arguments))
+        for each in unit:
+            is_in_range = each.fold is not None and each.fold == range_of(each.row[arguments.time_key])
+            goes_along = not arguments.split_times and (arguments.group_key or each.held is None)
+            kept += [each] if is_in_range or goes_along else []
+    return kept
 
 
 def cut_by_class(free, records, arguments):
     """Each class cuts the units in which it is the rarest. Lighter tiers make up for the errors of heavier ones."""
     classes = group_by(records, lambda each: each.label)
     keys = {label: class_key(label, arguments) for label in classes}
+
+    wanted = {label: targets(len(classes[label]), key, arguments) for label, key in keys.items()}
+    if arguments.fold:
+        even_out([wanted[label] for label in sorted(keys, key=keys.get)])
 
     def rarest(unit):
         return min((each.label for each in unit), key=lambda label: (len(classes[label]), keys[label]))
@@ -215,7 +240,7 @@ def cut_by_class(free, records, arguments):
             sizes = [sum(each.label == label for each in unit) for unit in units]
             is_last = not any((label, lighter) in sequences for lighter in range(tier + 1, len(TIERS)))
             folds = cut_sequence(
-                sizes, quotas(sum(sizes), classes[label], key, arguments), key, is_last, arguments
+                sizes, quotas(sum(sizes), classes[label], wanted[label], key), key, is_last, arguments
             )
             decided += zip(units, folds, strict=True)
         for unit, fold in decided:
@@ -247,13 +272,19 @@ def cut_sequence(sizes, quota, key, is_last, arguments):
         before += size
 
 
-def quotas(count, records, key, arguments):
+def quotas(count, records, wanted, key):
     """Shares out `count` more of these records, in proportion to what each fold still lacks."""
     placed = Counter(each.fold for each in records)
-    lacking = [
-        max(target - placed[fold], 0) for fold, target in enumerate(targets(len(records), key, arguments))
-    ]
+    lacking = [max(target - placed[fold], 0) for fold, target in enumerate(wanted)]
     return apportion(count, lacking, key) if count else [0] * len(lacking)
+
+
+def even_out(by_class):
+    """The first classes that can each move a record from the largest fold to the smallest, until those are alike."""
+    while (gap := max(sizes := [*map(sum, zip(*by_class, strict=True))]) - min(sizes)) > 1:
+        largest, smallest = sizes.index(max(sizes)), sizes.index(min(sizes))
+        for own in [own for own in by_class if own[largest] > own[smallest]][: gap // 2]:
+            own[largest], own[smallest] = own[largest] - 1, own[smallest] + 1
 
 
 def targets(count, key, arguments):

@@ -89,13 +89,27 @@ class World:
     def add_a_feature(self):
         self.extra = {"note": "x"}
 
-    def records(self, with_ids):
+    def content(self, number):
+        row = self.present[number]
+        return (
+            row["amount"],
+            row["at"],
+            SPELLINGS[self.spelling % len(SPELLINGS)](row["user"]),
+            bool(self.extra),
+        )
+
+    def records(self, with_ids, row_numbers=False):
         spell = SPELLINGS[self.spelling % len(SPELLINGS)]
         return {
             number: record(
-                **row | {"user": spell(row["user"]), "id": number if with_ids else None}, **self.extra
+                **row
+                | {
+                    "user": spell(row["user"]),
+                    "id": (position if row_numbers else number) if with_ids else None,
+                },
+                **self.extra,
             )
-            for number, row in self.present.items()
+            for position, (number, row) in enumerate(self.present.items())
         }
 
 
@@ -104,27 +118,30 @@ CHANGES = ["correct", "regroup", "respell", "add_a_feature"]
 
 
 def units_of(world, records, result, split, grouped, with_ids):
-    """What must not be on both sides: a row, its content while no id outranks that, and its group."""
+    """What must not be on both sides: a row, its content, and its group."""
     found = set(result.records(split))
     numbers = [number for number, each in records.items() if each in found]
     if grouped:
         return {("group", world.present[n]["user"]) for n in numbers} | {
             ("row", n) for n in numbers if with_ids
         }
-    return {("row", n) for n in numbers} | {
-        ("content", value(records[n], "amount")) for n in numbers if not with_ids
-    }
+    return (
+        {("row", n) for n in numbers}
+        | {("exact", world.content(n)) for n in numbers}
+        | {("content", value(records[n], "amount")) for n in numbers if not with_ids}
+    )
 
 
 # Refusing every run would meet the claim too. So of the 48 days that follow a first day, this many must be accepted.
-# Without ids or groups, most changes to the records are rightly refused.
+# Without ids or groups, most changes are rightly refused. With groups, a short last range can be left without any.
 LEAST_ACCEPTED = {
     "nothing": 15,
     "never change": 48,
     "ids": 48,
     "ids later": 34,
-    "groups": 48,
+    "groups": 45,
     "ids and groups": 45,
+    "row numbers": 40,
 }
 
 
@@ -140,12 +157,12 @@ def accepted_days(tmp_path_factory, mode, seed):
     world, cut = World(random.Random(f"{mode} {seed}")), CUTS[seed % len(CUTS)]
     for _ in range(60):
         world.add()
-    events = COMING_AND_GOING + CHANGES * (mode != "never change")
+    events = COMING_AND_GOING + CHANGES * (mode not in ("never change", "row numbers"))
     later_days = [world.rng.choices(events, k=world.rng.randint(1, 3)) for _ in range(4)]
     if mode == "ids later" and seed % 3:
         # Most of these chains only grow until their records have been seen with ids, or few would get that far.
         later_days[:2] = [world.rng.choices(["come", "copy", "relabel"], k=2) for _ in range(2)]
-    first_day_with_ids = {"ids": 0, "ids later": 2, "ids and groups": 0}.get(mode, 99)
+    first_day_with_ids = {"ids": 0, "ids later": 2, "ids and groups": 0, "row numbers": 0}.get(mode, 99)
     grouped, previous, trained, accepted = "groups" in mode, [], set(), []
     task_bytes = 6000 if seed in (4, 11) else 1 << 25
 
@@ -157,8 +174,10 @@ def accepted_days(tmp_path_factory, mode, seed):
         arguments |= {"id_key": "id"} if with_ids else {"records_never_change": mode == "never change"}
         arguments |= {"group_key": "user"} if grouped else {}
         if "split_times" in cut:
-            arguments["split_times"] = {"train": (None, 30 - 5 * day), "eval": (35 - 5 * day, None)}
-        records = world.records(with_ids)
+            # The ranges roll with the data, and in every other chain back as well.
+            step = 4 * day * (-1 if seed % 8 == 3 else 1)
+            arguments["split_times"] = {"train": (None, f"-{40 - step}s"), "eval": (f"-{35 - step}s", None)}
+        records = world.records(with_ids, mode == "row numbers")
         try:
             with pytest.MonkeyPatch.context() as patch:
                 shrink(patch, task_bytes)
@@ -171,4 +190,6 @@ def accepted_days(tmp_path_factory, mode, seed):
         accepted.append(day)
         trained |= units_of(world, records, result, "train", grouped, with_ids)
         assert not trained & units_of(world, records, result, "eval", grouped, with_ids)
+        if "time_key" in cut and not grouped:
+            assert max(result.values("at")) < min(result.values("at", "eval"))
     return accepted

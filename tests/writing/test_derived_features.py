@@ -116,7 +116,7 @@ def test_a_label_can_be_made_of_columns_that_are_left_out(tmp_path):
         exclude_columns=["tips", "paid"],
     )
     features, y = next(iter(balanced_batches(result.files(), Equal(10))))
-    assert sorted(features) == ["cash", "fare", "n"]
+    assert sorted(features) == ["cash", "n"]
     assert (y == (features["n"].ravel() % 7 > 2)).all()
     assert (features["cash"] == (features["n"] % 2 == 0)).all()
 

@@ -287,16 +287,16 @@ def test_ranges_of_numbers(tmp_path, time, bound):
     assert sorted(without_beam(tmp_path, records, **between(bound, bound)).values("id")) == [*range(50)]
 
 
-def test_records_of_the_gap_join_a_split_later_and_no_record_changes_split(tmp_path):
+def test_records_of_the_gap_join_a_split_later_and_records_move_only_to_an_earlier_split(tmp_path):
     first = without_beam(tmp_path / "1", dated(range(100)), **between("2024-02-01", "2024-03-01"))
     second = without_beam(
         tmp_path / "2", dated(range(130)), **between("2024-03-11", "2024-03-21", previous=[first])
     )
     assert [sorted(second.values("id", name)) for name in ("train", "eval")] == [
-        [*range(60)],
+        [*range(70)],
         [*range(80, 130)],
     ]
-    assert (second.report["out_of_range"], second.report["tied_elsewhere"]) == (10, 10)
+    assert (second.report["out_of_range"], second.report["tied_elsewhere"]) == (10, 0)
 
 
 def test_a_group_that_spans_two_ranges_leaves_its_later_records_out(tmp_path):

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tfx_balance import BalanceError
+from tfx_balance import BalanceError, split_table
 from tfx_balance.writing import times
 
 SPELLINGS = {
@@ -21,7 +21,7 @@ SPELLINGS = {
 
 
 def parse(*texts):
-    return times.microseconds(pa.array(texts, pa.large_binary()), "t").view("datetime64[us]").tolist()
+    return times.read_times(pa.array(texts, pa.large_binary()), "t")["date"].view("datetime64[us]").tolist()
 
 
 def test_a_time_is_the_same_alone_and_among_other_spellings():
@@ -32,8 +32,8 @@ def test_a_time_is_the_same_alone_and_among_other_spellings():
 @pytest.mark.parametrize(
     "text",
     [
-        "01/02/2024",
-        "13.02.2024",
+        "13.13.2024",
+        "01/02/24",
         "3 Jan 24",
         "Jan 3",
         "12:00",
@@ -50,3 +50,43 @@ def test_a_time_is_the_same_alone_and_among_other_spellings():
 def test_what_is_doubtful_is_refused(text):
     with pytest.raises(BalanceError, match=r"time_key='t' holds '.*ISO 8601"):
         parse("2024-01-01", text)
+
+
+def eval_of(*tables):
+    data = [pa.table({"t": each, "label": [i % 2 for i in range(len(each))]}) for each in tables]
+    parts = split_table(data, "label", time_key="t", split_ratios={"train": 3, "eval": 1}, balance_splits=[])
+    return parts["eval"]["t"].to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "latest"),
+    [
+        (["03/01/2024", "01/02/2024"], ["01/13/2024", "01/04/2024"], "03/01/2024"),
+        (["03.01.2024", "01.02.2024"], ["13.01.2024", "01.04.2024 08:00"], "01.04.2024 08:00"),
+        (["20240301", "20240101"], ["2024-02-01", "2024-01-05"], "20240301"),
+        (["2024-03-01", "2024-01-01"], ["12/25/2023", "2/1/2024"], "2024-03-01"),
+    ],
+)
+def test_the_whole_input_settles_how_its_times_are_read(first, second, latest):
+    assert eval_of(first, second) == eval_of(second + first) == [latest]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        (
+            ["03/01/2024", "01/02/2024"],
+            ["01/03/2024", "01/04/2024"],
+            "none shows whether the day or the month",
+        ),
+        (
+            ["13/01/2024", "01/02/2024"],
+            ["01/13/2024", "01/04/2024"],
+            "both with the day and with the month first",
+        ),
+        (["17", "18"], ["2024-02-01", "2024-01-05"], "both dates and numbers"),
+    ],
+)
+def test_times_that_the_whole_input_does_not_settle_are_refused(first, second, message):
+    with pytest.raises(BalanceError, match=message):
+        eval_of(first, second)

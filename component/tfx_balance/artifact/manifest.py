@@ -92,7 +92,10 @@ class Manifest:
     Attributes:
         units: None where the input's splits stayed.
         report: The copy of report.json, if it is vouched for.
-        hidden_upstream: The `hidden_features` of the artifacts that were the input.
+        hidden_upstream: The `hidden_features` of the artifacts that were the input, and what `derive_fn` read if it
+            made the label.
+        source_types: The type of each column of a table that decided how its values are spelt, such as "timestamp".
+        derived_in_keys: The ledger of records counts the derived values, unless it says that it leaves them out.
         sketch: The file of `units.SKETCH` entries.
         bits: For features of integers that are never negative, how many bits the widest needs.
         usual_layout: Every record is known to be laid out as protobuf's own writers do it.
@@ -116,6 +119,8 @@ class Manifest:
     hidden_upstream: list[str] | None = None
     usual_layout: bool = False
     unchecked_groups: bool = False
+    source_types: dict[str, str] | None = None
+    derived_in_keys: bool = False
 
     @property
     def unlisted(self) -> list[str] | None:
@@ -211,9 +216,12 @@ def _no_manifest(root: str) -> ArtifactError:
 def _decode(version: int, content: dict[str, Any]) -> Manifest:
     strata = content["strata"]
     optional: dict[str, Any] = {
-        name: content.get(name) for name in ("id_key", "weight_key", "sample_weight_key", "hidden_upstream")
+        name: content.get(name)
+        for name in ("id_key", "weight_key", "sample_weight_key", "hidden_upstream", "source_types")
     }
-    optional |= {name: content.get(name, False) for name in ("usual_layout", "unchecked_groups")}
+    optional |= {
+        name: content.get(name, False) for name in ("usual_layout", "unchecked_groups", "derived_in_keys")
+    }
     optional |= {name: StoredFile(**content[name]) for name in ("report", "sketch") if name in content}
     return Manifest(
         version,

@@ -6,13 +6,15 @@ and most exact where that matters most.
 
 With few groups, a search then moves and swaps them to lower the *distance*: the sum, over classes and folds, of
 (share of the class in the fold - ratio) squared. Every class therefore counts alike, however rare it is.
+
+Folds that are cut on different machines must fit together, so no step uses BLAS, whose sums vary with the processor.
 """
 
 import numpy as np
 from scipy import sparse
 
 from tfx_balance import randomness, structs
-from tfx_balance.arrays import Counts, Floats, Indices, Keys, ceil_div, owners
+from tfx_balance.arrays import Counts, Floats, Indices, Keys, Mask, ceil_div, owners
 from tfx_balance.planning import splits
 from tfx_balance.planning.splits import NOT_PLACED, TIERS, Folding
 
@@ -39,6 +41,8 @@ def cut_groups(
         counts: By group and class, the records. Every group has some.
         placed: The fold that `previous` gave each group, or `NOT_PLACED`.
     """
+    if (placed != NOT_PLACED).any():
+        counts = _as_when_grown(counts, placed != NOT_PLACED)
     totals = np.asarray(counts.sum(axis=0)).ravel()
     # Classes within a factor of 4 count as equally rare, so that a little growth seldom changes a group's rarest.
     rarity = np.frexp(totals)[1] // 2
@@ -69,6 +73,20 @@ def cut_groups(
     if 0 < len(free) <= MOST_SEARCHED:
         return _improved(counts, fold, placed, folding.shares, group_keys)
     return fold
+
+
+def _as_when_grown(counts: sparse.csr_matrix, is_placed: Mask) -> sparse.csr_matrix:
+    """Scales each small group up to the mean size of those that `previous` placed.
+
+    A new group has only begun to collect records. If it counted as small, a fold that is a little short would be given
+    all new groups, and be far too large once they have grown.
+    """
+    sizes = np.asarray(counts.sum(axis=1)).ravel()
+    own = np.repeat(sizes, np.diff(counts.indptr))
+    grown = np.maximum(own, sizes[is_placed].sum() // is_placed.sum())
+    return sparse.csr_matrix(
+        ((counts.data * grown + own // 2) // own, counts.indices, counts.indptr), counts.shape
+    )
 
 
 def _add_records(held: Counts, counts: sparse.csr_matrix, groups: Indices, fold: Indices) -> None:
@@ -127,7 +145,7 @@ def _dealt(
     for dealt, group in enumerate(order.tolist()):
         entries = slice(shares.indptr[group], shares.indptr[group + 1])
         classes, values = shares.indices[entries], shares.data[entries]
-        cost = (values @ held[classes] + weight[group] / 2) / ratios
+        cost = ((values[:, None] * held[classes]).sum(axis=0) + weight[group] / 2) / ratios
         if len(order) - dealt <= np.count_nonzero(~used):
             cost[used] = np.inf
         fold[group] = chosen = cost.argmin()

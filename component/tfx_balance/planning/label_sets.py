@@ -74,6 +74,12 @@ def cut_label_sets(
     ideal = np.maximum(np.outer(shares, level) - placed_labels.T.toarray(), 0)
     rounded = _round(sets, free, placed, shares, keys, ideal)
     least, most = np.floor(ideal + _TOLERANCE), np.ceil(ideal - _TOLERANCE)
+    # Like a class, a label with at least as many records as there are folds is to be in every one.
+    held = placed_labels.T.toarray()
+    is_due = (held == 0) & (least == 0) & (sets.T @ free + held.sum(axis=0) >= len(shares))
+    least, most = least + is_due, np.maximum(most, is_due)
+    excess = np.maximum(least.sum(axis=0) - sets.T @ free, 0)
+    least[least.argmax(axis=0), np.arange(least.shape[1])] -= excess
     by_fold = _swap_into_bounds(sets, rounded, least.astype(np.int64), most.astype(np.int64))
     return sparse.csr_matrix(sparse.vstack(by_fold).T)
 

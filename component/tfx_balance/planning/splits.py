@@ -42,12 +42,14 @@ class Folding:
     Attributes:
         ratios, split: By fold, its ratio, and the number of the split that it goes to.
         splits: The names of the splits.
+        starts: In a cut by time, a number for each fold that rises with the time at which it begins.
     """
 
     ratios: list[Fraction]
     split: list[int]
     splits: list[str]
     is_k_fold: bool = False
+    starts: Sequence[int] = ()
 
     @classmethod
     def of(cls, settings: Settings, given: Sequence[str] = ()) -> "Folding":
@@ -62,11 +64,12 @@ class Folding:
     def safest(self, fold: Indices, unit: Indices) -> Indices:
         """One fold for each unit, where `unit[i]` is held in `fold[i]`. A unit that none holds is `NOT_PLACED`.
 
-        Of several, a unit gets one of "train" where it can, or else the largest, since a record that moves into
-        training cannot flatter a score.
+        Of several, a unit gets one of "train" where it can, since a record that moves into training cannot flatter a
+        score. Otherwise it gets the earliest in a cut by time, and the largest in any other.
         """
+        second: Sequence[int | Fraction] = self.starts or [-ratio for ratio in self.ratios]
         order = sorted(
-            range(len(self)), key=lambda each: (self.splits[self.split[each]] != "train", -self.ratios[each])
+            range(len(self)), key=lambda each: (self.splits[self.split[each]] != "train", second[each])
         )
         rank, is_held = np.full(unit.max(initial=-1) + 1, len(self)), fold >= 0
         np.minimum.at(rank, unit[is_held], np.argsort(order)[fold[is_held]])
@@ -109,6 +112,22 @@ class Folding:
             sizes[lacking, surplus.argmax(axis=1)] -= 1
             sizes[lacking, sizes[lacking].argmin(axis=1)] = 1
         return sizes
+
+
+def evened(targets: Counts, keys: Keys) -> Counts:
+    """Moves the odd records of some combinations to other folds, until k folds differ in size by at most one.
+
+    It moves no more than that takes, so most combinations are still cut without regard to the others.
+    """
+    order = np.argsort(keys)
+    by_fold, sizes = targets[order].T.copy(), targets.sum(axis=0)
+    while (gap := np.ptp(sizes)) > 1:
+        largest, smallest = sizes.argmax(), sizes.argmin()
+        movers = np.flatnonzero(by_fold[largest] > by_fold[smallest])[: gap // 2]
+        for fold, change in ((largest, -1), (smallest, 1)):
+            by_fold[fold, movers] += change
+            sizes[fold] += change * len(movers)
+    return np.asarray(by_fold.T[np.argsort(order)])
 
 
 def apportion(counts: Counts, weights: Floats, keys: Keys) -> Counts:

@@ -27,6 +27,8 @@ FEW_IN_COMBINATION = 10
 _MANY_REPEATS = 100
 _FAR_FROM_STRATUM = 0.15
 _HARDLY_ANY = 0.05
+# Rounding alone can put a split this many records off its ratio.
+_FEW_RECORDS = 10
 
 # By what factor a share must differ to matter. Between runs it is lower, since a small shift spoils calibration.
 _BETWEEN_SPLITS, _BETWEEN_RUNS = 1.5, 1.2
@@ -48,12 +50,17 @@ _WIDE_GAP = 0.05
 
 
 class _Kind(NamedTuple):
-    """A kind of finding. If this run cut the splits itself, `advice_if_cut` replaces `advice`."""
+    """A kind of finding. If this run cut the splits itself, `advice_if_cut` replaces `advice`.
+
+    Attributes:
+        costs_blessing: Whether it is an anomaly. One that may be just as the user meant it is only shown.
+    """
 
     title: str
     nearest_anomaly: int
     advice: str
     advice_if_cut: str | None = None
+    costs_blessing: bool = True
 
 
 # The gravest come first: leaks, then changes in the data, then scores that say little, and then the rest.
@@ -70,24 +77,23 @@ KINDS = {
         "If values are now made or spelt in another way, as times may be, what was trained on may be evaluated on. "
         "If this is simply new data, nothing is wrong.",
     ),
-    "content_moved": _Kind(
-        "Records changed split under other ids",
-        _Info.UNKNOWN_TYPE,
-        "If ids are given out anew, as row numbers are, what was trained on is evaluated on. Use an id that stays with "
-        "its record. If corrections merely made some records equal, nothing is wrong.",
-    ),
     "times_overlap": _Kind(
         "Splits overlap in time",
         _Info.UNKNOWN_TYPE,
         f"Scores may be too good for the future. Cut the splits by time, with {arg('split_times')}.",
-        f"Scores may be too good for the future, since {arg('previous')} keeps what it placed, and a group goes by its "
-        f"earliest time. For splits that are wholly in order of time, cut with {arg('split_times')}.",
     ),
     "past_cut": _Kind(
         "Records later than their split's end",
         _Info.UNKNOWN_TYPE,
-        f"A group goes by its earliest time, and {arg('previous')} keeps what it placed. If the model must see "
-        f"nothing from the next split's period, cut with {arg('split_times')}.",
+        "A group goes by its earliest time. If the model must see nothing from the next split's period, cut with "
+        f"{arg('split_times')}.",
+    ),
+    "label_derived": _Kind(
+        "Features that the label was made from",
+        _Info.UNKNOWN_TYPE,
+        "They can give the label away. Drop them from a table before training. If one is known at the time of "
+        "prediction, a reader gives it when the feature spec names it.",
+        costs_blessing=False,
     ),
     "share_changed": _Kind(
         "Class shares changed since the last run",
@@ -118,6 +124,12 @@ KINDS = {
         f"{arg('split_ratios')}.",
         "Compare scores class by class. Tiny classes, large groups or cuts by time can skew even new splits.",
     ),
+    "split_size": _Kind(
+        "Split far from its ratio",
+        _Info.DATASET_LOW_NUM_EXAMPLES,
+        f"A cut divides no group, no set of copies and no run of equal times, and {arg('previous')} keeps what was "
+        "trained on out of the other splits. Look for a few very large ones, or for ids that are given out anew.",
+    ),
     "unused_ignore_labels": _Kind(
         "Ignored label that no record has",
         _Info.UNKNOWN_TYPE,
@@ -126,8 +138,8 @@ KINDS = {
     "tied_elsewhere": _Kind(
         "Records tied to another split",
         _Info.DATASET_LOW_NUM_EXAMPLES,
-        "Keeping them would break either the times or the groups. If a group may be in two periods, leave out "
-        f"{arg('group_key')}.",
+        "Keeping them would break the order of time, divide a group, or score a model on what it was trained on. If a "
+        f"group may be in two periods, leave out {arg('group_key')}.",
     ),
     "bin_empty": _Kind(
         "Empty bin",
@@ -239,10 +251,10 @@ class _Finder:
                 f"Only {units.held:,} of the {units.held + units.new:,} {units.kind} were in an earlier run, and "
                 f"{units.gone:,} of the last run's are gone.",
             )
-        if moved := outcome.moved_records:
+        if sources := outcome.label_sources:
             yield _Fact(
-                "content_moved",
-                f"{moved:,} records were in another split of an earlier run, under other ids.",
+                "label_derived",
+                f"The label was derived from {labels.listed(sources)}, so the default feature spec leaves those out.",
             )
         if conflicts := outcome.label_conflicts:
             yield _Fact("label_conflicts", f"{conflicts:,} records equal another in all but their label.")
@@ -273,6 +285,14 @@ class _Finder:
                 for margin, count in zip(recall_margin(fewest), fewest.tolist(), strict=True)
             ],
         )
+        sizes = plan.natural.sum(axis=1)
+        if (
+            (ratios := self._outcome.ratios)
+            and (off := abs(sizes[split] - ratios[split] * sizes.sum())) >= _FEW_RECORDS
+            and (off > _WIDE_GAP * sizes.sum() or off > ratios[split] * sizes.sum() / 2)
+        ):
+            share, ratio = percent(sizes[split] / sizes.sum()), percent(ratios[split])
+            yield _Fact("split_size", f"Split {name} has {share} of the records, where its ratio is {ratio}.")
         ours, main = Mix.of(plan, split), Mix.of(plan, self._main)
         differing = changed_shares(ours, main, _BETWEEN_SPLITS)
         yield from self._naming(
@@ -294,10 +314,13 @@ class _Finder:
             text += "".join(f", {n:,} with '{splits[s]}'" for s, n in rest[: _MOST_SPLITS_NAMED - 1])
             if len(shared) > _MOST_SPLITS_NAMED:
                 text += f", and some with {len(shared) - _MOST_SPLITS_NAMED:,} more splits"
+            if uncompared := self._outcome.uncompared:
+                text += (
+                    f", apart from {labels.listed(uncompared)}, which the splits do not all have in one type"
+                )
             yield _Fact("identical_records", f"{text}.")
         if others := labels.listed(self._overlapping[split], _MOST_SPLITS_NAMED):
-            fault = "overlap, or are out of order with," if self._outcome.units else "overlap"
-            yield _Fact("times_overlap", f"The times in split {name} {fault} those in {others}.")
+            yield _Fact("times_overlap", f"The times in split {name} overlap or precede those in {others}.")
         if self._outcome.past_cut is not None and (late := self._outcome.past_cut[split]):
             yield _Fact("past_cut", f"{late:,} of the records in split {name} lie past its cut in time.")
 

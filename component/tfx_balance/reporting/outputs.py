@@ -88,7 +88,7 @@ def write(
 def _anomalies(found: list[Finding], label_key: str) -> anomalies_pb2.Anomalies:
     """TFDV keeps one entry for a feature, so each finding is one reason under the label's name."""
     anomalies = anomalies_pb2.Anomalies(anomaly_name_format=anomalies_pb2.Anomalies.SERIALIZED_PATH)
-    if found:
+    if found := [finding for finding in found if findings.KINDS[finding.kind].costs_blessing]:
         info = anomalies.anomaly_info[label_key]
         info.path.step.append(label_key)
         info.severity = anomalies_pb2.AnomalyInfo.WARNING

@@ -10,7 +10,15 @@ import numpy as np
 from tfx_balance.arrays import Counts, Floats
 from tfx_balance.planning.plan import LABELLED, UNLABELLED
 from tfx_balance.planning.settings import Settings
-from tfx_balance.reporting.findings import Finding, Mix, TwoRuns, by_class, recall_margin, scored_records
+from tfx_balance.reporting.findings import (
+    KINDS,
+    Finding,
+    Mix,
+    TwoRuns,
+    by_class,
+    recall_margin,
+    scored_records,
+)
 from tfx_balance.reporting.names import has_own_strata, to_json
 from tfx_balance.reporting.statistics import Comparison, Description, Distance, main_of, main_split
 from tfx_balance.strata import Strata
@@ -26,7 +34,7 @@ _LABEL_PAIRS = 10
 _ADDED: Report = {
     **dict.fromkeys(["group_key", "time_key", "weight_key", "strata", "units", "unit_kind", "time_cuts"]),
     **dict.fromkeys(
-        ["duplicates", "replaced", "out_of_range", "tied_elsewhere", "held_units", "gone_units"], 0
+        ["duplicates", "replaced", "out_of_range", "tied_elsewhere", "held_units", "gone_units", "moved"], 0
     ),
     **dict.fromkeys(["attributes", "edges", "label_pairs", "findings_left_out"], ()),
     "task": "classes",
@@ -48,6 +56,7 @@ def build_report(outcome: Outcome, settings: Settings, findings: Sequence[Findin
     keys = ("group_key", "time_key", "id_key", "weight_key", "sample_weight_key", "feature_statistics")
     counts = ("duplicates", "label_conflicts", "replaced", "out_of_range", "tied_elsewhere")
     by_split = collections.Counter(finding.split for finding in findings)
+    not_blessed = {finding.split for finding in findings if KINDS[finding.kind].costs_blessing}
     by_kind = {kind: list(same) for kind, same in itertools.groupby(findings, lambda finding: finding.kind)}
     return {
         "label_key": strata.label_key,
@@ -66,11 +75,16 @@ def build_report(outcome: Outcome, settings: Settings, findings: Sequence[Findin
         "unit_kind": units.kind if units else None,
         "held_units": int(units.held) if units else 0,
         "gone_units": int(units.gone) if units else 0,
+        "moved": int(units.moved) if units else 0,
         "time_cuts": outcome.time_cuts,
         "previous": _previous(outcome),
         "splits": {
             name: _split(outcome, split, is_main=split == main)
-            | {"statistics": _sampled(strata, descriptions.get(split)), "findings": by_split[name]}
+            | {
+                "statistics": _sampled(strata, descriptions.get(split)),
+                "findings": by_split[name],
+                "blessed": name not in not_blessed,
+            }
             for split, name in enumerate(plan.splits)
         },
         **_label_sets(outcome),

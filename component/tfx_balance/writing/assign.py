@@ -85,19 +85,26 @@ def _outcome(run: Run, counted: Counted, cut: Cut, plan: Plan) -> Outcome:
         out_of_range=totals.out_of_range,
         tied_elsewhere=totals.tied_elsewhere,
         units=turnover,
-        moved_records=contents.moved_records,
+        label_sources=sorted(counted.tally.read & features.keys())
+        if settings.label_key in counted.tally.derived
+        else [],
+        uncompared=counted.uncompared,
+        ratios=np.bincount(run.folding.split, run.folding.shares).tolist()
+        if turnover and not settings.split_times
+        else None,
         previous=run.previous.last,
     )
     if not (clock := counted.clock):
         return outcome
     ends = zip(totals.earliest.tolist(), totals.latest.tolist(), strict=True)
     outcome.time_ranges = [(clock.time_at(first), clock.time_at(last)) for first, last in ends]
-    if cut.ranges and settings.split_ratios and turnover and turnover.new:
+    if cut.ranges and settings.split_ratios:
         outcome.time_cuts = [clock.time_at(tick) for tick in cut.ranges.starts[1:].tolist()]
         outcome.past_cut = totals.past_cut
-    if not turnover or (turnover.held and settings.split_ratios):
+    if not turnover:
+        # The splits that are scored may come in any order, but none before the end of "train".
         begins_by_end = totals.earliest <= totals.latest[:, None]
-        # Given splits have no order, so either may be the later one.
-        overlap = begins_by_end if turnover else begins_by_end & begins_by_end.T
+        against_train = begins_by_end & (np.array(plan.splits) == "train")[:, None]
+        overlap = (begins_by_end & begins_by_end.T) | against_train | against_train.T
         outcome.overlapping_times = [(a, b) for a, b in np.argwhere(np.triu(overlap, 1)).tolist()]
     return outcome

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import functools
+import itertools
 import logging
 import pickle
 from collections.abc import Iterable, Iterator
@@ -14,20 +15,27 @@ from tfx_balance import labels, randomness
 from tfx_balance.arrays import Keys, Mask
 from tfx_balance.artifact import format_2
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.planning.classes import NO_LABELS, Census, Range, covering, missing_feature
+from tfx_balance.planning.classes import NO_LABELS, Census, missing_feature
 from tfx_balance.planning.combinations import Combinations, number_combinations
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import fingerprints
 from tfx_balance.records.values import FeatureProfile, add_profile
+from tfx_balance.structs import Entries
 from tfx_balance.writing import bundles, keys, shuffle, times
 from tfx_balance.writing.bundles import Bundle, BundleReader, Source
 from tfx_balance.writing.derived import Columns, Deriver
 from tfx_balance.writing.labelling import Labeller
-from tfx_balance.writing.previous import LeftOut, left_out_of_content
+from tfx_balance.writing.previous import (
+    DERIVED,
+    LeftOut,
+    has_derived_in_keys,
+    left_out_of_content,
+    left_out_of_units,
+)
 from tfx_balance.writing.record_index import IndexedRecords
 from tfx_balance.writing.run import Run
 from tfx_balance.writing.scratch import Scratch, expect
-from tfx_balance.writing.times import Clock, TimeKind
+from tfx_balance.writing.times import Clock
 
 _LOG = logging.getLogger(__name__)
 
@@ -77,7 +85,8 @@ class Tally:
         records: By split of the input.
         features, derived: The records' own features, and those of `derive_fn`.
         lacking: By feature, the records without a usable value of a key.
-        times: The range of the times of each kind.
+        read: The features that `derive_fn` read.
+        latest_times: The `times.latest` of the chunks that have each set of readings.
     """
 
     census: Census = dataclasses.field(default_factory=Census)
@@ -85,7 +94,8 @@ class Tally:
     features: dict[str, FeatureProfile] = dataclasses.field(default_factory=dict)
     derived: dict[str, FeatureProfile] = dataclasses.field(default_factory=dict)
     lacking: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    times: dict[TimeKind, Range] = dataclasses.field(default_factory=dict)
+    read: set[str] = dataclasses.field(default_factory=set)
+    latest_times: dict[np.dtype, Entries] = dataclasses.field(default_factory=dict)
     largest_weight: float = 0.0
     usual_layout: bool = True
 
@@ -95,16 +105,22 @@ class Tally:
 
     def see(self, columns: Columns, labelled: Mask) -> None:
         self.usual_layout &= columns.stored.usual_layout
+        self.read |= columns.read
         for features, batch in ((self.features, columns.stored), (self.derived, columns.made)):
             for name, profile in batch.profiles(labelled):
                 add_profile(features, name, profile)
+
+    def see_times(self, found: Entries) -> None:
+        self.latest_times[found.dtype] = times.latest(found, self.latest_times.get(found.dtype, found[:0]))
 
     def add(self, other: "Tally", settings: Settings) -> None:
         self.census.add(other.census, settings)
         self.records += other.records
         self.lacking += other.lacking
         self.usual_layout &= other.usual_layout
-        self.times |= {kind: covering(each, self.times.get(kind)) for kind, each in other.times.items()}
+        self.read |= other.read
+        for each in other.latest_times.values():
+            self.see_times(each)
         self.largest_weight = max(self.largest_weight, other.largest_weight)
         for features, more in ((self.features, other.features), (self.derived, other.derived)):
             for name, profile in more.items():
@@ -113,7 +129,12 @@ class Tally:
 
 @dataclasses.dataclass(frozen=True)
 class Counted:
-    """The input, as the launching process knows it after the first pass."""
+    """The input, as the launching process knows it after the first pass.
+
+    Attributes:
+        source_types: The type of each column of a table that decides how its values are spelt.
+        uncompared: The columns that given splits do not all have in one type. The last of `older` leaves them out.
+    """
 
     bundles: list[CountedBundle]
     records_by_split: dict[str, int]
@@ -121,10 +142,26 @@ class Counted:
     combinations: Combinations
     clock: Clock | None
     deriver: Deriver | None
+    source_types: dict[str, str]
+    uncompared: list[str]
 
     @property
     def records(self) -> int:
         return sum(self.records_by_split.values())
+
+    def quote(self, row: int, names: list[str]) -> str:
+        """The values that one record has of these features, for a refusal. It reads that record's bundle again."""
+        counted = next(each for each in self.bundles if row < each.first_record + each.records)
+        row -= counted.first_record
+        for chunk, _ in BundleReader(counted.bundle.sources):
+            columns = Columns.of(chunk, self.deriver)
+            if row < columns.num_rows:
+                values = (columns.single(name)[row].as_py() for name in names)
+                return labels.listed(
+                    [labels.from_bytes(each[:100]) if isinstance(each, bytes) else each for each in values]
+                )
+            row -= columns.num_rows
+        raise bundles.changed(counted.bundle.sources[-1])
 
 
 def count(run: Run) -> Counted:
@@ -132,7 +169,19 @@ def count(run: Run) -> Counted:
     _LOG.info("Counting the classes.")
     if not (dealt := bundles.bundle(run.data.splits, run.data.spans)):
         raise _empty(list(run.data.splits))
-    job = CountJob(settings, previous.older_left_outs, previous.has_format_2_groups, run.scratch, len(dealt))
+    by_split = [run.data.source_types(split) for split in run.data.splits]
+    source_types, uncompared = (
+        _spelling_types(by_split),
+        [] if settings.new_splits else _differing_columns(by_split),
+    )
+    job = CountJob(
+        settings,
+        [left_out_of_content(settings).union(uncompared)] if uncompared else previous.older_left_outs,
+        previous.has_format_2_groups,
+        {name for each in by_split for name, kinds in each.items() if "float32" in kinds},
+        run.scratch,
+        len(dealt),
+    )
     run.runner.count(job, dealt)
 
     counted, tally = list[CountedBundle](), Tally()
@@ -151,8 +200,35 @@ def count(run: Run) -> Counted:
         (label.least, label.most),
         previous.strata(settings.label_key),
     )
-    clock = Clock.of(settings.time_key, tally.times) if settings.time_key else None
-    return Counted(counted, records, tally, combinations, clock, job.deriver)
+    clock = Clock.of(settings.time_key, tally.latest_times.values()) if settings.time_key else None
+    return Counted(
+        counted,
+        records,
+        tally,
+        combinations,
+        clock,
+        job.deriver,
+        source_types,
+        [n for n in uncompared if n in tally.features],
+    )
+
+
+def _spelling_types(by_split: list[dict[str, set[str]]]) -> dict[str, str]:
+    """By column, its types in all these splits as one text, unless they are all plain. A float32 is spelt plainly."""
+    found: dict[str, set[str]] = collections.defaultdict(set)
+    for name, kinds in itertools.chain.from_iterable(each.items() for each in by_split):
+        found[name] |= {"plain" if kind == "float32" else kind for kind in kinds}
+    return {name: " and ".join(sorted(kinds)) for name, kinds in sorted(found.items()) if kinds != {"plain"}}
+
+
+def _differing_columns(by_split: list[dict[str, set[str]]]) -> list[str]:
+    """Those that would make a row of one table differ from its copy in another. Records have no columns to go by."""
+    spelling = [_spelling_types([each]) for each in by_split]
+    return [
+        name
+        for name in sorted(set().union(*by_split) if all(by_split) else ())
+        if any(name not in each for each in by_split) or len({each.get(name) for each in spelling}) > 1
+    ]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -160,13 +236,15 @@ class CountJob:
     """What the workers need to know, and what they do. Each method may run twice, with the same result.
 
     Attributes:
-        older_left_outs, has_format_2_groups: The other ways in which `previous` knows records and groups.
+        older_left_outs, has_format_2_groups: The other keys by which records and groups are to be known.
+        float32_columns: Those that some table has in that type.
         bundles: How many there are.
     """
 
     settings: Settings
     older_left_outs: list[LeftOut]
     has_format_2_groups: bool
+    float32_columns: set[str]
     scratch: Scratch
     bundles: int
 
@@ -209,7 +287,7 @@ class CountJob:
             columns = Columns.of(chunk, self.deriver, check=not number)
             index = indexer.index(columns, source)
             derived_checksum += columns.derived_checksum()
-            # Joining integer times with floats would round them before the clock has been chosen.
+            # Times with different readings cannot be joined before the clock has been chosen.
             if waiting and index.time.dtype != waiting[0].time.dtype:
                 save()
             waiting.append(index)
@@ -281,19 +359,32 @@ class _Indexer:
         terms = fingerprints.terms_of(
             columns.stored, settings.label_key, as_sets, self._left_out.union(*older)
         )
-        identity, version, optional = terms.without(()), terms.path, self._keys(columns)
+        content, identity, version = terms.without(self._left_out), terms.without(()), terms.path
+        if columns.derived is not None:
+            derived = fingerprints.terms_of(
+                columns.made, "", False, [settings.weight_key] if settings.weight_key else []
+            )
+            version = version + derived.without(())[0]
+            if has_derived_in_keys(settings):
+                terms.apart[DERIVED] = derived.rest
+        if settings.separate_duplicates and (left_out := left_out_of_units(settings)) is not None:
+            # The ledger knows a record by its identity, which a new weight must not change.
+            identity = terms.without(left_out)
+            version = version + (terms.without(()) - identity)[0]
+        optional = self._keys(columns)
         if settings.id_key:
             version = version + terms.without([settings.id_key])[0]
             optional["span"] = np.full(rows, source.span)
-            values = self._complete(columns, settings.id_key)
-            identity = identity if values is None else keys.id_hashes(values, settings.id_key)
+            values = self._unit_key(columns, "id_key", settings.id_key)
+            identity = identity if values is None else keys.id_hashes(values)
         # A table's key can differ where the feature does not, since that holds only a float32.
         for name in {"time", "group"} & optional.keys():
-            version = version + randomness.derive(0, np.add(optional[name], 0.0).view(np.uint64))
+            key = optional[name][optional[name].dtype.names[-1]] if name == "time" else optional[name]
+            version = version + randomness.derive(0, np.add(key, 0.0).view(np.uint64))
         if label is not None:
             optional["label"] = label
         return IndexedRecords(
-            content=terms.without(self._left_out),
+            content=content,
             identity=identity,
             version=version,
             older=np.array([terms.without(left_out) for left_out in older], np.uint64).reshape(-1, 2, rows),
@@ -312,11 +403,10 @@ class _Indexer:
         if self._job.has_format_2_groups:
             found["format_2_group"] = format_2.group_hashes(*columns.values(settings.group_keys[0]))
         if settings.time_key:
-            found["time"] = np.zeros(rows, np.int64)
+            found["time"] = np.zeros(rows, [("integer", np.int64)])
             if (values := self._complete(columns, settings.time_key)) is not None:
-                kind, found["time"] = times.read_times(values, settings.time_key)
-                found_range = Range(found["time"].min().item(), found["time"].max().item())
-                tally.times[kind] = covering(found_range, tally.times.get(kind))
+                found["time"] = times.read_times(values, settings.time_key)
+                tally.see_times(found["time"])
         if settings.weight_key:
             found["weight"] = np.zeros(rows, np.float32)
             if self._complete(columns, settings.weight_key) is not None:
@@ -326,10 +416,15 @@ class _Indexer:
         return found
 
     def _groups(self, columns: Columns) -> Keys:
-        parts = [self._complete(columns, name) for name in self._settings.group_keys]
+        parts = [self._unit_key(columns, "group_key", name) for name in self._settings.group_keys]
         if any(values is None for values in parts):
             return np.zeros(columns.num_rows, np.uint64)
         return randomness.derive(*map(keys.group_hashes, parts))
+
+    def _unit_key(self, columns: Columns, argument: str, name: str) -> Any:
+        if (values := self._complete(columns, name)) is not None:
+            keys.check_exact(values, argument, name, name in self._job.float32_columns)
+        return values
 
     def _complete(self, columns: Columns, name: str) -> Any:
         """The values of a key. If a record lacks one it gives None, and the run is refused once all are counted."""

@@ -30,18 +30,23 @@ class Columns:
         stored: The features that the records have.
         derived: Those to append to them.
         exact: Values as their source has them, where a record holds less: one or null for each record.
+        read: The features that `derive_fn` read.
     """
 
     stored: Decoded
     derived: pa.RecordBatch | None
     exact: Mapping[str, pa.Array]
+    read: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, chunk: Chunk, deriver: "Deriver | None" = None, check: bool = False) -> "Columns":
         columns = cls(chunk.columns(), None, chunk.exact())
-        if not deriver or not (made := deriver.derive(columns, check)):
-            return columns
-        return cls(columns.stored, _as_features(made), {**columns.exact, **made})
+        made, read = deriver.derive(columns, check) if deriver else ({}, ())
+        return (
+            cls(columns.stored, _as_features(made), {**columns.exact, **made}, frozenset(read))
+            if made
+            else columns
+        )
 
     @property
     def num_rows(self) -> int:
@@ -92,8 +97,11 @@ class Deriver:
     features: Mapping[str, FeatureProfile]
     records: int
 
-    def derive(self, columns: Columns, check: bool) -> dict[str, pa.Array]:
-        """Columns of int64, float64 or large_binary. `check` makes sure that no value depends on another record."""
+    def derive(self, columns: Columns, check: bool) -> tuple[dict[str, pa.Array], set[str]]:
+        """Columns of int64, float64 or large_binary, and the features that were read for them.
+
+        `check` makes sure that no value depends on another record.
+        """
         rows = Rows(self, columns, columns.num_rows)
         made = self._call(rows)
         if check and (half := columns.num_rows // 2):
@@ -104,7 +112,7 @@ class Deriver:
                     "fewer records. It sees a few thousand at a time, so a value must follow from its own record "
                     "alone. Use constants in place of means or quantiles, and nothing random."
                 )
-        return made
+        return made, rows.read
 
     def _call(self, rows: "Rows") -> dict[str, pa.Array]:
         function = self.function
@@ -141,6 +149,7 @@ class Rows(Mapping[str, Array]):
 
     def __init__(self, deriver: Deriver, columns: Columns, records: int) -> None:
         self._deriver, self._columns, self.records = deriver, columns, records
+        self.read: set[str] = set()
 
     def __iter__(self) -> Iterator[str]:
         return iter(sorted(self._deriver.features))
@@ -162,6 +171,7 @@ class Rows(Mapping[str, Array]):
                 f"{_DERIVE_FN} reads {name!r}, which holds lists, and it gets one value for each record. "
                 "Make the new feature upstream."
             )
+        self.read.add(name)
         lengths, values = self._columns.values(name)
         is_exact = name in self._columns.exact and (seen.type == "float32" or not len(values))
         values = self._columns.exact[name] if is_exact else _one_each(lengths, values)

@@ -15,6 +15,7 @@ from tfx_balance.planning.plan import LABELLED, UNLABELLED, Plan
 from tfx_balance.writing.assign import Assignment
 from tfx_balance.writing.cut.bucketing import Spool
 from tfx_balance.writing.cut.history import NewLedger
+from tfx_balance.writing.previous import has_derived_in_keys
 from tfx_balance.writing.run import Run
 
 
@@ -28,6 +29,7 @@ def describe(run: Run, assigned: Assignment, root: str) -> Manifest:
         counted.tally.all_features,
         {name: each.type for name, each in sorted(counted.tally.features.items())},
     )
+    hidden = {name for _, each in run.upstream for name in each.hidden_features}
     return Manifest(
         layout.FORMAT_VERSION,
         assigned.plan.strata,
@@ -44,7 +46,9 @@ def describe(run: Run, assigned: Assignment, root: str) -> Manifest:
         id_key=settings.id_key,
         weight_key=settings.weight_key,
         sample_weight_key=settings.sample_weight_key,
-        hidden_upstream=sorted({name for _, each in run.upstream for name in each.hidden_features}) or None,
+        hidden_upstream=sorted(hidden.union(assigned.outcome.label_sources)) or None,
+        source_types=counted.source_types,
+        derived_in_keys=has_derived_in_keys(settings),
     )
 
 

@@ -26,15 +26,22 @@ def usable(values: pa.Array) -> Mask:
     return np.asarray(is_there.fill_null(False).to_numpy(zero_copy_only=False))
 
 
-def id_hashes(values: pa.Array, id_key: str) -> Keys:
+def check_exact(values: pa.Array, argument: str, name: str, was_float32: bool) -> None:
+    """Refuses ids or groups that a float has rounded. A table hands a float32 column over as float64."""
+    if pa.types.is_floating(values.type):
+        numbers = values.to_numpy().astype(np.float32) if was_float32 else values.to_numpy()
+        if (largest := np.abs(numbers).max(initial=0)) > 2 ** (np.finfo(numbers.dtype).nmant + 1):
+            what = "ids" if argument == "id_key" else "groups"
+            raise BalanceError(
+                f"{arg(argument, name)} holds floats as large as {largest:,.0f}, where {numbers.dtype} cannot tell "
+                f"neighbouring {what} apart. Write the {what} as integers or text."
+            )
+
+
+def id_hashes(values: pa.Array) -> Keys:
     """128 bits for each id, in the shape (2, ids). 7, 7.0 and "7" are one id, and any other text is taken as it is."""
     if pa.types.is_floating(values.type):
         numbers = values.to_numpy()
-        if (largest := np.abs(numbers).max(initial=0)) > 2 ** (np.finfo(numbers.dtype).nmant + 1):
-            raise BalanceError(
-                f"{arg('id_key', id_key)} holds floats as large as {largest:,.0f}, where {numbers.dtype} cannot tell "
-                "neighbouring ids apart. Write the ids as integers or text."
-            )
         values = pa.array(
             [np.format_float_positional(number + 0) + "0" * number.is_integer() for number in numbers]
         )

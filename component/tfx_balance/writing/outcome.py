@@ -35,12 +35,14 @@ class Turnover(NamedTuple):
         held: Today's units that an earlier run placed.
         new: Today's other units.
         gone: The units of the last run that today's input lacks.
+        moved: The records that are in a safer split than `previous` had them in, by id, content or group.
     """
 
     kind: str
     held: int
     new: int
     gone: int
+    moved: int = 0
 
 
 @dataclasses.dataclass
@@ -59,17 +61,18 @@ class Outcome:
         shared_records: By pair of splits (a, b), the records of a that have the same content as one of b.
         replaced: The records that were left out because another record has their id.
         out_of_range: With `split_times`, the records that were left out because their time is in no range.
-        tied_elsewhere: With `split_times`, those that were left out because their time is in the range of one
+        tied_elsewhere: Those that were left out because their time is in the range of one
             split, and their group or `previous` ties them to another.
         units: Where new splits were cut, today's units. Without `previous`, all are new.
-        moved_records: The records whose content `previous` had in a split that now lacks it, as their ids hold them
-            in another.
+        label_sources: If `derive_fn` made the label, the features of the records that it read.
+        uncompared: The columns that were left out when given splits were compared, since they differ in those.
+        ratios: With `split_ratios` or `fold`, the share that each split should have.
         previous: The manifest of the last run, if there is one.
-        time_cuts: Where `time_key` cut new units by ratios, the time from which each split after the first begins.
+        time_cuts: Where `time_key` cut by ratios, the time from which each split after the first begins.
         past_cut: In that case, by split, the records whose own time belongs to a later split.
         time_ranges: With `time_key`, the first and the last time of each split.
-        overlapping_times: The pairs (a, b) of splits, with a < b, whose ranges of time overlap. Where `previous` held
-            units of a cut by ratios, also those in which b comes first.
+        overlapping_times: Of given splits, the pairs (a, b) with a < b whose times overlap, or of which the one that
+            is trained on comes later.
     """
 
     plan: Plan
@@ -86,7 +89,9 @@ class Outcome:
     out_of_range: int = 0
     tied_elsewhere: int = 0
     units: Turnover | None = None
-    moved_records: int = 0
+    label_sources: list[str] = dataclasses.field(default_factory=list)
+    uncompared: list[str] = dataclasses.field(default_factory=list)
+    ratios: list[float] | None = None
     previous: Manifest | None = None
     time_cuts: list[Time] | None = None
     past_cut: Counts | None = None

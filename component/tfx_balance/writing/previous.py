@@ -18,6 +18,7 @@ from tfx_balance.planning.splits import NOT_PLACED
 from tfx_balance.records.values import FeatureProfile, ValueType
 from tfx_balance.strata import Strata
 from tfx_balance.structs import Entries
+from tfx_balance.writing.outcome import Turnover
 from tfx_balance.writing.record_index import Records
 
 PREVIOUS = arg("previous")
@@ -25,6 +26,8 @@ START_ANEW = f"leave out {PREVIOUS} to cut anew, and score no earlier model on t
 
 # The features that a fingerprint leaves out. They follow from the keys, so they can differ from run to run.
 LeftOut = frozenset[str]
+# In a `LeftOut`, all derived values. No feature can have this name.
+DERIVED = ""
 # Gives the 128-bit key by which a ledger knows each record.
 KeyOf = Callable[[Records], Keys]
 
@@ -40,11 +43,17 @@ def left_out_of_content(settings: Settings) -> LeftOut:
 def left_out_of_units(settings: Settings) -> LeftOut | None:
     """What this run's ledger of records leaves out, or None if groups or ids alone make the units.
 
-    Where equal records are separate observations, only the label or the id can tell them apart.
+    Where equal records are separate observations, the label and the derived values tell them apart too.
     """
     if settings.group_key or (settings.separate_duplicates and settings.id_key):
         return None
-    return frozenset() if settings.separate_duplicates else left_out_of_content(settings)
+    if settings.separate_duplicates:
+        return frozenset(filter(None, [settings.weight_key]))
+    return left_out_of_content(settings)
+
+
+def has_derived_in_keys(settings: Settings) -> bool:
+    return settings.separate_duplicates and settings.derive_fn is not None
 
 
 class LedgerFile(NamedTuple):
@@ -105,6 +114,8 @@ class Previous:
             folds = [*range(len(names))] if settings.fold else [*map(settings.new_splits.index, names)]
             # An id or a weight that was added to the records since then was in none of their fingerprints.
             added = left_out_of_content(settings).difference(stored.origin.types)
+            if has_derived_in_keys(settings) and not stored.derived_in_keys:
+                added |= {DERIVED}
             for ledger in stored.units.ledgers:
                 left_out = added.union(ledger.left_out) if ledger.kind == "records" else frozenset()
                 files.setdefault((ledger.kind, left_out), []).extend(
@@ -166,7 +177,9 @@ class Previous:
         """About how many units it has."""
         return max((sum(file.units for file in ledger) for ledger in self.files.values()), default=0)
 
-    def change_of_form(self, features: Mapping[str, FeatureProfile]) -> str | None:
+    def change_of_form(
+        self, features: Mapping[str, FeatureProfile], source_types: Mapping[str, str]
+    ) -> str | None:
         """What has changed that changes the content of every record, for a message.
 
         A feature without any value has no type, so an empty column is no change.
@@ -174,6 +187,8 @@ class Previous:
         for _, stored in self.artifacts:
             if stored.origin.transform != self.transform:
                 return "the Transform graph has changed"
+            if stored.derived_in_keys and not has_derived_in_keys(self.settings):
+                return f"{arg('derive_fn')} was dropped"
             assert stored.units
             then, now = stored.origin.types, {name: profile.type for name, profile in features.items()}
             counted = {
@@ -185,7 +200,9 @@ class Previous:
                 ],
                 "dropped": [name for name in counted - now.keys() if then[name]],
                 "retyped": [
-                    name for name in counted & now.keys() if len({then[name], now[name]} - {None}) > 1
+                    name
+                    for name in counted & now.keys()
+                    if len({then[name], now[name]} - {None}) > 1 or _retyped(name, stored, source_types)
                 ],
             }
             if found := [
@@ -193,6 +210,20 @@ class Previous:
             ]:
                 return "the feature " + " and ".join(found)
         return None
+
+    def check_keys(
+        self, argument: str, names: list[str], units: Turnover, source_types: Mapping[str, str]
+    ) -> None:
+        """Refuses ids or groups that may be the old ones in a new spelling, as a date is once it has been to CSV."""
+        for _, stored in self.artifacts if units.gone and units.new else ():
+            for name in names:
+                if change := _retyped(name, stored, source_types):
+                    raise BalanceError(
+                        f"{units.gone:,} {units.kind} of the last run are gone and {units.new:,} are new, and "
+                        f"{arg(argument, name)} has changed its type {change} since {PREVIOUS}. The new ones may be "
+                        "the old ones in another spelling. Give the column its earlier type. If the values are the "
+                        f"same in both, run once on the last run's data in the new type. Or else {START_ANEW}."
+                    )
 
     def check_given_splits(self, sketch: Entries, splits: list[str]) -> None:
         """Refuses given splits that move records out of the splits that `previous` cut for them."""
@@ -205,6 +236,14 @@ class Previous:
                     f"{PREVIOUS} is {root}, which cut new splits, and this run keeps those of its input, which do "
                     f"not agree with them. Give {GIVE_A_CUT} as then, or {START_ANEW}."
                 )
+
+
+def _retyped(name: str, stored: Manifest, source_types: Mapping[str, str]) -> str | None:
+    """How a column's type in the source has changed, if that can change its spelling and the artifact says so."""
+    if stored.source_types is None:
+        return None
+    then, now = (types.get(name, "plain numbers or text") for types in (stored.source_types, source_types))
+    return f"from {then} to {now}" if then != now else None
 
 
 def _checked(root: str, stored: Manifest, settings: Settings) -> ledgers.Units:

@@ -184,6 +184,10 @@ class Index:
             address = np.arange(size, dtype=np.int64)[rows] + (page << _PAGE_SHIFT)
             yield dataclasses.replace(records, address=address)
 
+    def row_in_input(self, address: int) -> int:
+        page, row = divmod(int(address), 1 << _PAGE_SHIFT)
+        return sum(self.input_sizes[:page]) + row
+
     def spool(self, items: Iterable[T] = ()) -> Spool[T]:
         return Spool(self.folder, items)
 

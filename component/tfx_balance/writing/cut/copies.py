@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from tfx_balance import structs
-from tfx_balance.arrays import Counts, Indices, Mask
+from tfx_balance.arrays import Counts, Indices
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.settings import GIVE_A_CUT, Settings
 from tfx_balance.structs import Entries
+from tfx_balance.writing.count import Counted
 from tfx_balance.writing.cut.bucketing import Bucket, Column, Index, Spool, entries
 
 
@@ -31,9 +32,14 @@ def number_copies(index: Index, settings: Settings) -> Index:
     return dataclasses.replace(index, pages=index.spool(numbered))
 
 
-def as_before_ids(index: Index, older: int) -> Iterator[Counts]:
-    """For each page, the copy numbers that an earlier run without ids would have given. It went by `Records.older`."""
-    pages = (entries(each.older[older], address=each.address, version=each.identity[0]) for each in index)
+def by_older_keys(index: Index, older: int, has_ids: bool) -> Iterator[Counts]:
+    """For each page, the copy numbers that an earlier run with other keys would have given. It went by `older`."""
+    pages = (
+        entries(
+            each.older[older], address=each.address, version=each.identity[0] if has_ids else each.version
+        )
+        for each in index
+    )
     return _count_off(index, pages, [])
 
 
@@ -51,7 +57,7 @@ def _count_off(index: Index, pages: Iterable[Entries], within: Sequence[str]) ->
     return numbers.drain()
 
 
-def keep_latest(index: Index, settings: Settings) -> Index:
+def keep_latest(index: Index, settings: Settings, counted: Counted) -> Index:
     """Leaves out all but one record of each id: that of the latest span, and within it of the latest time."""
     columns = ("address", "span", "ticks", "version", "given_split")
     pages = (entries(each.identity, **{name: getattr(each, name) for name in columns}) for each in index)
@@ -65,7 +71,13 @@ def keep_latest(index: Index, settings: Settings) -> Index:
             in_two_splits[which[versions["given_split"] != kept["given_split"]]] = not settings.new_splits
             as_late = (versions["span"] == kept["span"]) & (versions["ticks"] == kept["ticks"])
             undecided[which[as_late & (versions["version"] != kept["version"])]] = True
-        _check_versions(in_two_splits, undecided, settings)
+        for ids, refusal in ((in_two_splits, _in_two_splits), (undecided, _undecided)):
+            if ids.any():
+                example = counted.quote(index.row_in_input(latest["address"][ids][0]), [str(settings.id_key)])
+                which_ids = (
+                    f"At least {ids.sum():,} ids of {arg('id_key', settings.id_key)}, such as {example},"
+                )
+                raise refusal(which_ids, settings)
 
     rows: Spool[Indices | slice] = index.spool(
         np.flatnonzero(~replaced) if replaced.any() else slice(None) for replaced in is_replaced.drain()
@@ -94,17 +106,17 @@ def _latest(bucket: Bucket) -> Entries:
     return latest
 
 
-def _check_versions(in_two_splits: Mask, undecided: Mask, settings: Settings) -> None:
-    id_key = arg("id_key", settings.id_key)
-    if ids := np.count_nonzero(in_two_splits):
-        raise BalanceError(
-            f"At least {ids:,} ids of {id_key} are in more than one of the given splits, so a model would be scored "
-            f"on records that it was trained on. Cut new splits with {GIVE_A_CUT}, or split by the id upstream."
-        )
-    if ids := np.count_nonzero(undecided):
-        raise BalanceError(
-            f"At least {ids:,} ids of {id_key} have records that differ, and neither a span nor {arg('time_key')} "
-            f"says which is the latest. If they are different records that belong together, pass "
-            f"{arg('group_key', settings.id_key)} instead. If they are versions of one record, give them in "
-            "different spans or with their times, or keep only the latest."
-        )
+def _in_two_splits(ids: str, settings: Settings) -> BalanceError:
+    return BalanceError(
+        f"{ids} are in more than one of the given splits, so a model would be scored on records that it was trained "
+        f"on. Cut new splits with {GIVE_A_CUT}, or split by the id upstream."
+    )
+
+
+def _undecided(ids: str, settings: Settings) -> BalanceError:
+    alike = "span and time" if settings.time_key else "span"
+    return BalanceError(
+        f"{ids} have records that differ within one {alike}, so nothing says which is the latest. If they are "
+        f"different records that belong together, pass {arg('group_key', settings.id_key)} instead. If they are "
+        "versions of one record, keep only the latest, or give each delivery a span of its own."
+    )

@@ -16,7 +16,7 @@ from tfx_balance.planning import group_cuts, time_ranges
 from tfx_balance.planning.combinations import Combinations
 from tfx_balance.planning.settings import GIVE_A_CUT, Settings
 from tfx_balance.planning.splits import NOT_PLACED
-from tfx_balance.planning.time_ranges import TimeRanges
+from tfx_balance.planning.time_ranges import TimedUnits, TimeRanges
 from tfx_balance.structs import Entries
 from tfx_balance.writing.count import Counted
 from tfx_balance.writing.cut import history
@@ -58,22 +58,31 @@ def cut_groups(
     found_in = np.append(ledger["fold"][own], np.where(has_alias, ledger["fold"][alias], UNKNOWN))
     found_for = np.append(np.arange(len(today)), group)
     known = len(np.unique(found_for[found_in != UNKNOWN]))
-    fold = _with_fixed(run.folding.safest(found_in, found_for), group, pairs["fixed"], settings)
+    fold = before = run.folding.safest(found_in, found_for)
+    ranges = given_ranges
+    gone = np.count_nonzero(ledger["records"]) - np.count_nonzero(
+        ledger["records"][np.union1d(own, alias[has_alias])]
+    )
+    turnover = Turnover("groups", known, len(today) - known, int(gone))
+    previous.check_keys("group_key", settings.group_keys, turnover, counted.source_types)
 
-    ranges, is_free = given_ranges, fold == NOT_PLACED
     if settings.new_splits and counted.clock:
-        # A group goes by its earliest time.
-        earliest = np.minimum.reduceat(pairs["earliest"], np.flatnonzero(opens))[is_free]
-        placed = structs.sum_by(fold[~is_free], records[~is_free], len(run.folding))
-        free = [(earliest, records[is_free])]
-        ranges = ranges or time_ranges.at_ratios(free, run.folding, placed, counted.clock.last_tick)
-        fold[is_free] = ranges.fold_at(earliest)
-    elif settings.new_splits:
-        fold = _stratified(pairs, group, today, fold, run, counted.combinations)
+        # A group goes by its earliest time, and may move to an earlier fold together with its ids.
+        fold = run.folding.safest(np.append(fold, pairs["fixed"]), found_for)
+        units = TimedUnits(np.minimum.reduceat(pairs["earliest"], np.flatnonzero(opens)), records, fold)
+        ranges = ranges or time_ranges.at_ratios([units], run.folding, counted.clock.last_tick)
+        fold = units.folds(ranges, run.folding)
+    else:
+        fold, torn = _with_fixed(fold, group, pairs["fixed"])
+        if len(torn):
+            address = next(
+                each.address[at][0] for each in index if (at := each.group == today[torn[0]]).any()
+            )
+            raise _torn(len(torn), counted.quote(index.row_in_input(address), settings.group_keys), settings)
+        if settings.new_splits:
+            fold = _stratified(pairs, group, today, fold, run, counted.combinations)
 
-    # With today's groups cleared, those that still have records in the ledger are the ones that are gone.
-    ledger["records"][alias[has_alias]] = ledger["records"][own] = 0
-    turnover = Turnover("groups", known, len(today) - known, int(np.count_nonzero(ledger["records"])))
+    turnover = turnover._replace(moved=int(records[(before != NOT_PLACED) & (before != fold)].sum()))
     ledger["records"], ledger["fold"][alias[has_alias]] = 0, fold[group[has_alias]]
     ledger["records"][own], ledger["fold"][own] = np.minimum(records, 2**32 - 1), fold
     new_ledger = NewLedger(
@@ -117,20 +126,25 @@ def check_limits(settings: Settings, pairs: Entries) -> None:
         )
 
 
-def _with_fixed(fold: Indices, group: Indices, fixed: Indices, settings: Settings) -> Indices:
-    """A group goes where its records must: into their given split, or where `previous` holds their ids."""
+def _with_fixed(fold: Indices, group: Indices, fixed: Indices) -> tuple[Indices, Indices]:
+    """A group goes where its records must: into their given split, or where `previous` holds their ids.
+
+    It also returns the groups that cannot, since their records must go different ways.
+    """
     fold, is_fixed = fold.copy(), fixed != NOT_PLACED
     joining = is_fixed & (fold[group] == NOT_PLACED)
     fold[group[joining]] = fixed[joining]
-    if not (torn := len(np.unique(group[is_fixed & (fixed != fold[group])]))):
-        return fold
-    groups_of = f"{torn:,} groups of {arg('group_key', settings.group_key)}"
+    return fold, np.unique(group[is_fixed & (fixed != fold[group])])
+
+
+def _torn(groups: int, example: str, settings: Settings) -> BalanceError:
+    groups_of = f"{groups:,} groups of {arg('group_key', settings.group_key)}, such as {example},"
     if settings.new_splits:
-        raise BalanceError(
+        return BalanceError(
             f"{groups_of} now have records whose ids {PREVIOUS} holds in another split, so either an id or a group "
             f"would leak. Leave out the records that changed their group, or {START_ANEW}."
         )
-    raise BalanceError(
+    return BalanceError(
         f"{groups_of} are in more than one of the given splits, so a model would be scored on groups that it was "
         f"trained on. Cut new splits with {GIVE_A_CUT}, or leave out {arg('group_key')} to keep them as they are."
     )

@@ -6,7 +6,7 @@ ledger for ids and one for records, which knows them by their content. That for 
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +18,8 @@ from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning.combinations import Combinations
 from tfx_balance.planning.settings import Settings
 from tfx_balance.planning.splits import NOT_PLACED
-from tfx_balance.records.values import FeatureProfile
 from tfx_balance.structs import Entries
+from tfx_balance.writing.count import Counted
 from tfx_balance.writing.cut import copies
 from tfx_balance.writing.cut.bucketing import Bucket, Column, Index, Spool, entries
 from tfx_balance.writing.outcome import Turnover
@@ -38,8 +38,9 @@ from tfx_balance.writing.run import Run
 # In place of a fold, for a unit that no ledger has. One that a ledger has without a fold is NOT_PLACED.
 UNKNOWN = -2
 
-# The fold that a record must go to or NOT_PLACED, whether its id says so, and whether `previous` knew it at all.
-MARK = np.dtype([("fold", "<i2"), ("by_id", "?"), ("was_known", "?")])
+# The fold that `previous` holds a record in or NOT_PLACED, whether it knew the record at all, and whether it had the
+# record's id in one fold and its content in another.
+MARK = np.dtype([("fold", "<i2"), ("was_known", "?"), ("disagreed", "?")])
 
 
 class NewLedger(NamedTuple):
@@ -56,11 +57,13 @@ class Held(NamedTuple):
         marks: For each page, a `MARK` for each record. Given splits count as held.
         gone_units: The units of the last run that have no record left.
         carried_on: Ledgers of records by other keys than today's, with the units that have not come back yet.
+        forgets: The contents that neither this run nor the last had outnumber all ids, so this run drops them.
     """
 
     marks: Spool[Entries]
     gone_units: int
     carried_on: list[NewLedger]
+    forgets: bool
 
 
 @dataclasses.dataclass
@@ -69,18 +72,24 @@ class _Found:
 
     Attributes:
         folds: For each record, its fold in the ledger, or `UNKNOWN`.
-        gone_units: The units of the last run that have no record left.
+        units: Those of the ledger and of today together.
+        gone_units, long_gone: The units that have no record left, of the last run and of those before it.
         gone_records, more_copies: How many fewer records its units have than expected, and how many more.
     """
 
     folds: Column
+    units: int = 0
     gone_units: int = 0
+    long_gone: int = 0
     gone_records: int = 0
     more_copies: int = 0
 
 
-def look_up(index: Index, run: Run, features: Mapping[str, FeatureProfile]) -> Held:
-    """An id keeps its fold, whatever became of its content. Refuses changes that could move a record unseen."""
+def look_up(index: Index, run: Run, counted: Counted) -> Held:
+    """A record is held by its id and by its content, and goes to the safer fold if the two disagree.
+
+    Refuses changes that could move a record unseen.
+    """
     settings, previous = run.settings, run.previous
     by_id, by_content, carried_on = [], [], []
     for number, ((kind, left_out), files) in enumerate(previous.files.items()):
@@ -91,32 +100,45 @@ def look_up(index: Index, run: Run, features: Mapping[str, FeatureProfile]) -> H
             if left_out in previous.older_left_outs:
                 absent = Spool[Entries](index.folder)
                 carried_on.append(NewLedger(Ledger(f"older{number}", kind, sorted(left_out), []), absent))
-            if settings.separate_duplicates and settings.id_key:
-                numbers = copies.as_before_ids(index, previous.older_left_outs.index(left_out))
-                pages = map(lambda records, copy: dataclasses.replace(records, copy=copy), index, numbers)
+                if settings.separate_duplicates:
+                    numbers = copies.by_older_keys(
+                        index, previous.older_left_outs.index(left_out), bool(settings.id_key)
+                    )
+                    pages = map(lambda records, copy: dataclasses.replace(records, copy=copy), index, numbers)
             by_content.append(_find(index, pages, previous.key_by(left_out), files, settings, absent))
 
-    marks, unknown = Spool[Entries](index.folder), 0
+    marks, unknown, new_ids = Spool[Entries](index.folder), 0, 0
     for records, *found in zip(index, *(each.folds.drain() for each in (*by_id, *by_content)), strict=True):
         own = structs.make(
             MARK, len(records), fold=NOT_PLACED if settings.new_splits else records.given_split
         )
-        if of_content := found[len(by_id) :]:
-            rows = np.tile(np.arange(len(records)), len(of_content))
-            own["fold"] = run.folding.safest(np.concatenate(of_content), rows)
-        if by_id:
-            own["fold"], own["by_id"] = np.where(found[0] >= 0, found[0], own["fold"]), found[0] >= 0
-        own["was_known"] = (np.array(found) != UNKNOWN).any(axis=0)
+        if found:
+            folds = np.array(found)
+            own["was_known"] = (folds != UNKNOWN).any(axis=0)
+            if by_id and settings.separate_duplicates:
+                # Equal records are different ones here, so the content counts only until a record has had an id.
+                folds[1:, folds[0] >= 0] = UNKNOWN
+            own["fold"] = run.folding.safest(folds.ravel(), np.tile(np.arange(len(records)), len(folds)))
+            own["disagreed"] = ((folds >= 0) & (folds != own["fold"])).any(axis=0)
         unknown += int(np.count_nonzero(~own["was_known"]))
+        new_ids += int(np.count_nonzero(found[0] == UNKNOWN)) if by_id else 0
         marks.append(own)
 
+    gone_units = sum(each.gone_units for each in by_id or by_content)
+    if by_id:
+        previous.check_keys(
+            "id_key", [str(settings.id_key)], Turnover("ids", 0, new_ids, gone_units), counted.source_types
+        )
     gone, new = (
         sum(each.gone_records for each in by_content),
         unknown + sum(each.more_copies for each in by_content),
     )
     if gone and new:
-        _refuse_corrections(gone, new, None if by_id else previous.change_of_form(features), settings)
-    return Held(marks, sum(each.gone_units for each in by_id or by_content), carried_on)
+        change = None if by_id else previous.change_of_form(counted.tally.features, counted.source_types)
+        _refuse_corrections(gone, new, change, settings)
+    # Under ids, a record whose values change every day would leave another content behind every day.
+    forgets = bool(by_id) and sum(each.long_gone for each in by_content) > by_id[0].units
+    return Held(marks, gone_units, carried_on, forgets)
 
 
 def _find(
@@ -135,6 +157,8 @@ def _find(
             found.folds.put(members["address"], units["fold"][unit][position])
         today, expected = structs.sum_by(unit, bucket.counts, len(units)), units["expected"].astype(np.int64)
         absent = units[today == 0]
+        found.units += len(units)
+        found.long_gone += int(np.count_nonzero(absent["records"] == 0))
         found.gone_units += int(np.count_nonzero(absent["records"]))
         found.gone_records += int(np.maximum(expected - today, 0).sum())
         found.more_copies += int(np.maximum(today - expected, 0)[expected > 0].sum())
@@ -148,7 +172,14 @@ def _find(
 def _refuse_corrections(gone: int, new: int, change_of_form: str | None, settings: Settings) -> None:
     """Without an id or a group, nothing tells a corrected record from one that left and one that came."""
     counts = f"{gone:,} records of earlier runs are gone and {new:,} are new"
-    use_ids = f"pass {arg('id_key')}, beginning with data in which the old records are as they were"
+    if settings.id_key:
+        use_ids = f"run once on the old records as they were, so that each is seen with its {arg('id_key')}"
+        once = " for this one run"
+    else:
+        use_ids, once = (
+            f"pass {arg('id_key')}, beginning with data in which the old records are as they were",
+            "",
+        )
     if change_of_form:
         raise BalanceError(
             f"{counts}, and {change_of_form} since {PREVIOUS}. A record is known by its content, so old records could "
@@ -157,7 +188,7 @@ def _refuse_corrections(gone: int, new: int, change_of_form: str | None, setting
     if not settings.records_never_change:
         raise BalanceError(
             f"{counts}. If those are corrected versions of the old ones, they could move from training to "
-            f"evaluation. If records only come and go, pass {arg('records_never_change', True)}. If they can be "
+            f"evaluation. If records only come and go, pass {arg('records_never_change', True)}{once}. If they can be "
             f"corrected, {use_ids}. Or else {START_ANEW}."
         )
 
@@ -215,7 +246,6 @@ class KeyCounts:
 
     held_units: int = 0
     new_units: int = 0
-    moved_records: int = 0
     duplicates: int = 0
     label_conflicts: int = 0
     shared_records: collections.Counter[tuple[int, int]] = dataclasses.field(
@@ -246,7 +276,7 @@ def summarise(
     splits: Spool[Array],
     groups: tuple[Turnover, NewLedger] | None,
     run: Run,
-    combinations: Combinations,
+    counted: Counted,
 ) -> Summary:
     """Goes through the records once for each kind of key that the run has: content, and perhaps ids."""
     settings, previous, ledgers = run.settings, run.previous, list[NewLedger]()
@@ -267,13 +297,10 @@ def summarise(
         earlier = previous.ledger(kind, left_out) if kind else []
         counts, ledger = KeyCounts(), Spool[Entries](index.folder)
         for bucket, units, unit in _with_ledger(index, buckets, earlier):
-            # Only an id can take content out of the split in which an earlier ledger has it.
-            if kind == "records" and settings.id_key and earlier:
-                counts.moved_records += _moved(bucket, unit, units["fold"])
-            _count_units(counts, bucket, unit, combinations)
+            _count_units(counts, bucket, unit, counted.combinations)
             counts.sketch.append(_sketch(bucket, sum(index.input_sizes), kind))
             if kind and settings.new_splits:
-                ledger.append(_updated(units, bucket, unit, run))
+                ledger.append(_updated(units, bucket, unit, settings, held.forgets and kind == "records"))
         if kind and settings.new_splits:
             ledgers.append(NewLedger(Ledger(kind, kind, sorted(left_out), []), ledger))
         return counts
@@ -288,8 +315,18 @@ def summarise(
     )
     by_id = count(id_of, "ids") if settings.id_key else None
 
+    if counted.uncompared:
+        # Given splits whose columns differ are compared by the others.
+        by_content.shared_records = count(lambda each: each.older[-1], None).shared_records
+
     units = by_id or by_record or by_content
-    turnover = Turnover("ids" if by_id else "records", units.held_units, units.new_units, held.gone_units)
+    moved = sum(
+        int(np.count_nonzero(marks["disagreed"] | ((marks["fold"] != NOT_PLACED) & (marks["fold"] != fold))))
+        for marks, fold in zip(held.marks, folds, strict=True)
+    )
+    turnover = Turnover(
+        "ids" if by_id else "records", units.held_units, units.new_units, held.gone_units, moved
+    )
     return Summary(
         by_content,
         (groups[0] if groups else turnover) if settings.new_splits else None,
@@ -298,14 +335,13 @@ def summarise(
     )
 
 
-def _updated(units: Entries, bucket: Bucket, unit: Indices, run: Run) -> Entries:
+def _updated(units: Entries, bucket: Bucket, unit: Indices, settings: Settings, forgets: bool) -> Entries:
     """The entries of an earlier ledger, with today's folds and counts."""
-    # Only ids can hold equal content in two folds. Later copies of it then join the safer one.
-    folds = np.append(units["fold"], bucket.distinct["fold"])
-    units["fold"] = run.folding.safest(folds, np.append(np.arange(len(units)), unit))
-    units["records"] = np.minimum(structs.sum_by(unit, bucket.counts, len(units)), 2**32 - 1)
-    units["expected"] = _still_expected(units, run.settings)
-    return units
+    records = structs.sum_by(unit, bucket.counts, len(units))
+    is_recent = (records > 0) | (units["records"] > 0)
+    units["fold"][unit], units["records"] = bucket.distinct["fold"], np.minimum(records, 2**32 - 1)
+    units["expected"] = _still_expected(units, settings)
+    return units[is_recent | (units["expected"] > 0)] if forgets else units
 
 
 def _count_units(counts: KeyCounts, bucket: Bucket, unit: Indices, combinations: Combinations) -> None:
@@ -332,13 +368,6 @@ def _sketch(bucket: Bucket, records: int, kind: LedgerKind | None) -> Entries:
     sketch_kind = SketchKind.IDS if kind == "ids" else SketchKind.RECORDS
     sketch = structs.make(SKETCH, len(low), key=low["high"], split=low["split"], kind=sketch_kind)
     return structs.totals(sketch, ["key", "split", "kind"])
-
-
-def _moved(bucket: Bucket, unit: Indices, earlier_fold: Indices) -> int:
-    """The records of the units that have none left in their earlier fold."""
-    then, now = earlier_fold[unit], bucket.distinct["fold"]
-    has_stayed = structs.sum_by(unit, then == now, len(earlier_fold)) > 0
-    return int(bucket.counts[(then >= 0) & (now >= 0) & ~has_stayed[unit]].sum())
 
 
 def _shared(unit: Indices, split: Indices, records: Counts) -> collections.Counter[tuple[int, int]]:

@@ -23,7 +23,7 @@ from tfx_balance.writing.record_index import Records
 from tfx_balance.writing.run import Run
 from tfx_balance.writing.scratch import Scratch
 
-# In place of a split: the record's time is in no range of `split_times`, or in that of another split than its unit's.
+# In place of a split: the record's time is in no range, or in that of another split than its unit's.
 OUT_OF_RANGE, TIED_ELSEWHERE = -1, -2
 
 # A record that is left out, or that a later version of its id replaced, has no pool.
@@ -108,7 +108,7 @@ class Totals:
         weights: With `weight_key`, the sums of the weights and of their squares, likewise.
         earliest, latest: By split, the ticks of its first and its last record.
         past_cut: By split, the records whose own time belongs to a later one.
-        out_of_range, tied_elsewhere: The records that `split_times` leaves out.
+        out_of_range, tied_elsewhere: The records that are left out for their time.
     """
 
     records: Counts

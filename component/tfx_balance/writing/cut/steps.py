@@ -16,8 +16,9 @@ import numpy as np
 from tfx_balance import limits
 from tfx_balance.arrays import Array, Indices, ceil_div, pack
 from tfx_balance.errors import BalanceError
-from tfx_balance.planning.splits import NOT_PLACED, Folding
+from tfx_balance.planning.splits import NOT_PLACED
 from tfx_balance.planning.time_ranges import TimeRanges
+from tfx_balance.structs import Entries
 from tfx_balance.writing.count import Counted
 from tfx_balance.writing.cut import bucketing, copies, history, places, units
 from tfx_balance.writing.cut.bucketing import Index, Spool
@@ -48,13 +49,20 @@ def cut(run: Run, counted: Counted) -> Cut:
     settings, clock = run.settings, counted.clock
     _check_plan_size(len(run.folding), len(counted.combinations))
     given_ranges = clock.ranges(settings.split_times) if clock and settings.split_times else None
+    if clock and settings.new_splits:
+        starts = given_ranges.starts.tolist() if given_ranges else range(len(run.folding))
+        run = dataclasses.replace(run, folding=dataclasses.replace(run.folding, starts=starts))
 
     # 1. Of the records with one id, only the latest stays in the index. Without ids, copies get numbers.
     index = _load_index(run, counted)
-    index = copies.keep_latest(index, settings) if settings.id_key else copies.number_copies(index, settings)
+    index = (
+        copies.keep_latest(index, settings, counted)
+        if settings.id_key
+        else copies.number_copies(index, settings)
+    )
 
     # 2. `previous` holds the records that it knows in their folds, by their ids or by their content.
-    held = history.look_up(index, run, counted.tally.features)
+    held = history.look_up(index, run, counted)
 
     # 3. The units that are still free are dealt into folds. Given splits stay, and only their groups are checked.
     groups = None
@@ -67,13 +75,10 @@ def cut(run: Run, counted: Counted) -> Cut:
         folds, ranges = units.cut_units(index, held, run, counted, given_ranges)
     else:
         folds, ranges = index.spool(marks["fold"] for marks in held.marks), None
-    splits = index.spool(
-        _split_of(records, fold, run.folding, given_ranges)
-        for records, fold in zip(index, folds, strict=True)
-    )
+    splits = index.spool(_split_of(*page, ranges, run) for page in zip(index, held.marks, folds, strict=True))
 
     # 4. Records with equal keys are counted for the report, and their folds are noted for the next run.
-    summary = history.summarise(index, held, folds, splits, groups, run, counted.combinations)
+    summary = history.summarise(index, held, folds, splits, groups, run, counted)
 
     # 5. Each record gets its rank in the random order of its pool, which decides every sample.
     totals = places.add_up(index, folds, splits, ranges, run.folding, counted)
@@ -124,11 +129,14 @@ def _folder_for(index_bytes: int, run: Run) -> str | None:
     return folder
 
 
-def _split_of(records: Records, fold: Indices, folding: Folding, given_ranges: TimeRanges | None) -> Array:
-    """With `split_times`, a split holds only records of its own range."""
-    split = np.array(folding.split, np.int16)[fold]
-    if given_ranges:
-        own = given_ranges.fold_at(records.ticks)
-        split[own != fold] = TIED_ELSEWHERE
+def _split_of(records: Records, marks: Entries, fold: Indices, ranges: TimeRanges | None, run: Run) -> Array:
+    """A record is left out if its unit ties it to one split, and its time belongs to another or to none.
+
+    Only under `split_ratios` does a unit take its later records along, which is how groups are cut by time.
+    """
+    split, settings = np.array(run.folding.split, np.int16)[fold], run.settings
+    if ranges and (settings.split_times or not settings.group_key):
+        own = ranges.fold_at(records.ticks)
+        split[(own != fold) & (bool(settings.split_times) | (marks["fold"] != NOT_PLACED))] = TIED_ELSEWHERE
         split[own == NOT_PLACED] = OUT_OF_RANGE
     return split
