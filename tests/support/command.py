@@ -3,12 +3,12 @@
 import os
 import shlex
 import subprocess
-import sys
+import sysconfig
 from pathlib import Path
 
 from tests.support.runs import examples_in
 
-COMMAND = Path(sys.executable).with_name("tfx-balance")
+COMMAND = Path(sysconfig.get_path("scripts"), "tfx-balance")
 
 
 def command(folder, line, **environment):

@@ -1,5 +1,7 @@
 """What the file layer promises on every kind of store."""
 
+import os
+
 import hypothesis
 import numpy as np
 import pytest
@@ -67,6 +69,7 @@ class Contract:
             True,
         )
 
+    @pytest.mark.skipif(os.name == "nt", reason="Windows allows no such names")
     def test_names_stay_text(self, folder):
         names = sorted(["a b", "50%25", "café", "a+b=c&d", "#1?", "[x]*", "<ü>'\""])
         fill(folder, [f"{name}/{name}" for name in names])

@@ -8,7 +8,7 @@ import pytest
 from scripts import object_stores
 from scripts.hosts import Host
 from tfx_balance import BalanceError, balance
-from tfx_balance.storage import buckets, files
+from tfx_balance.storage import files
 
 
 def running_server(request, tmp_path_factory):
@@ -20,6 +20,9 @@ def running_server(request, tmp_path_factory):
 
 def default_bucket(server):
     """For a fixture that makes the server the one that paths reach, with no faults and no requests yet."""
+    # The other helpers here work without the extra `stores`.
+    from tfx_balance.storage import buckets
+
     server.proxy.reset()
     buckets.forget()
     with server.as_default():

@@ -8,6 +8,7 @@ import collections
 import concurrent.futures
 import contextlib
 import dataclasses
+import errno
 import fnmatch
 import itertools
 import operator
@@ -263,6 +264,17 @@ def _plain(path: str) -> str:
     return path if os.path.splitdrive(path)[1] else f"{path}/"
 
 
+def _status(path: str) -> os.stat_result | None:
+    """None if there is nothing at the path. `os.path.exists` would take a refusal for that too."""
+    try:
+        return os.stat(_plain(path))
+    except OSError as error:
+        # Windows calls a name invalid if no file can have it, such as the pattern *.csv.
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EINVAL):
+            return None
+        raise
+
+
 class LocalStore(Store):
     """Files on this machine, with a plain path or file://."""
 
@@ -300,16 +312,12 @@ class LocalStore(Store):
         os.replace(_plain(attempt), _plain(path))
 
     def size(self, path: str) -> int | None:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            status = os.stat(_plain(path))
-            return None if stat.S_ISDIR(status.st_mode) else status.st_size
-        return None
+        status = _status(path)
+        return None if status is None or stat.S_ISDIR(status.st_mode) else status.st_size
 
     def is_folder(self, path: str) -> bool:
-        # os.path.isdir would turn a refusal into False.
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-            return stat.S_ISDIR(os.stat(_plain(path)).st_mode)
-        return False
+        status = _status(path)
+        return status is not None and stat.S_ISDIR(status.st_mode)
 
     def make_folder(self, folder: str) -> None:
         os.makedirs(_plain(folder), exist_ok=True)
