@@ -66,7 +66,7 @@ def test_killed_training_goes_on_with_the_next_batch(
     assert json.loads((tmp_path / "weights-0").read_text()) == unbroken_weights(name, processes)
 
 
-NO_START_STEP = ("start_step=self.trainer.fit_loop.total_batch_idx + 1,", "")
+NO_START_STEP = ("start_step=self.steps_done(),", "")
 NO_WORKERS = ("num_workers=2", "num_workers=0")
 STATEFUL = (
     "return torch.utils.data.DataLoader(",
@@ -81,8 +81,17 @@ STATEFUL = (
         ([NO_START_STEP, NO_WORKERS], "epochs", 40),
         ([NO_START_STEP, NO_WORKERS, STATEFUL], "epochs", 40),
         ([NO_START_STEP, STATEFUL], 35, 35),
+        ([], 7, 42),
+        ([STATEFUL], 35, 35),
     ],
-    ids=["as documented", "by set_epoch", "stateful, between epochs", "stateful, within an epoch"],
+    ids=[
+        "as documented",
+        "by set_epoch",
+        "stateful, between epochs",
+        "stateful, within an epoch",
+        "saved often",
+        "stateful, as documented",
+    ],
 )
 def test_lightning_resumes_from_its_other_checkpoints_and_loaders(changes, save_at, saved, tmp_path):
     code = edited("Lightning", *changes)
@@ -94,7 +103,7 @@ def test_lightning_does_not_replay_what_loader_workers_took_before_set_epoch(tmp
     code = edited("Lightning", NO_START_STEP)
     run("Lightning", tmp_path, 1, code, save_at="epochs", kill_at=45)
     assert run("Lightning", tmp_path, 1, code) == ([1], [[]])
-    assert "total_batch_idx + 1" in (tmp_path / "error").read_text()
+    assert "state_dict of your LightningDataModule" in (tmp_path / "error").read_text()
 
 
 @pytest.mark.parametrize(
@@ -126,6 +135,27 @@ def test_a_prepared_loader_begins_at_the_epoch_that_is_set(processes, tmp_path):
     last_epoch = stream(1)[0][40:]
     shares = [last_epoch[rank::processes] for rank in range(processes)]
     assert run("Accelerate", tmp_path, processes, PREPARED) == ([0] * processes, shares)
+
+
+SKIPPING = """
+from accelerate import skip_first_batches
+
+sampler = BalancedSampler(labels, Equal(64))
+loader = torch.utils.data.DataLoader(dataset, batch_sampler=sampler, num_workers=2)
+model, optimizer, loader = accelerator.prepare(model, optimizer, loader)
+for epoch in range(1, epochs):
+    rest = skip_first_batches(loader, 3) if epoch == 1 else loader
+    rest.set_epoch(epoch)
+    sampler.set_epoch(epoch)
+    for batch in rest:
+        train_step(model, optimizer, batch)
+"""
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_prepared_loader_skips_within_the_epoch_that_is_set(processes, tmp_path):
+    shares = [stream(1)[0][20:][rank::processes][3:] for rank in range(processes)]
+    assert run("Accelerate", tmp_path, processes, SKIPPING) == ([0] * processes, shares)
 
 
 @pytest.mark.parametrize("num_workers", [0, 2])

@@ -1,4 +1,4 @@
-"""Trains with the lines of the PyTorch guide, in processes that can be killed. torch_resuming.py starts them.
+"""Trains with the lines of the guides for PyTorch and Hugging Face, in processes that can be killed.
 
 The processes are forked from one that has imported the frameworks, since importing takes longer than training.
 """
@@ -12,8 +12,13 @@ import sys
 from pathlib import Path
 
 import accelerate
+import datasets
 import lightning
+import numpy as np
+import tokenizers
 import torch
+import transformers
+from transformers import BertForSequenceClassification, Trainer
 
 from tfx_balance import BalancedSampler, Equal
 
@@ -24,6 +29,7 @@ DATASET = torch.utils.data.TensorDataset(
     LABELS,
     torch.arange(700),
 )
+TEXT_LABELS = np.repeat([0, 1, -1], [100, 20, 5])
 EPOCHS = 3
 
 
@@ -41,16 +47,20 @@ class Job:
         torch.manual_seed(0)
         self.model = torch.nn.Linear(2, 2)
 
-    def loss(self, model, batch):
+    def note(self, rows):
+        """Begins a step on these rows."""
         if self.steps == self.kill_at:
             if torch.distributed.is_initialized():
                 torch.distributed.barrier()
             # The job leads a process group of its own, which has the loader's workers too.
             os.killpg(os.getpid(), signal.SIGKILL)
         self.steps += 1
-        x, y, rows = batch
         with open(self.folder / f"rows-{self.rank}", "a") as log:
             print(rows.tolist(), file=log)
+
+    def loss(self, model, batch):
+        x, y, rows = batch
+        self.note(rows)
         return torch.nn.functional.cross_entropy(model(x), y)
 
     def train_step(self, model, optimizer, batch):
@@ -90,6 +100,10 @@ def under_lightning(job, code):
             return job.loss(self.linear, batch)
 
         def configure_optimizers(self):
+            # A schedule of learning rates reads this. Lightning then asks for the loader before it restores its
+            # counts, which only the guide's start_step makes up for.
+            if "start_step" in code:
+                assert self.trainer.estimated_stepping_batches
             return torch.optim.SGD(self.parameters(), 0.1)
 
     class Saver(lightning.pytorch.callbacks.ModelCheckpoint):
@@ -113,6 +127,58 @@ def under_accelerate(job, code):
     accelerator, optimizer = accelerate.Accelerator(cpu=True), torch.optim.SGD(job.model.parameters(), 0.1)
     assert accelerator.num_processes == job.world_size
     job.run(code, accelerator=accelerator, model=job.model, optimizer=optimizer, train_step=job.train_step)
+
+
+def under_trainer(job, code):
+    """Each text begins with its row's number, which is also that word's token."""
+    rows = len(TEXT_LABELS)
+    vocabulary = {str(row): row for row in range(rows)} | {"pad": rows}
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "pad"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    texts = [" ".join([str(row)] * (1 + row % 3)) for row in range(rows)]
+    config = transformers.BertConfig(
+        vocab_size=rows + 1,
+        pad_token_id=rows,
+        hidden_size=8,
+        intermediate_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+    )
+    model = BertForSequenceClassification(config)
+    model.register_forward_pre_hook(
+        lambda _, args, named: job.note(named["input_ids"][:, 0]) if model.training else None,
+        with_kwargs=True,
+    )
+
+    class Saver(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **others):
+            control.should_save = state.global_step == job.save_at
+
+    # On several processes without a GPU, the Trainer loads its optimizer to "cpu:0", which torch.load does not know.
+    torch.serialization.register_package(
+        11, lambda _: None, lambda stored, at: stored if at == "cpu:0" else None
+    )
+    transformers.trainer.DEFAULT_CALLBACKS.append(Saver)
+    names = {
+        "dataset": datasets.Dataset.from_dict({"text": texts, "label": TEXT_LABELS}),
+        "tokenizer": transformers.PreTrainedTokenizerFast(tokenizer_object=words, pad_token="pad"),
+        "model": model,
+        "arguments": transformers.TrainingArguments(
+            str(job.checkpoint),
+            num_train_epochs=EPOCHS,
+            learning_rate=1e-3,
+            save_strategy="no",
+            use_cpu=True,
+            dataloader_num_workers=2,
+            disable_tqdm=True,
+            report_to="none",
+        ),
+    }
+    exec(code, names)
+    assert isinstance(names["trainer"], Trainer) and names["arguments"].world_size == job.world_size
+    train = [ids[0] for ids in names["train"]["input_ids"]]
+    outcome = {"train": train, "probabilities": names["probabilities"].tolist()}
+    (job.folder / f"outcome-{job.rank}").write_text(json.dumps(outcome))
 
 
 def _process(framework, code, job, port):
