@@ -98,9 +98,9 @@ def _describe(outputs: dict[str, types.Artifact], report: dict[str, Any]) -> Non
     for name in ("balanced_examples", "class_statistics", "anomalies"):
         outputs[name].split_names = artifact_utils.encode_split_names(list(report["splits"]))
         outputs[name].span = outputs["balanced_examples"].span
-    # As with ExampleValidator, a split is blessed if it has no anomaly.
+    # The property that ExampleValidator sets. The report says which findings cost a split its blessing.
     blessed = {
-        name: example_validator.NOT_BLESSED_VALUE if split["findings"] else example_validator.BLESSED_VALUE
+        name: example_validator.BLESSED_VALUE if split["blessed"] else example_validator.NOT_BLESSED_VALUE
         for name, split in report["splits"].items()
     }
     outputs["anomalies"].set_json_value_custom_property(
