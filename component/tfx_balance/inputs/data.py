@@ -69,7 +69,7 @@ class InputData:
                         f"it. Give it one type, or name it in {arg('text_columns')} or {arg('exclude_columns')}."
                     )
                 fields[field.name] = known.with_type(common)
-        if any(part.name != parts[0].name for part in parts):
+        if any(part.name != parts[0].name or part.rows.is_several for part in parts):
             fields = {
                 name: field.with_type(arrow_types.with_room(field.type)) for name, field in fields.items()
             }
@@ -156,8 +156,10 @@ def read(
     for split, span, kind, items in stretches:
         if kind is Kind.TFRECORD:
             add(split, span, tfrecord_files.parts([each.path for each in items]))
-        elif tables:
+        elif tables and kind in (Kind.CSV, None):
             add(split, span, list(map(tables.part, next(next_rows))))
+        elif tables:
+            add(split, span, list(tables.parts(next(next_rows))))
     found.notes += csv_reader.notes
     old_labels = csv_reader.old_labels
     if tables and rules.options.rename_labels:

@@ -44,6 +44,15 @@ def test_rows_that_share_a_long_string_are_read_a_few_at_a_time(tmp_path, shape)
     assert pa.total_allocated_bytes() - before < 300 << 20
 
 
+def test_small_files_share_a_chunk(tmp_path):
+    for i in range(1, 30):
+        pd.DataFrame({"n": [i] * i, "kind": pd.Categorical([str(i)] * i)}).to_parquet(tmp_path / f"{i:02}")
+    found, expected = read_data(tmp_path), [i for i in range(1, 30) for _ in range(i)]
+    assert len(chunks_in(found)) == 1
+    assert rows_of(found) == [{"kind": [b"%d" % i], "n": [i]} for i in expected]
+    assert own_rows(found) == [{"kind": str(i), "n": i} for i in expected]
+
+
 def test_a_file_cannot_run_code(tmp_path):
     metadata = {
         "ARROW:extension:name": "arrow.py_extension_type",

@@ -1,7 +1,9 @@
 """The one set of rules for all tables. Each kind gives `Rows` of Arrow columns, and these become features here."""
 
 import abc
+import contextlib
 import dataclasses
+import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -12,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfx_balance import labels
-from tfx_balance.arrays import ceil_div
+from tfx_balance.arrays import ceil_div, pack
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.tables import arrow_types, chunks, pandas_metadata
 from tfx_balance.inputs.tables.arrow_types import is_list, is_string, plain
@@ -23,6 +25,10 @@ from tfx_balance.records.values import check_feature_count
 
 # Beside a column of keys, `Rows.read` may give its text under this prefix. No header can hold the character.
 WRITTEN = "\0"
+
+# Files share a part up to about this size, and this number.
+_SMALL_BYTES = 1 << 20
+_MOST_JOINED = 128
 
 # In place of the type of a feature that no record could hold, and that only tells rows apart.
 _CONTENT = pa.null()
@@ -38,6 +44,7 @@ class Rows(abc.ABC):
     Attributes:
         bounds: For the columns where it is known without reading, how large their floats are at most.
         is_renamed: `rename_labels` has been applied, as it must be before the type of a label in text is known.
+        is_several: The rows are those of several files.
     """
 
     name: str
@@ -46,6 +53,7 @@ class Rows(abc.ABC):
     bounds: Mapping[str, float]
 
     is_renamed: ClassVar[bool] = False
+    is_several: ClassVar[bool] = False
 
     @property
     def schema(self) -> pa.Schema:
@@ -74,27 +82,48 @@ class SpilledRows(Rows):
         yield from pa.Table.from_batches([self.spilled.load()]).select(columns).to_batches()
 
 
+@dataclasses.dataclass(frozen=True)
+class _JoinedRows(Rows):
+    """Small files with the same columns. They share a chunk, which costs as much as some thousand rows do."""
+
+    members: list[Rows]
+
+    is_several = True
+
+    def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        batches = (batch for rows in self.members for batch in rows.read(columns))
+        for table, _ in _gathered(pa.Table.from_batches([batch]) for batch in batches):
+            # Arrow cannot join every type, such as categories that outgrow their one byte.
+            with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+                table = table.combine_chunks()
+            yield from table.to_batches()
+
+    def read_own(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return (batch for rows in self.members for batch in rows.read(columns))
+
+
+def _gathered(tables: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, int]]:
+    """Joins neighbours of one schema until they fill a chunk. Yields each result with its bytes."""
+    waiting, size = list[pa.Table](), 0
+    for table in (each for each in tables if each.num_rows):
+        if waiting and (size >= chunks.chunk_bytes(table.num_columns) or table.schema != waiting[0].schema):
+            yield pa.concat_tables(waiting), size
+            waiting, size = [], 0
+        waiting.append(table)
+        size += arrow_types.table_bytes(table)
+    if waiting:
+        yield pa.concat_tables(waiting), size
+
+
 def spill(tables: Iterable[pa.Table], name: str, folder: str | None) -> Iterator[SpilledRows]:
     """Cuts large tables and joins small ones, so that each batch fills about a chunk."""
-    waiting, size = list[pa.Table](), 0
-
-    def cut() -> Iterator[SpilledRows]:
-        table = pa.concat_tables(waiting)
+    for table, size in _gathered(tables):
         schema = table.schema.serialize().to_pybytes()
         step = ceil_div(table.num_rows, max(size // chunks.chunk_bytes(table.num_columns), 1))
         for first in range(0, table.num_rows, step):
             for batch in table.slice(first, step).combine_chunks().to_batches():
                 as_records = chunks.record_bytes(batch, arrow_types.decoded_bytes)
                 yield SpilledRows(name, as_records, schema, {}, Spilled.of(batch, folder))
-
-    for table in (each for each in tables if each.num_rows):
-        if waiting and (size >= chunks.chunk_bytes(table.num_columns) or table.schema != waiting[0].schema):
-            yield from cut()
-            waiting, size = [], 0
-        waiting.append(table)
-        size += arrow_types.table_bytes(table)
-    if waiting:
-        yield from cut()
 
 
 def _small(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -261,6 +290,26 @@ class Tables:
         self._types = {name: self._by_schema(name, origins) for name, origins in self._origins.items()}
         largest = self._largest_whole_numbers([name for name, kind in self._types.items() if kind is None])
         self._types |= {name: self._by_values(name, size) for name, size in largest.items()}
+
+    def parts(self, files: Sequence[Rows]) -> Iterator[TablePart]:
+        """Small files that follow each other share a part, if they are alike."""
+
+        def layout(rows: Rows) -> object:
+            # pandas notes each file's own number of rows in the metadata.
+            is_small = rows.size < _SMALL_BYTES
+            return (
+                (self._columns[rows.serialised_schema], rows.schema.remove_metadata()) if is_small else None
+            )
+
+        for key, neighbours in itertools.groupby(files, layout):
+            alike = list(neighbours)
+            sizes = [max(rows.size, _SMALL_BYTES // _MOST_JOINED) if key else _SMALL_BYTES for rows in alike]
+            for members in map(alike.__getitem__, pack(sizes, _SMALL_BYTES)):
+                first, size = members[0], sum(rows.size for rows in members)
+                name = f"One of the files from {first.name} to {members[-1].name}"
+                yield self.part(
+                    _JoinedRows(name, size, first.serialised_schema, {}, members) if members[1:] else first
+                )
 
     def part(self, rows: Rows) -> TablePart:
         return TablePart(
