@@ -1,6 +1,7 @@
 """Folders in which a log says which files are the table. Each is read by its log, or refused."""
 
 import collections
+import contextlib
 import json
 import os
 import posixpath
@@ -19,8 +20,8 @@ _LOGS = {
     "metadata": ("an Iceberg table", "pyiceberg"),
 }
 
-# The partitions below a table's own folder, and Iceberg's folder for them.
-_INSIDE = re.compile(r"(/data)?(/[^/=]+=[^/]*)*$")
+# The partitions below a table's own folder, and Iceberg's folder for them. The bucket of s3://data is neither.
+_INSIDE = re.compile(r"(?<![:/])(/data)?(/[^/=]+=[^/]*)*$")
 
 # Databricks puts the number of a write into the names of its files.
 _WRITE = re.compile(r"-tid-(\d+)-")
@@ -31,14 +32,22 @@ def refuse_logged(folder: str) -> None:
     folder = os.path.abspath(folder) if files.is_local(folder) and "://" not in folder else folder
     for root in dict.fromkeys([folder, _INSIDE.sub("", folder)]):
         for log, (kind, library) in _LOGS.items():
-            if files.is_folder(path := f"{root}/{log}") and (
-                log != "metadata" or any(each.name.endswith(".metadata.json") for each in files.entries(path))
-            ):
+            if _has_log(root, log):
                 raise BalanceError(
                     f"{root} is {kind}, whose files can hold rows that were deleted, replaced or never committed. Load "
                     f"it with a library that reads its log, such as {library}, and give "
                     "that table or save it as Parquet."
                 )
+
+
+def _has_log(root: str, log: str) -> bool:
+    """Whoever may read a table's files may still be forbidden to list the folders around them."""
+    with contextlib.suppress(PermissionError):
+        if files.is_folder(path := f"{root}/{log}"):
+            return log != "metadata" or any(
+                each.name.endswith(".metadata.json") for each in files.entries(path)
+            )
+    return False
 
 
 def uncommitted(paths: Sequence[str]) -> set[str]:

@@ -85,10 +85,16 @@ class SplitRows:
         """If the label is a category that was renamed: the new names, in the order of the old ones."""
         data, key, new = self.run.data, self.call.settings.label_key, self.call.tables.rename_labels
         kind = data.row_schema.field(key).type if key in data.row_schema.names else pa.null()
-        if not new or not pa.types.is_dictionary(kind) or arrow_types.source_type(kind) != "plain":
+        if not new or not pa.types.is_dictionary(kind):
+            return None
+        if not arrow_types.is_string(kind) and not pa.types.is_integer(kind.value_type):
             return None
         batches = itertools.chain.from_iterable(map(data.rows, data.splits))
-        old = (each for batch in batches for each in arrow_types.as_text(batch[key].dictionary).to_pylist())
+        old = (
+            each
+            for batch in batches
+            for each in arrow_types.as_text(batch[key].dictionary.drop_null()).to_pylist()
+        )
         return list(dict.fromkeys(new.get(name, name) for name in map(labels.from_bytes, old)))
 
     @functools.cached_property

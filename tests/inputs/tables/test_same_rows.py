@@ -247,6 +247,13 @@ def test_frames_are_not_rounded_to_agree(convert, other):
         assert whole["x"].to_list()[0] == 2**60 + 1
 
 
+@pytest.mark.parametrize("convert", [lambda table: table, pl.from_arrow], ids=["arrow", "polars"])
+def test_a_far_time_does_not_wrap_beside_nanoseconds(convert):
+    columns = [pa.array([FAR, NOON], pa.timestamp("us")), pa.array([1, 2], pa.timestamp("ns"))]
+    with pytest.raises(BalanceError, match=r"'t' of .* has values that would change"):
+        back([convert(pa.table({"t": each, "label": [0, 1]})) for each in columns])
+
+
 def test_polars_types_that_arrow_lacks():
     frame = pl.DataFrame({"label": [0, 1], "wide": pl.Series([2**127 - 1, 1], dtype=pl.Int128)})
     assert back(frame).equals(frame)
