@@ -41,6 +41,7 @@ def run(
     *,
     previous: Sequence[str] = (),
     runner: Runner | None = None,
+    span: int | None = None,
     **more: Any,
 ) -> tuple[Report, list[str]]:
     """Writes all four outputs, and returns the report and the notes on the data. `Run.open` has the arguments."""
@@ -59,17 +60,18 @@ def run(
             root, files.is_local(root) or runner is None or runner.on_this_machine
         ) as scratch:
             opened = Run.open(settings, sources, scratch, previous=previous, runner=runner, **more)
-            return _write(opened, outputs), opened.data.notes
+            return _write(opened, outputs, span), opened.data.notes
     except BalanceError:
         _clear(root)
         raise
 
 
-def _write(run: Run, outputs: Outputs) -> Report:
+def _write(run: Run, outputs: Outputs, span: int | None) -> Report:
     root, assigned = outputs.balanced_examples, assign(run)
     plan, outcome = assigned.plan, assigned.outcome
+    outcome.span = span
     _LOG.info(f"Writing {plan.written.sum():,} records of {len(plan.strata.labels):,} classes.")
-    samples = statistics.tasks(plan, outcome.features, run.settings, run.schema)
+    samples = statistics.tasks(outcome, run.settings, run.schema)
     manifest, outcome.sampled = store(run, assigned, describe(run, assigned, root), samples, root)
     report = reports.write(outcome, run.settings, *outputs[1:], root)
     # The manifest comes last, so the artifact opens only once everything has succeeded.

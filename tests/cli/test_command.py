@@ -20,7 +20,7 @@ SHUTTLE = ROOT / "pipelines" / "shuttle" / "data" / "shuttle.csv"
 OUTPUTS = ["anomalies", "balanced_examples", "class_report", "class_statistics"]
 
 SHUTTLE_TABLE = """\
-Class       train   share  written    eval   share  recall
+Class       train   share  written    eval   share  margin
 Rad.Flow   36,469   78.6%   36,469   9,117   78.6%    ±1.0
 High        7,122   15.3%   36,469   1,781   15.4%    ±2.4
 Bypass      2,614    5.6%   36,469     653    5.6%    ±3.9
@@ -29,7 +29,7 @@ Fpv.Close      40  0.086%   36,469      10  0.086%     ±31
 Bpv.Open       10  0.022%   36,469       3  0.026%     ±46
 Bpv.Close       8  0.017%   36,469       2  0.017%     ±49
 (total)    46,400          255,283  11,600
-A recall could be off by the points shown, at 95% confidence.
+The margin is how many points a recall could be off, at 95% confidence.
 """
 
 WAIT = """

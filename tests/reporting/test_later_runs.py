@@ -111,7 +111,7 @@ def test_units_held_new_and_gone(tmp_path, key, kind):
         70,
         30,
     ]
-    assert "70 stayed where earlier runs put them, and 30 are new" in second.html
+    assert "70 were placed by earlier runs, and 30 are new" in second.html
     assert ("train", "few_returned") not in second.findings
     assert third.findings["train", "few_returned"]["message"].startswith(f"Only 2 of the 100 {kind}")
 

@@ -21,9 +21,9 @@ def released(name):
     [
         (
             "format-1",
-            ["label train share kept written eval share recall", "common 300 83.3% 200 200 100 83.3% ±10"],
+            ["label train share kept written eval share margin", "common 300 83.3% 200 200 100 83.3% ±10"],
         ),
-        ("format-2/labels", ["label train share eval share recall", "2 34 50.0% 11 50.0% ±30"]),
+        ("format-2/labels", ["label train share eval share margin", "2 34 50.0% 11 50.0% ±30"]),
         ("format-2/classes", []),
         ("format-2/bins", []),
     ],
@@ -95,7 +95,7 @@ def test_each_label_is_counted_in_each_split(tmp_path):
     result = report_on(tmp_path, with_label_sets()[:100], multi_label=True, split_ratios=ratios)
     assert [split["label_counts"] for split in result.json["splits"].values()] == [[49, 28], [14, 8], [7, 4]]
     assert result.rows[:4] == [
-        "label train share eval share recall test share recall",
+        "label train share eval share margin test share margin",
         "A 49 70.0% 14 70.0% ±27 7 70.0% ±36",
         "B 28 40.0% 8 40.0% ±34 4 40.0% ±43",
         "(total) 70 20 10",
@@ -127,4 +127,4 @@ def test_duplicates_and_units_that_previous_held(tmp_path):
     facts = [[each.json[key] for key in ("duplicates", "units", "held_units")] for each in (first, second)]
     assert facts == [[7, 110, 0], [7, 120, 110]]
     assert "Duplicates: 7." in first.html
-    assert "110 stayed where earlier runs put them" in second.html
+    assert "110 were placed by earlier runs" in second.html

@@ -17,7 +17,7 @@ from tfx_balance.errors import BalanceError, arg, spelt
 Result = TypeVar("Result")
 
 _HELD = (
-    "{held_units:,} of the {units:,} {unit_kind} were placed by an earlier run, and kept their split. "
+    "{held_units:,} of the {units:,} {unit_kind} were placed by an earlier run. "
     "Earlier {unit_kind} that are gone: {gone_units:,}."
 )
 

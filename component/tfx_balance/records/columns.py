@@ -175,3 +175,8 @@ def unpack(lists: pa.Array) -> tuple[Counts, pa.Array]:
         return np.zeros(len(lists), np.int64), pa.array([], pa.int64())
     offsets = offsets_of(lists)
     return offsets[1:] - offsets[:-1], lists.values.slice(offsets[0], offsets[-1] - offsets[0])
+
+
+def one_each(lengths: Counts, values: pa.Array) -> pa.Array:
+    """Of what `unpack` gives, each record's value, or null where it has none or several."""
+    return values if (lengths == 1).all() else values.take(pa.array(lengths.cumsum() - 1, mask=lengths != 1))

@@ -16,8 +16,9 @@ from tfx_balance.artifact.manifest import Manifest
 from tfx_balance.errors import arg, spelt
 from tfx_balance.labels import Label, StratumName
 from tfx_balance.planning.plan import LABELLED, UNLABELLED, Plan
+from tfx_balance.planning.settings import Settings
 from tfx_balance.reporting.names import Names, has_own_strata, percent, points
-from tfx_balance.reporting.statistics import main_split
+from tfx_balance.reporting.statistics import main_split, suspects_of
 from tfx_balance.strata import NO_CLASS, Strata
 from tfx_balance.writing.outcome import Outcome
 
@@ -93,6 +94,20 @@ KINDS = {
         _Info.UNKNOWN_TYPE,
         "They can give the label away. Drop them from a table before training. If one is known at the time of "
         "prediction, a reader gives it when the feature spec names it.",
+        costs_blessing=False,
+    ),
+    "label_given_away": _Kind(
+        "Feature that gives the label away",
+        _Info.UNKNOWN_TYPE,
+        "Unless it is known at the time of prediction, scores will be too good. Leave it out of the model. A number "
+        f"that only counts the rows belongs in {arg('id_key')}, or in no column.",
+        costs_blessing=False,
+    ),
+    "unnamed_group": _Kind(
+        "Column that looks like a group",
+        _Info.UNKNOWN_TYPE,
+        "If it names a patient, a user or the like, and the model will meet new ones, scores will be too good. "
+        f"Then cut with {arg('group_key')}, which keeps each of them in one split.",
         costs_blessing=False,
     ),
     "share_changed": _Kind(
@@ -192,9 +207,9 @@ class Finding:
     labels: list[StratumName]
 
 
-def find(outcome: Outcome) -> list[Finding]:
+def find(outcome: Outcome, settings: Settings) -> list[Finding]:
     """At most one of each kind for each split, the gravest first. Those about all the data go to the main split."""
-    finder, gravity = _Finder(outcome), list(KINDS)
+    finder, gravity = _Finder(outcome, settings), list(KINDS)
     found = []
     for split, name in enumerate(outcome.plan.splits):
         for fact in finder.facts(split):
@@ -211,8 +226,9 @@ class _Fact(NamedTuple):
 
 
 class _Finder:
-    def __init__(self, outcome: Outcome) -> None:
-        self._outcome, self._names = outcome, Names.of(outcome.plan.strata)
+    def __init__(self, outcome: Outcome, settings: Settings) -> None:
+        self._outcome, self._settings = outcome, settings
+        self._names = Names.of(outcome.plan.strata, outcome.class_names)
         self._comparisons = {each.split: each.comparison for each in outcome.sampled if each.comparison}
         self._plan, self._strata = outcome.plan, outcome.plan.strata
         self._main, self._totals = main_split(outcome.plan), outcome.plan.label_totals.sum(axis=0)
@@ -256,6 +272,15 @@ class _Finder:
                 "label_derived",
                 f"The label was derived from {labels.listed(sources)}, so the default feature spec leaves those out.",
             )
+        if found := suspects_of(outcome):
+            ways = {"by its values": found.labels, "by having a value or not": found.marks}
+            if told := [f"{labels.listed(names)}, {way}" for way, names in ways.items() if names]:
+                yield _Fact("label_given_away", f"One feature alone tells the label: {'; '.join(told)}.")
+            if found.groups and not self._settings.group_key:
+                yield _Fact(
+                    "unnamed_group",
+                    f"Records that share a value of {labels.listed(found.groups)} also tend to share their label.",
+                )
         if conflicts := outcome.label_conflicts:
             yield _Fact("label_conflicts", f"{conflicts:,} records equal another in all but their label.")
         if unused := outcome.unused_ignore_labels:

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tfx_balance import labels
@@ -18,24 +18,34 @@ MISSING = "(missing)"
 
 @dataclasses.dataclass
 class Names:
-    """`edges` is for bins, whose labels are their numbers. A bin is shown as its range."""
+    """`edges` is for bins, whose labels are their numbers. A bin is shown as its range.
+
+    `known_as` has a name or None for each class, where the table says what its numbers stand for.
+    """
 
     classes: Sequence[Label]
     strata: Sequence[StratumName]
     edges: Sequence[float]
+    known_as: Sequence[str | None] | None = None
 
     @classmethod
-    def of(cls, strata: Strata) -> "Names":
-        return cls(strata.labels, strata.names, strata.edges)
+    def of(cls, strata: Strata, class_names: Mapping[Label, str] | None = None) -> "Names":
+        known_as = [class_names.get(label) for label in strata.labels] if class_names else None
+        return cls(strata.labels, strata.names, strata.edges, known_as)
 
     @classmethod
     def in_report(cls, report: dict[str, Any]) -> "Names":
         strata = [from_json(name) for name in report["strata"] or report["classes"]]
-        return cls(report["classes"], strata, report["edges"])
+        return cls(report["classes"], strata, report["edges"], report.get("class_names"))
 
     @functools.cached_property
     def by_class(self) -> list[str]:
-        return _ranges(self.edges) if self.edges else distinct(map(labels.display, self.classes))
+        if self.edges:
+            return _ranges(self.edges)
+        return distinct(
+            labels.display(label) + (f" {labels.display(name)}" if name else "")
+            for label, name in itertools.zip_longest(self.classes, self.known_as or ())
+        )
 
     @functools.cached_property
     def by_stratum(self) -> list[str]:

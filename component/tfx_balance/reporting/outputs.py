@@ -41,7 +41,7 @@ NOT_UTF8 = "__BYTES_VALUE__"
 
 def make_report(outcome: Outcome, settings: Settings) -> tuple[Report, list[Finding]]:
     """The report, and all findings, of which it lists only the first of each kind. Those are also logged."""
-    found = findings.find(outcome)
+    found = findings.find(outcome, settings)
     report = build_report(outcome, settings, found)
     for listed in report["findings"]:
         _LOG.warning("%s %s", listed["message"], listed["advice"])

@@ -19,6 +19,7 @@ _ROWS_WITH_BARS = 30
 _CHART_STEPS = 200
 _MOST_ROWS = 5_000
 _MOST_SPLITS = 24
+_UNIX_TIMES = (631_152_000, 4_102_444_800)
 
 # A grid of label against attribute shows the largest classes and values.
 _GRIDS, _GRID_CLASSES, _GRID_VALUES = 4, 8, 12
@@ -74,6 +75,7 @@ def _template() -> jinja2.Template:
         "number": "{:,.0f}".format,
         "percent": percent,
         "points": points,
+        "time": _time,
     }
     return environment.get_template("page.html")
 
@@ -107,6 +109,14 @@ def render(report: Report) -> str:
         most_splits=_MOST_SPLITS,
         few=FEW_IN_COMBINATION,
     )
+
+
+def _time(time: float | str) -> str:
+    """A number that would be a Unix time from 1990 to 2100, in seconds or a finer unit, also gets its date."""
+    for unit in (1, 10**3, 10**6, 10**9):
+        if not isinstance(time, str) and _UNIX_TIMES[0] <= time / unit < _UNIX_TIMES[1]:
+            return f"{time} ({str(np.datetime64(int(time // unit), 's')).replace('T', ' ')} UTC)"
+    return str(time)
 
 
 def _drawn_counts(counts: Report, label_counts: list[int] | None) -> dict[str, list[int]]:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tfx_balance import labels
 from tfx_balance.arrays import Counts, Floats
+from tfx_balance.errors import arg, spelt
 from tfx_balance.planning.plan import LABELLED, UNLABELLED
 from tfx_balance.planning.settings import Settings
 from tfx_balance.reporting.findings import (
@@ -19,8 +21,15 @@ from tfx_balance.reporting.findings import (
     recall_margin,
     scored_records,
 )
-from tfx_balance.reporting.names import has_own_strata, to_json
-from tfx_balance.reporting.statistics import Comparison, Description, Distance, main_of, main_split
+from tfx_balance.reporting.names import Names, has_own_strata, to_json
+from tfx_balance.reporting.statistics import (
+    Comparison,
+    Description,
+    Distance,
+    main_of,
+    main_split,
+    suspects_of,
+)
 from tfx_balance.strata import Strata
 from tfx_balance.writing.outcome import Outcome
 
@@ -30,14 +39,17 @@ _DIFFERING_FEATURES = 10
 _SPLITS_FOR_EACH_KIND = 5
 _LABEL_PAIRS = 10
 
-# What reports of formats 1 and 2 may lack, and what that stands for.
+# What reports of earlier releases may lack, and what that stands for.
 _ADDED: Report = {
     **dict.fromkeys(["group_key", "time_key", "weight_key", "strata", "units", "unit_kind", "time_cuts"]),
     **dict.fromkeys(
         ["duplicates", "replaced", "out_of_range", "tied_elsewhere", "held_units", "gone_units", "moved"], 0
     ),
     **dict.fromkeys(["attributes", "edges", "label_pairs", "findings_left_out"], ()),
+    **dict.fromkeys(["checked", "not_checked"], ()),
     "task": "classes",
+    "span": None,
+    "class_names": None,
     "previous": None,
     "labels_per_record": None,
 }
@@ -68,6 +80,8 @@ def build_report(outcome: Outcome, settings: Settings, findings: Sequence[Findin
         "edges": strata.edges,
         "classes": strata.labels,
         "y": strata.y,
+        "class_names": Names.of(strata, outcome.class_names).known_as,
+        "span": outcome.span,
         "strata": [to_json(name) for name in strata.names] if has_own_strata(strata) else None,
         "input_records": outcome.input_records,
         **{key: int(getattr(outcome, key)) for key in counts},
@@ -89,6 +103,7 @@ def build_report(outcome: Outcome, settings: Settings, findings: Sequence[Findin
         },
         **_label_sets(outcome),
         "differing_features": _differing_features(strata, comparison),
+        **_checks(outcome, settings),
         "findings": [
             vars(finding) | {"labels": [to_json(name) for name in finding.labels]}
             for same in by_kind.values()
@@ -100,6 +115,41 @@ def build_report(outcome: Outcome, settings: Settings, findings: Sequence[Findin
             if (left_out := len(same[_SPLITS_FOR_EACH_KIND:]))
         },
     }
+
+
+def _checks(outcome: Outcome, settings: Settings) -> Report:
+    """What was looked for, and what could not be, so that nobody takes no finding for a clean bill."""
+    found = suspects_of(outcome)
+    checked, not_checked = ["the records and the share of each class in each split"], list[str]()
+
+    def check(could: object, what: str, why_not: str) -> None:
+        (checked if could else not_checked).append(what if could else spelt(why_not))
+
+    row_ids = found.row_ids if found else []
+    check(
+        not (row_ids or settings.separate_duplicates),
+        "copies in two splits, or with two labels",
+        f"Copies: {arg('separate_duplicates')} lets them be in two splits."
+        if settings.separate_duplicates
+        else f"Copies: each record has its own value of {labels.listed(row_ids)}, which hides them. If that only "
+        f"names the record, make it {arg('id_key')} or leave it out.",
+    )
+    check(
+        settings.group_key,
+        "groups in two splits",
+        f"Groups: without {arg('group_key')}, the records of one user or patient can be in two splits.",
+    )
+    check(
+        settings.time_key,
+        "the order of the splits in time",
+        f"Time: without {arg('time_key')}, a model can train on later records than it is scored on.",
+    )
+    if outcome.previous:
+        checked.append("changes since the last run")
+    if found:
+        sample = f"in {found.columns:,} of the features and {found.records:,} of the records"
+        checked.append(f"features that give the label away or look like a group, {sample}")
+    return {"checked": checked, "not_checked": not_checked}
 
 
 def main_split_name(report: Report) -> str:

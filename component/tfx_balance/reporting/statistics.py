@@ -15,12 +15,15 @@ import pyarrow as pa
 from tensorflow_metadata.proto.v0 import schema_pb2
 
 from tfx_balance.arrays import Array, Counts, Floats, Indices, Mask, ceil_div, owners, ranges
-from tfx_balance.planning.plan import LABELLED, Plan
+from tfx_balance.planning.plan import LABELLED, UNLABELLED, Plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import decoding
 from tfx_balance.records.columns import Decoded, unpack
 from tfx_balance.records.values import FeatureProfile
-from tfx_balance.writing.outcome import ReadSample, SampleTask
+from tfx_balance.reporting import suspects
+from tfx_balance.reporting.suspects import Suspects
+from tfx_balance.strata import NO_CLASS
+from tfx_balance.writing.outcome import Outcome, ReadSample, SampleTask
 
 MOST_FEATURES = 5_000
 
@@ -60,6 +63,7 @@ class Size(NamedTuple):
 
 
 COMPARED = Size(2_000, 2 << 20, 500, 256 << 10)
+EXAMINED = Size(10_000, 4 << 20, 1_000, 512 << 10)
 DESCRIBED = Size(50_000, 32 << 20, 2_000, 4 << 20)
 
 
@@ -178,21 +182,56 @@ class Description(NamedTuple):
 
 class SplitStatistics(NamedTuple):
     split: int
-    comparison: Comparison | None
-    description: Description | None
+    comparison: Comparison | None = None
+    description: Description | None = None
+    suspects: Suspects | None = None
 
 
-def tasks(
-    plan: Plan, features: dict[str, FeatureProfile], settings: Settings, schema: schema_pb2.Schema | None
-) -> list[SampleTask]:
+def suspects_of(outcome: Outcome) -> Suspects | None:
+    return next((each.suspects for each in outcome.sampled if each.suspects), None)
+
+
+@dataclasses.dataclass
+class Examination:
+    """The search for columns that leak, on the main split. `counts` has its sample's records of each stratum."""
+
+    split: int
+    counts: Counts
+    classes: Indices
+    names: list[str]
+    label_key: str
+    keys: set[str]
+
+    @classmethod
+    def of(cls, outcome: Outcome, settings: Settings) -> "Examination":
+        plan, features, keys = outcome.plan, outcome.features, _keys(settings)
+        split, skipped = main_split(plan), {*keys, *outcome.label_sources, *outcome.derived}
+        counts = _choose(plan, [split], max(len(features), 1), EXAMINED)[split].counts
+        counts[UNLABELLED] = 0
+        names = sorted(name for name in features.keys() - skipped if not features[name].in_sequence)
+        classes = np.repeat(np.array(plan.strata.class_of, np.int64) - NO_CLASS, counts[LABELLED])
+        apart = {*keys, *outcome.derived} - set(settings.attributes)
+        return cls(split, counts, classes, names[: suspects.MOST_COLUMNS], settings.label_key, apart)
+
+    def __call__(self, read: ReadSample) -> Suspects | None:
+        if not (self.names and len(self.classes)):
+            return None
+        return suspects.find(read(self.counts), self.classes, self.names, self.label_key, self.keys)
+
+
+def _keys(settings: Settings) -> set[str]:
+    """The features that an argument names. A model does not learn from keys, which would hide what matters."""
+    return {name for _, name in [*settings.named_features, ("", settings.sample_weight_key)] if name}
+
+
+def tasks(outcome: Outcome, settings: Settings, schema: schema_pb2.Schema | None) -> list[SampleTask]:
     """One for each split that has a sample. Each gives a `SplitStatistics`."""
+    plan, features, keys = outcome.plan, outcome.features, _keys(settings)
     compared = to_compare(plan, len(features))
     described = to_describe(plan, len(features)) if settings.feature_statistics else {}
     by_presence = sorted(features, key=lambda name: (-features[name].present, name))
     ranked = list(dict.fromkeys([settings.label_key, *settings.attributes, *by_presence]))
     chosen = ranked[:MOST_FEATURES]
-    # A model does not learn from keys, which would only hide the features that matter.
-    keys = {settings.sample_weight_key, *(name for _, name in settings.named_features)}
     study = functools.partial(
         _Study,
         compared_features={name: features[name] for name in chosen if name not in keys},
@@ -207,6 +246,8 @@ def tasks(
         )
         for s in compared | described
     ]
+    # The main split comes first.
+    work[0].examination = Examination.of(outcome, settings)
     return [SampleTask(each.split, each.counts, each) for each in work]
 
 
@@ -225,10 +266,12 @@ class _Study:
     slice_features: list[str]
     features_left_out: int
     schema: bytes
+    examination: Examination | None = None
 
     @property
     def counts(self) -> Counts:
-        return np.max([sample.counts for sample in (self.compared, self.described) if sample], axis=0)
+        samples = (self.compared, self.described, self.examination)
+        return np.max([sample.counts for sample in samples if sample], axis=0)
 
     def __call__(self, read: ReadSample) -> SplitStatistics:
         comparison = None
@@ -236,7 +279,9 @@ class _Study:
             batch = decoding.decode_values(read(self.compared.counts), self.source)
             comparison = _compare(batch, self.compared, self.kept, self.compared_features)
         description = self._describe(self.described, read) if self.described else None
-        return SplitStatistics(self.split, comparison, description)
+        return SplitStatistics(
+            self.split, comparison, description, self.examination(read) if self.examination else None
+        )
 
     def _describe(self, sample: Sample, read: ReadSample) -> Description:
         # TFDV is optional, and importing it takes seconds.

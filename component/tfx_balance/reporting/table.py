@@ -110,7 +110,7 @@ def _class_columns(name: str, split: Report) -> Iterator[Column]:
     # Balancing counts a record with several labels for its rarest alone, so that is left to the table of strata.
     yield from () if split["label_counts"] else changes
     if split["recall_margins"]:
-        yield Column(name, "recall", split["recall_margins"], points)
+        yield Column(name, "margin", split["recall_margins"], points)
 
 
 def _class_shares(split: Report) -> Floats:
@@ -127,7 +127,7 @@ def render(report: Report) -> str:
         "\n\n".join(map(_printed, filter(None, [class_table(report, names), stratum_table(report, names)])))
     ]
     if any(split["recall_margins"] for split in splits.values()):
-        lines.append("A recall could be off by the points shown, at 95% confidence.")
+        lines.append("The margin is how many points a recall could be off, at 95% confidence.")
     if report["weight_key"]:
         lines.append(f"Shares go by the weights in {labels.quoted(report['weight_key'])}.")
     if hidden := len(report["splits"]) - len(splits):

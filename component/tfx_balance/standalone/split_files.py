@@ -55,8 +55,7 @@ def split_files(
         with Scratch.beside(root) as scratch:
             cut = SplitRows.cut(call, scratch, report_progress)
             _write_parquet(cut, dict(zip(splits, paths, strict=True)), report_progress)
-            manifest = describe(cut.run, cut.assigned, root)
-        report, _ = outputs.make_report(cut.assigned.outcome, call.settings)
+            manifest, report = describe(cut.run, cut.assigned, root), cut.report()
         outputs.write_report(report, report_folder, root)
         files.write(layout.manifest_path(root), manifest.with_report(root).encode())
     return report

@@ -1,4 +1,4 @@
-"""The engine's count and cut, applied to a table's own rows. No record is encoded or shuffled."""
+"""The engine's count and cut, applied to a table's own rows. No record is written or shuffled."""
 
 import contextlib
 import dataclasses
@@ -16,6 +16,10 @@ from tfx_balance.arrays import Counts, Floats, Indices, ceil_div, owners, starts
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.data import Progress
 from tfx_balance.inputs.tables import arrow_types, pandas_metadata
+from tfx_balance.inputs.tables.chunks import TableChunk
+from tfx_balance.records import encoding
+from tfx_balance.reporting import outputs, statistics
+from tfx_balance.reporting.report import Report
 from tfx_balance.standalone.call import Call
 from tfx_balance.structs import Entries
 from tfx_balance.writing.assign import Assignment, assign
@@ -124,6 +128,29 @@ class SplitRows:
         return self.assigned.plan.sample_weights(
             places["pool"][rows], places["weight"][rows], self.assigned.written_weight
         )
+
+    def report(self) -> Report:
+        """It has the findings that `balance` gives, but for those that compare a stratum's features."""
+        outcome, settings = self.assigned.outcome, self.call.settings
+        examination = statistics.Examination.of(outcome, settings)
+        found = examination(functools.partial(self._sample, examination.split))
+        outcome.sampled = [statistics.SplitStatistics(examination.split, suspects=found)]
+        return outputs.make_report(outcome, settings)[0]
+
+    def _sample(self, split: int, counts: Counts) -> pa.LargeBinaryArray:
+        """As records, the first rows of each of a split's strata in their random order."""
+        limits = np.zeros_like(self.assigned.plan.natural)
+        limits[split] = counts
+        # The last limit is that of NO_POOL.
+        limit, first, records, chosen = np.append(limits, 0), 0, [], []
+        for part in itertools.chain.from_iterable(self.run.data.splits.values()):
+            for chunk in part.chunks():
+                assert isinstance(chunk, TableChunk)
+                places = self.assigned.cut.places.read(first, first := first + chunk.batch.num_rows)
+                if len(rows := np.flatnonzero(places["rank"] < limit[places["pool"]])):
+                    records.append(encoding.encode(chunk.batch.take(rows)))
+                    chosen.append(places["pool"][rows])
+        return pa.concat_arrays(records).take(np.argsort(np.concatenate(chosen), kind="stable"))
 
     def made_columns(self) -> Iterator[pa.RecordBatch]:
         """All rows, with `made_schema`."""

@@ -17,7 +17,7 @@ from tfx_balance.inputs.data import would_change
 from tfx_balance.inputs.sources import Frame, Kind, Sources
 from tfx_balance.inputs.tables import frames
 from tfx_balance.planning.settings import CallOptions, shows_options
-from tfx_balance.reporting import outputs, page, table
+from tfx_balance.reporting import page, table
 from tfx_balance.standalone.call import DEFAULTS, Call, Path
 from tfx_balance.standalone.progress import Progress, reporting
 from tfx_balance.standalone.result import Balanced
@@ -96,10 +96,9 @@ def split_table(
     with reporting(progress) as report_progress:
         cut = SplitRows.cut(call, MemoryScratch(), report_progress)
     tables, rows = _splits(cut)
-    report, _ = outputs.make_report(cut.assigned.outcome, call.settings)
     are_datasets = all(frames.is_from(each, "datasets", "Dataset") for each in tables.values())
     make = _as_dataset_dict if are_datasets else SplitTables
-    return make(tables, rows, report, tuple(map(spelt, cut.run.data.notes)))
+    return make(tables, rows, cut.report(), tuple(map(spelt, cut.run.data.notes)))
 
 
 def _as_dataset_dict(tables: dict[str, Any], rows: Any, report: Any, notes: Any) -> SplitTables:

@@ -88,6 +88,8 @@ def _outcome(run: Run, counted: Counted, cut: Cut, plan: Plan) -> Outcome:
         label_sources=sorted(counted.tally.read & features.keys())
         if settings.label_key in counted.tally.derived
         else [],
+        derived=set(counted.tally.derived),
+        class_names=run.data.class_names,
         uncompared=counted.uncompared,
         ratios=np.bincount(run.folding.split, run.folding.shares).tolist()
         if turnover and not settings.split_times

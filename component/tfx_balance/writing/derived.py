@@ -15,7 +15,7 @@ from tfx_balance.arrays import Array, Counts
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.planning import arguments
 from tfx_balance.records import fingerprints
-from tfx_balance.records.columns import Decoded
+from tfx_balance.records.columns import Decoded, one_each
 from tfx_balance.records.parts import Chunk
 from tfx_balance.records.values import FeatureProfile
 
@@ -63,7 +63,7 @@ class Columns:
 
     def single(self, name: str) -> pa.Array:
         """Each record's exact value, or null where it has none or several."""
-        return self.exact[name] if name in self.exact else _one_each(*self.values(name))
+        return self.exact[name] if name in self.exact else one_each(*self.values(name))
 
     def only_in_the_source(self) -> Decoded:
         """A table's excluded columns, as features. They are in no record, but `derive_fn` may read them."""
@@ -76,10 +76,6 @@ class Columns:
             return 0
         high = fingerprints.terms_of(self.made, "", False, ()).rest[0]
         return int(randomness.derive(high, np.arange(len(high))).sum())
-
-
-def _one_each(lengths: Counts, values: pa.Array) -> pa.Array:
-    return values if (lengths == 1).all() else values.take(pa.array(lengths.cumsum() - 1, mask=lengths != 1))
 
 
 def _as_features(exact: Mapping[str, pa.Array]) -> pa.RecordBatch:
@@ -174,7 +170,7 @@ class Rows(Mapping[str, Array]):
         self.read.add(name)
         lengths, values = self._columns.values(name)
         is_exact = name in self._columns.exact and (seen.type == "float32" or not len(values))
-        values = self._columns.exact[name] if is_exact else _one_each(lengths, values)
+        values = self._columns.exact[name] if is_exact else one_each(lengths, values)
         values = values[: self.records] if len(values) > values.null_count else pa.nulls(self.records)
         if seen.type == "string":
             encoded = values.cast(pa.large_binary()).dictionary_encode()

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tfx_balance.arrays import Counts
 from tfx_balance.artifact.manifest import Manifest
+from tfx_balance.labels import Label
 from tfx_balance.planning.plan import Plan
 from tfx_balance.records.values import FeatureProfile
 
@@ -65,6 +66,9 @@ class Outcome:
             split, and their group or `previous` ties them to another.
         units: Where new splits were cut, today's units. Without `previous`, all are new.
         label_sources: If `derive_fn` made the label, the features of the records that it read.
+        derived: The features that `derive_fn` made.
+        class_names: The name of each label, where a table has them.
+        span: In a pipeline, the latest span of the input.
         uncompared: The columns that were left out when given splits were compared, since they differ in those.
         ratios: With `split_ratios` or `fold`, the share that each split should have.
         previous: The manifest of the last run, if there is one.
@@ -90,6 +94,9 @@ class Outcome:
     tied_elsewhere: int = 0
     units: Turnover | None = None
     label_sources: list[str] = dataclasses.field(default_factory=list)
+    derived: set[str] = dataclasses.field(default_factory=set)
+    class_names: dict[Label, str] = dataclasses.field(default_factory=dict)
+    span: int | None = None
     uncompared: list[str] = dataclasses.field(default_factory=list)
     ratios: list[float] | None = None
     previous: Manifest | None = None
