@@ -126,7 +126,9 @@ def test_a_thinned_class_has_weights(tmp_path):
 
 def test_changed_records_need_an_id_or_a_promise(tmp_path):
     for day in (0, 1):
-        write_csv(tmp_path / f"{day}.csv", "id x label", [(i, i + day * (i < 10), i % 2) for i in range(40)])
+        write_csv(
+            tmp_path / f"{day}.csv", "id x label", [(i, i + 100 * day * (i < 10), i % 2) for i in range(40)]
+        )
     assert not command(tmp_path, "run 0.csv --output plain").returncode
     refused = command(tmp_path, "run 1.csv --output refused --previous plain")
     assert "--id-key" in refused.stderr

@@ -11,7 +11,7 @@ from tfx_balance import limits
 def test_sound_data_has_no_findings(tmp_path):
     splits = {"train": measured({"a": 3000, "b": 300}), "eval": measured({"a": 1000, "b": 110}, seed=1)}
     result = report_on(tmp_path, splits, per_class="min")
-    assert result.json["findings"] == []
+    assert result.findings == {}
     assert not result.anomalies("eval").anomaly_info
 
 

@@ -19,7 +19,7 @@ def accounted(report):
 def test_a_changed_share_is_a_finding_and_an_anomaly(tmp_path):
     first = report_on(tmp_path / "1", sorted_records({0: 906, 1: 94}))
     same = report_on(tmp_path / "2", sorted_records({0: 895, 1: 105}), previous=[first])
-    assert same.json["findings"] == []
+    assert same.findings == {}
     assert same.rows[:3] == [
         "label train share written last run",
         "0 895 89.5% 895 90.6%",
@@ -61,7 +61,7 @@ def test_shares_go_by_weight(tmp_path):
     second = report_on(tmp_path / "2", thinned(396, 50.0), weight_key="w", previous=[first])
     split = second.json["splits"]["train"]
     assert (split["weight"], split["class_weights"]) == (20_000, [19_800, 200])
-    assert second.json["findings"] == []
+    assert second.findings == {}
     assert second.rows[2] == "1 200 1.0% 396 1.0%"
     assert "w" not in [row["feature"] for row in second.json["differing_features"]]
     third = report_on(tmp_path / "3", thinned(396, 25.0), weight_key="w", previous=[second])
@@ -165,4 +165,4 @@ def test_a_few_heavy_records_are_not_a_change(tmp_path):
         return sorted_records({0: 1000, 1: 1000}, w=1.0) + sorted_records({heavy_label: 2}, 10**6, w=500.0)
 
     first = report_on(tmp_path / "1", day(0), weight_key="w")
-    assert report_on(tmp_path / "2", day(1), weight_key="w", previous=[first]).json["findings"] == []
+    assert report_on(tmp_path / "2", day(1), weight_key="w", previous=[first]).findings == {}

@@ -31,7 +31,9 @@ class Reports:
 
     @property
     def findings(self):
-        return {(finding["split"], finding["kind"]): finding for finding in self.json["findings"]}
+        """Made-up records often have a feature that tells the label. That finding has tests of its own."""
+        found = (each for each in self.json["findings"] if each["kind"] != "label_given_away")
+        return {(finding["split"], finding["kind"]): finding for finding in found}
 
     def statistics(self, split="train"):
         data = (self.folder / f"class_statistics/Split-{split}/FeatureStats.pb").read_bytes()

@@ -108,8 +108,8 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         examples: Examples from ExampleGen or Transform: tf.Example, SequenceExample or Parquet.
         label_key: The feature that holds the class: one int64, one string or one whole float.
         schema: The examples' schema, from which the default feature spec is made. Inferred if absent.
-        previous: Earlier `balanced_examples`, as `previous_splits` finds them. Nothing that they placed
-            changes split, and a class whose share has changed since then is a finding. A baseline or a
+        previous: Earlier `balanced_examples`, as `previous_splits` finds them. Nothing that they trained on
+            is held out, and a class whose share has changed since then is a finding. A baseline or a
             `base_model` from outside the run needs it. False says that such a model has seen none of the records.
         per_class: The records of each stratum in a balanced split: "auto", "max", "min", "median", a number,
             a dict of label or stratum to number, or None for what each has. "auto" is "max" unless that would
@@ -119,6 +119,7 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         split_ratios: Pools the input's splits and cuts these, stratum by stratum: `{"train": 8, "eval": 2}`.
         split_times: Pools the input's splits and cuts these by `time_key`, each from its start to before its
             end: `{"train": (None, "2024-05-01"), "eval": ("2024-06-01", None)}`. Other records are left out.
+            A negative `timedelta` counts back from the latest time in the data.
         fold: `(i, k)` pools the input's splits; "eval" is then stratified fold i of k, and "train" the rest.
         id_key: The feature that identifies a record. It decides the order and the sample, and with `previous` a
             record keeps its split however its values change. Of one id's records, that of the latest span is kept.

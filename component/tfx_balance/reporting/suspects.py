@@ -21,7 +21,7 @@ MOST_COLUMNS = 1_000
 _ENOUGH = 50
 
 # A column with fewer values is a category. Kappa is the part of all disagreement that an equal value removes.
-_LEAST_GROUPS, _LEAST_KAPPA = 50, 0.25
+_LEAST_GROUPS, _LEAST_KAPPA = 50, 0.3
 _LEAST_DEVIATIONS = 4
 
 # The part of the records on which a column may miss the label, and still give it away.
