@@ -61,7 +61,7 @@ class Flag(NamedTuple):
 
     def with_value(self, text: str) -> str:
         """What one would type for the value that Python spells as `text`: "--fold 0 5" for "(0, 5)"."""
-        if text == "False" and self.form is SWITCH:
+        if text == "False" and self.form in (SWITCH, SWITCH_OR_TEXT):
             return self.spellings.partition(" ")[2] or f"no {self.name}"
         if text == "None":
             return f"{self.name} none" if self.form is TEXT_OR_NONE else f"no {self.name}"
@@ -189,6 +189,7 @@ def _write_shares(keep: Mapping[str, Mapping[Any, Any]]) -> Uses:
 
 # The parser hands a switch the word True, or False for its `--no-` spelling.
 SWITCH = Form(0, lambda uses: _only(uses)[0], lambda value: [[]])
+SWITCH_OR_TEXT = Form("?", SWITCH.read, lambda value: [[value] if isinstance(value, str) else []])
 TEXT = _word(str)
 # The argument's own check reads the word "none" as None.
 TEXT_OR_NONE = _word(str)

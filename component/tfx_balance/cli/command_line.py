@@ -53,8 +53,8 @@ class _Collect(argparse.Action):
     """Keeps every use of a flag, where argparse would keep only the last."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
-        words = [option_string == self.option_strings[0]] if self.nargs == 0 else values
-        vars(namespace).setdefault(self.dest, []).append(words)
+        words = [option_string == self.option_strings[0]] if self.nargs in (0, "?") and not values else values
+        vars(namespace).setdefault(self.dest, []).append([words] if isinstance(words, str) else words)
 
 
 class _Version(argparse.Action):

@@ -379,7 +379,7 @@ class TableOptions:
         flag=Flag(Section.TABLES, flags.TEXT, "NAME", "of CSV files (default: utf-8)"))
     quoting: bool | str | None = _declare(
         None, arguments.quoting, Role.FOR_CSV,
-        flag=Flag(Section.TABLES, flags.SWITCH, "", "whether quotes enclose cells, or are plain text",
+        flag=Flag(Section.TABLES, flags.SWITCH_OR_TEXT, "QUOTE", "whether quotes enclose cells, and which ones",
                   "--quoting --no-quoting"))
     text_columns: Sequence[str] = _columns("columns to keep as text", "--text")
     list_columns: Sequence[str] = _columns("columns whose cells are lists, such as 4,27", "--lists")

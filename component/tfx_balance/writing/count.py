@@ -277,6 +277,7 @@ class CountJob:
         """Saves a bundle's counts and its record index. It yields the number of records in each chunk as it goes."""
         indexer, reader = _Indexer(self), BundleReader(bundle.sources)
         saved, waiting, derived_checksum = list[IndexFile](), list[IndexedRecords](), 0
+        waiting_bytes = 0
 
         def save() -> None:
             index = IndexedRecords.join(waiting)
@@ -290,8 +291,9 @@ class CountJob:
             # Times with different readings cannot be joined before the clock has been chosen.
             if waiting and index.time.dtype != waiting[0].time.dtype:
                 save()
+            waiting_bytes = index.nbytes + (waiting_bytes if waiting else 0)
             waiting.append(index)
-            if sum(each.nbytes for each in waiting) >= shuffle.TASK_BYTES // _INDEX_FILES_PER_TASK:
+            if waiting_bytes >= shuffle.TASK_BYTES // _INDEX_FILES_PER_TASK:
                 save()
             yield len(index)
         if waiting:
