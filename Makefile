@@ -5,7 +5,7 @@ PEERS := .tools/uv/bin/uv pip install --quiet --python .venv --no-deps --target
 .PHONY: setup core demo daily taxi long-tail lint
 .PHONY: test test-core test-tfx-1.21 test-torch test-keras test-object-stores test-cluster test-prism
 .PHONY: bench bench-tables bench-sampler bench-loaders bench-multi-label bench-object-stores
-.PHONY: bench-scale bench-ids bench-cut constraints
+.PHONY: bench-scale bench-ids bench-cut bench-thresholds constraints
 
 setup:
 	@$(PYTHON) scripts/environment.py
@@ -17,7 +17,7 @@ demo: setup
 	@$(BIN)/python -m pipelines.shuttle.pipeline
 
 daily: setup
-	@$(BIN)/python -m pipelines.daily.pipeline $(ARGS)
+	@$(BIN)/python -m pipelines.daily.scheduler $(ARGS)
 
 taxi: setup
 	@$(BIN)/python -m pipelines.taxi.pipeline $(ARGS)
@@ -74,6 +74,10 @@ bench-ids: setup
 
 bench-cut: setup
 	$(BIN)/python -m benchmarks.cut $(ARGS)
+
+bench-thresholds: setup
+	$(PEERS) .tools/mapie mapie==1.6.0
+	PYTHONPATH=.tools/mapie $(BIN)/python -m experiments.after_training mapie $(ARGS)
 
 COMPILE := .tools/uv/bin/uv pip compile pyproject.toml --quiet --no-header --no-annotate --python-version 3.10 --extra dev
 

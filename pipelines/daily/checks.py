@@ -13,18 +13,23 @@ def print_day(root: Path, config: dict[str, Any]) -> None:
     """The latest run's training, and Evaluator's verdict slice by slice."""
     scores = local.scores_of(root)
     print(
-        f"Trained from step {scores['first_step']} to {scores['last_step']}. A threshold of "
-        f"{scores['threshold']:.3f} reaches a precision of {config['precision']} on the validation split."
+        f"Trained from step {scores['first_step']} to {scores['last_step']}. The validation split promises "
+        f"{config['target']} at a threshold of {scores['threshold']:.3f}."
     )
     metrics = local.metrics_of(root)
-    print(f"{config['attribute']:12}{'eval':>8}{'true rate':>11}{'predicted':>11}{'AUC':>7}{'baseline':>10}")
+    print("AP is the average precision. Over all records, it may lie below the baseline's by the margin.")
+    print(
+        f"{config['attribute']:10}{'frauds':>7}{'true rate':>11}{'predicted':>11}{'AP':>7}{'baseline':>10}{'margin':>8}"
+    )
     for name in sorted({name for name, _ in metrics}, key=lambda name: (name != "all", name)):
-        count, rate, predicted, auc = (
-            metrics[name, "candidate"][metric]
-            for metric in ("example_count", "mean_label", "mean_prediction", "auc")
+        new, old = metrics[name, "candidate"], metrics.get((name, "baseline"), {})
+        line = (
+            f"{name:10}{new.get('records/1', 0):7,.0f}{new['mean_label']:11.4f}{new['mean_prediction']:11.4f}"
         )
-        baseline = f"{metrics[name, 'baseline']['auc']:.3f}" if (name, "baseline") in metrics else "none"
-        print(f"{name:12}{count:8,.0f}{rate:11.4f}{predicted:11.4f}{auc:7.3f}{baseline:>10}")
+        line += f"{new['average_precision']:7.3f}"
+        if "average_precision" in old:
+            line += f"{old['average_precision']:10.3f}{new['average_precision/margin']:8.3f}"
+        print(line)
     blessed = (local.output_of(root, "Evaluator", "blessing") / "BLESSED").exists()
     print("Blessed and pushed." if blessed else "Not blessed, so the earlier model stays.")
 
@@ -78,7 +83,7 @@ def print_serving(root: Path, config: dict[str, Any], columns: dict[str, list[An
     probability, flagged = (answers[name].numpy().ravel() for name in ("probability", "flagged"))
     y = np.array(columns[config["label"]])
     print(
-        f"On the next day's {len(y):,} records, the flags have a precision of {y[flagged == 1].mean():.3f} "
-        f"and a recall of {flagged[y == 1].mean():.3f}."
+        f"On the next day's {len(y):,} records, {flagged.mean():.2%} are flagged, with a precision of "
+        f"{y[flagged == 1].mean():.3f} and a recall of {flagged[y == 1].mean():.3f}."
     )
     print(f"The mean served probability is {probability.mean():.4f}, and the true rate {y.mean():.4f}.")

@@ -10,11 +10,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_transform as tft
 from scipy import optimize, special
-from sklearn.metrics import precision_recall_curve
 from tfx import v1 as tfx
 
-from pipelines.preprocessing import dense, standardise
-from tfx_balance import ClassSummary, Equal, balanced_input_fn, eval_input_fn
+from tfx_balance import ClassSummary, Equal, balanced_input_fn, choose_threshold, eval_input_fn
 
 BATCHES = Equal(batch_size=512)
 EPOCHS, STEPS_PER_EPOCH = 12, 50
@@ -22,10 +20,18 @@ EPOCHS, STEPS_PER_EPOCH = 12, 50
 Features = dict[str, tf.Tensor]
 
 
+def dense(values: tf.SparseTensor, default: Any) -> tf.Tensor:
+    """One value for each record, with the default where it is missing."""
+    shape = [values.dense_shape[0], 1]
+    return tf.sparse.to_dense(tf.SparseTensor(values.indices, values.values, shape), default)
+
+
 def preprocessing_fn(inputs: dict[str, tf.SparseTensor], custom_config: dict[str, Any]) -> Features:
     config, outputs = custom_config, {}
     for name in config["numbers"]:
-        scaled = standardise(inputs[name])
+        # asinh tames outliers. In float64, the order in which Beam adds up does not change the float32 result.
+        z_scores = tft.scale_to_z_score(tf.asinh(tf.cast(inputs[name].values, tf.float64)))
+        scaled = inputs[name].with_values(tf.cast(z_scores, tf.float32))
         outputs[f"number/{name}"] = dense(scaled, 0.0)
         outputs[f"number/has_{name}"] = dense(scaled.with_values(tf.ones_like(scaled.values)), 0.0)
     night = dense(inputs[config["time"]], 0) % 86_400 < 5 * 3600
@@ -34,7 +40,7 @@ def preprocessing_fn(inputs: dict[str, tf.SparseTensor], custom_config: dict[str
         outputs[f"category/{name}"] = tft.compute_and_apply_vocabulary(
             dense(inputs[name], ""), num_oov_buckets=1, vocab_filename=name
         )
-    # The balancer needs the label, the id and the attribute, and the check for leaks the group. The model sees none.
+    # The balancer needs the label, the id and the attribute, and the threshold the group. The model sees none.
     kept = {name: dense(inputs[name], "") for name in (config["id"], config["attribute"], config["group"])}
     return {**outputs, **kept, config["label"]: inputs[config["label"]]}
 
@@ -71,21 +77,6 @@ def train(model: keras.Model, spec: dict[str, Any], fn_args: tfx.components.FnAr
     return STEPS_PER_EPOCH * (EPOCHS - len(history.epoch))
 
 
-def calibrating_shift(y: np.ndarray, logits: np.ndarray) -> float:
-    """What to add to the logits so that the mean probability is the true rate."""
-    return float(optimize.brentq(lambda shift: special.expit(logits + shift).mean() - y.mean(), -20, 20))
-
-
-def choose_threshold(y: np.ndarray, probability: np.ndarray, precision: float) -> float:
-    """The lowest threshold that reaches the precision, and so the one with the best recall."""
-    precisions, _, thresholds = precision_recall_curve(y, probability)
-    if not (reached := precisions[:-1] >= precision).any():
-        raise ValueError(
-            f"No threshold has a precision of {precision}; the best is {precisions[:-1].max():.3f}."
-        )
-    return float(thresholds[reached][0])
-
-
 def run_fn(fn_args: tfx.components.FnArgs) -> None:
     keras.utils.set_random_seed(fn_args.custom_config["seed"])
     config, transform = fn_args.custom_config, tft.TFTransformOutput(fn_args.transform_graph_path)
@@ -99,22 +90,20 @@ def run_fn(fn_args: tfx.components.FnArgs) -> None:
         balanced = model({name: features[name] for name in spec})
         return balanced + summary.sigmoid_offset(BATCHES, attributes=features)
 
-    def labels_and_logits(files: list[str]) -> np.ndarray:
-        return np.concatenate(
-            [(y, logit(features)[:, 0]) for features, y in eval_input_fn(files, 4096)], axis=1
-        )
+    def scored(files: list[str]) -> list[np.ndarray]:
+        """Each record's y, logit and group."""
+        batches = [(y, logit(x), x[config["group"]]) for x, y in eval_input_fn(files, 4096)]
+        return [np.concatenate(column).ravel() for column in zip(*batches, strict=True)]
 
     # Offsets are exact only for a model that fits freely. The penalty pulls the highest logits down, which costs about
     # a tenth of the mean probability. One more number, fitted on the natural mix of the train split, restores that.
-    shift = calibrating_shift(*labels_and_logits(fn_args.train_files))
-
-    def probability(features: Features) -> tf.Tensor:
-        return tf.sigmoid(logit(features) + shift)
+    y, logits, _ = scored(fn_args.train_files)
+    shift = optimize.brentq(lambda shift: special.expit(logits + shift).mean() - y.mean(), -20, 20)
 
     # The threshold is chosen on a split of its own, so that "eval" stays a fair test of it.
-    y, logits = labels_and_logits(fn_args.eval_files)
-    threshold = choose_threshold(y, special.expit(logits + shift), config["precision"])
-    export(model, probability, threshold, transform, fn_args)
+    y, logits, groups = scored(fn_args.eval_files)
+    threshold = choose_threshold(y, special.expit(logits + shift), groups=groups, **config["target"]).value
+    export(model, lambda features: tf.sigmoid(logit(features) + shift), threshold, transform, fn_args)
 
     scores = {"first_step": first_step, "last_step": int(model.optimizer.iterations), "threshold": threshold}
     with tf.io.gfile.GFile(f"{fn_args.model_run_dir}/scores.json", "w") as file:

@@ -1,18 +1,18 @@
 """The production case: a fraud model that is trained again each day, on splits that hold.
 
-`components` is the part to copy. `main` plays the scheduler for three days, and kills one day's training.
+Copy this file and module.py into one folder, and name your columns in `CONFIG`. `python pipeline.py DATA ROOT` then
+runs the newest day. `make daily` runs three days of made-up payments.
 """
 
-import functools
+import argparse
 from pathlib import Path
 from typing import Any
 
-from pipelines import local
-from pipelines.daily import checks, payments, scheduler
+from tfx import v1 as tfx
 
-MODULE = "pipelines.daily.module"
-DAYS = 3
-KILLED_DAY = 2
+from tfx_balance import ClassBalancer, evaluator_config
+
+MODULE = f"{__package__}.module" if __package__ else "module"
 
 CONFIG: dict[str, Any] = {
     "label": "fraud",
@@ -22,17 +22,14 @@ CONFIG: dict[str, Any] = {
     "time": "time",
     "numbers": ["amount", "km_from_home"],
     "categories": ["merchant"],
-    "precision": 0.5,
+    # Or {"precision": 0.5}, or {"recall": 0.9}. Trainer fails if the validation split cannot promise it.
+    "target": {"flagged": 0.01},
     "seed": 0,
 }
 
 
 def components(data: Path, root: Path, config: dict[str, Any]) -> list[Any]:
     """`data` holds a folder of CSV files for each day so far: day-1, day-2 and so on."""
-    from tfx import v1 as tfx
-
-    from tfx_balance import ClassBalancer
-
     artifacts, strategies = tfx.types.standard_artifacts, tfx.dsl.experimental
     newest_day = tfx.proto.Input(splits=[tfx.proto.Input.Split(name="all", pattern="day-{SPAN}/*.csv")])
     example_gen = tfx.components.CsvExampleGen(input_base=str(data), input_config=newest_day)
@@ -93,12 +90,16 @@ def components(data: Path, root: Path, config: dict[str, Any]) -> list[Any]:
         model=tfx.dsl.Channel(type=artifacts.Model),
         model_blessing=tfx.dsl.Channel(type=artifacts.ModelBlessing),
     ).with_id("Baseline")
+    # A model is blessed if it ranks the frauds well, and no worse than the baseline does on the same records.
+    gate = evaluator_config(config["label"], prediction_key="probability", min_average_precision=0.1)
+    gate.slicing_specs.add(feature_keys=[config["attribute"]])
+    gate.metrics_specs.add(metrics=[{"class_name": "MeanLabel"}, {"class_name": "MeanPrediction"}])
     # Each model encodes the raw examples with its own Transform graph. Today's encoding would wrong the baseline.
     evaluator = tfx.components.Evaluator(
         examples=raw_splits,
         model=trainer.outputs["model"],
         baseline_model=baseline.outputs["model"],
-        eval_config=eval_config(config),
+        eval_config=gate,
     )
     pusher = tfx.components.Pusher(
         model=trainer.outputs["model"],
@@ -111,57 +112,13 @@ def components(data: Path, root: Path, config: dict[str, Any]) -> list[Any]:
     ]
 
 
-def eval_config(config: dict[str, Any]) -> Any:
-    """A model is blessed if it ranks well, and hardly worse than the baseline does on the same records."""
-    import tensorflow_model_analysis as tfma
-    from tensorflow_model_analysis.proto import config_pb2
-
-    good_enough = tfma.MetricThreshold(
-        value_threshold=tfma.GenericValueThreshold(lower_bound={"value": 0.8}),
-        change_threshold=tfma.GenericChangeThreshold(
-            direction=tfma.MetricDirection.HIGHER_IS_BETTER, absolute={"value": -0.03}
-        ),
-    )
-    metrics = [tfma.MetricConfig(class_name=name) for name in ("ExampleCount", "MeanLabel", "MeanPrediction")]
-    # A small slice has too few frauds to decide on, so the threshold applies to all examples together.
-    overall = config_pb2.PerSliceMetricThreshold(slicing_specs=[tfma.SlicingSpec()], threshold=good_enough)
-    metrics.append(
-        tfma.MetricConfig(class_name="AUC", config='{"num_thresholds": 2000}', per_slice_thresholds=[overall])
-    )
-    return tfma.EvalConfig(
-        model_specs=[tfma.ModelSpec(label_key=config["label"], prediction_key="probability")],
-        metrics_specs=[tfma.MetricsSpec(metrics=metrics)],
-        slicing_specs=[tfma.SlicingSpec(), tfma.SlicingSpec(feature_keys=[config["attribute"]])],
-    )
-
-
-def run_day(root: Path, day: int, config: dict[str, Any]) -> None:
-    local.run(components(root / "data", root, config), root, run_id=f"day-{day}")
-
-
-def main() -> None:
-    parser = local.parser(__doc__, "daily")
-    parser.add_argument("--payments", type=int, default=20_000, help="how many there are on each day")
-    parser.add_argument(
-        "--seed", type=int, default=0, help="decides the splits, the order and the first weights"
-    )
-    options = parser.parse_args()
-    config = {**CONFIG, "seed": options.seed}
-    with local.new_run(options.output) as root:
-        for day in range(1, DAYS + 1):
-            print(f"\nDay {day}")
-            payments.write_day(root / "data", day, options.payments)
-            if day == KILLED_DAY:
-                scheduler.kill_at_first_backup(
-                    functools.partial(run_day, root, day, config), root / "backups"
-                )
-                print("Killed during training. The same run starts again.")
-            run_day(root, day, config)
-            checks.print_splitter(root)
-            checks.print_day(root, config)
-        checks.print_leaks(root, config)
-        checks.print_serving(root, config, payments.generate(DAYS + 1, 50_000))
-
-
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds day-1/*.csv, day-2/*.csv and so on")
+    parser.add_argument("root", type=Path, help="keeps the outputs and the metadata from day to day")
+    options, beam_args = parser.parse_known_args()
+    root = options.root.resolve()
+    metadata = tfx.orchestration.metadata.sqlite_metadata_connection_config(str(root / "metadata.db"))
+    nodes = components(options.data.resolve(), root, CONFIG)
+    pipeline = tfx.dsl.Pipeline("daily", str(root), metadata, nodes, beam_pipeline_args=beam_args)
+    tfx.orchestration.LocalDagRunner().run(pipeline)

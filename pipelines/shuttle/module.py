@@ -1,6 +1,7 @@
 """Transform and Trainer code for Shuttle."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -21,8 +22,7 @@ def preprocessing_fn(inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     outputs = {name: standardise(values, unit=10) for name, values in readings.items()}
     # No two rows have the same readings, so together these make an id, which no fitted constant can change.
     outputs[ID] = tf.strings.join([tf.strings.as_string(values) for values in readings.values()], " ")
-    # Evaluator needs integer labels.
-    return {**outputs, LABEL: tft.compute_and_apply_vocabulary(inputs[LABEL], vocab_filename=LABEL)}
+    return {**outputs, LABEL: inputs[LABEL]}
 
 
 def build_model(feature_spec: dict[str, Any], num_outputs: int) -> keras.Model:
@@ -38,38 +38,34 @@ def build_model(feature_spec: dict[str, Any], num_outputs: int) -> keras.Model:
 
 
 def export(
-    model: keras.Model, feature_spec: dict[str, Any], offsets: np.ndarray, path: str, transform: Any = None
+    model: keras.Model,
+    feature_spec: dict[str, Any],
+    offsets: np.ndarray,
+    path: str,
+    transform: Any = None,
+    classes: Sequence[Any] = (),
 ) -> None:
-    """Saves a model whose signatures give `scores` for the training mix and real-world `probabilities`.
+    """Saves a model that gives `scores` for the training mix, real-world `probabilities`, and their `all_classes`.
 
-    `serving_default` takes raw examples if there is a `transform`. `evaluate` gives Evaluator the scores of
-    examples that are already transformed.
+    It takes raw examples if there is a `transform`, both from clients and from Evaluator.
     """
     module = tf.Module()
     module.model_variables = [variable.value for variable in model.variables]
-    module.preprocess = transform and transform.transform_features_layer()
-    examples = tf.TensorSpec([None], tf.string, name="examples")
+    module.preprocess = transform.transform_features_layer() if transform else dict
+    raw_spec = dict(transform.raw_feature_spec() if transform else feature_spec)
+    raw_spec.pop(LABEL, None)
 
-    def predict(features: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string, name="examples")])
+    def serve(examples: tf.Tensor) -> dict[str, tf.Tensor]:
+        features = module.preprocess(tf.io.parse_example(examples, raw_spec))
         logits = model({name: features[name] for name in feature_spec})
-        return {"scores": tf.nn.softmax(logits), "probabilities": tf.nn.softmax(logits + offsets)}
+        return {
+            "scores": tf.nn.softmax(logits),
+            "probabilities": tf.nn.softmax(logits + offsets),
+            "all_classes": tf.broadcast_to(classes or tf.range(len(offsets)), tf.shape(logits)),
+        }
 
-    @tf.function(input_signature=[examples])
-    def transformed(examples: tf.Tensor) -> dict[str, tf.Tensor]:
-        return predict(tf.io.parse_example(examples, feature_spec))
-
-    @tf.function(input_signature=[examples])
-    def raw(examples: tf.Tensor) -> dict[str, tf.Tensor]:
-        spec = {name: feature for name, feature in transform.raw_feature_spec().items() if name != LABEL}
-        return predict(module.preprocess(tf.io.parse_example(examples, spec)))
-
-    @tf.function(input_signature=[examples])
-    def scores(examples: tf.Tensor) -> tf.Tensor:
-        return transformed(examples)["scores"]
-
-    tf.saved_model.save(
-        module, path, {"serving_default": raw if transform else transformed, "evaluate": scores}
-    )
+    tf.saved_model.save(module, path, {"serving_default": serve})
 
 
 def run_fn(fn_args: tfx.components.FnArgs) -> None:
@@ -81,15 +77,15 @@ def run_fn(fn_args: tfx.components.FnArgs) -> None:
     train = balanced_input_fn(fn_args.train_files, batches, start_step=model.optimizer)
     model.fit(train, steps_per_epoch=fn_args.train_steps, verbose=0)
     transform = tft.TFTransformOutput(fn_args.transform_graph_path)
-    export(model, summary.feature_spec, summary.logit_offsets(batches), fn_args.serving_model_dir, transform)
+    offsets = summary.logit_offsets(batches)
+    export(model, summary.feature_spec, offsets, fn_args.serving_model_dir, transform, summary.classes)
 
     # By class name, how many eval records there are and how many of them the model gets right.
-    names = transform.vocabulary_by_name(LABEL)
     batches_of_eval = eval_input_fn(fn_args.eval_files, 4096)
     y, predicted = np.concatenate([[y, np.argmax(model(x), axis=1)] for x, y in batches_of_eval], axis=1)
     scores = {
-        name.decode(): {"records": int(np.sum(y == i)), "right": int(np.sum(predicted[y == i] == i))}
-        for i, name in enumerate(names)
+        name: {"records": int(np.sum(y == i)), "right": int(np.sum(predicted[y == i] == i))}
+        for name, i in summary.y.items()
     }
     with tf.io.gfile.GFile(f"{fn_args.model_run_dir}/scores.json", "w") as file:
         json.dump(scores, file)

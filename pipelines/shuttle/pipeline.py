@@ -19,10 +19,9 @@ MIXES = ("natural", "balanced")
 
 
 def components(serving_folder: str, folds: int = FOLDS, steps: int = STEPS, seed: int = 0) -> list[Any]:
-    import tensorflow_model_analysis as tfma
     from tfx import v1 as tfx
 
-    from tfx_balance import ClassBalancer
+    from tfx_balance import ClassBalancer, evaluator_config
 
     csv_file = tfx.proto.Input(splits=[tfx.proto.Input.Split(name="all", pattern="*.csv")])
     example_gen = tfx.components.CsvExampleGen(input_base=str(DATA), input_config=csv_file)
@@ -63,17 +62,11 @@ def components(serving_folder: str, folds: int = FOLDS, steps: int = STEPS, seed
             ).with_id(f"Trainer_{mix}_{fold}")
             made.append(trainer)
 
-    # The last fold's balanced model is pushed, if Evaluator finds it accurate enough.
-    accurate = tfma.MetricThreshold(value_threshold=tfma.GenericValueThreshold(lower_bound={"value": 0.9}))
-    metric = tfma.MetricConfig(class_name="SparseCategoricalAccuracy", threshold=accurate)
+    # The last fold's balanced model is pushed, if it finds at least half of every class among the raw examples.
     evaluator = tfx.components.Evaluator(
-        examples=balancer.outputs["balanced_examples"],
+        examples=splitter.outputs["balanced_examples"],
         model=trainer.outputs["model"],
-        eval_config=tfma.EvalConfig(
-            model_specs=[tfma.ModelSpec(signature_name="evaluate", label_key=LABEL)],
-            metrics_specs=[tfma.MetricsSpec(metrics=[metric])],
-            slicing_specs=[tfma.SlicingSpec()],
-        ),
+        eval_config=evaluator_config(LABEL, prediction_key="scores", min_recall=0.5),
     )
     pusher = tfx.components.Pusher(
         model=trainer.outputs["model"],
@@ -99,7 +92,10 @@ def print_results(root: Path, folds: int) -> None:
     for name, counts in results[0].items():
         print(f"{name:10}{counts['records']:10,}{recalls[0][name]:16.3f}{recalls[1][name]:10.3f}")
     report = local.output_of(root, f"ClassBalancer_{folds - 1}", "class_report") / "report.html"
-    print(f"\nreport: {report}\nmodel:  {root / 'serving'}")
+    model = (
+        root / "serving" if (root / "serving").exists() else "not pushed, since it misses half of some class"
+    )
+    print(f"\nreport: {report}\nmodel:  {model}")
     without, with_balancing = (sum(each.values()) / len(each) for each in recalls)
     print(
         f"balanced accuracy over {folds} folds: {without:.3f} without balancing, {with_balancing:.3f} with it"

@@ -16,9 +16,9 @@ from tfx.dsl.components.base.base_node import BaseNode
 from tests.support.components import outputs_in, run_pipeline
 from tests.support.docs import given_records, pages_with_code, run_page, trainer_module
 from tests.support.imports import ROOT
-from tests.support.records import write_files, write_tfrecords
+from tests.support.records import record, write_files, write_tfrecords
 from tests.support.runs import without_beam
-from tfx_balance import ClassSummary, balance, eval_input_fn
+from tfx_balance import ClassSummary, balance
 
 PAGES = pages_with_code(in_the_core=False)
 
@@ -81,15 +81,22 @@ def test_the_components_of_all_pages_run(given, names_of, tmp_path):
         for name in node.outputs if type(node).__module__.startswith("tfx_balance") else ():
             assert any(outputs_in(tmp_path, node.id, name)[0].iterdir())
     assert list(outputs_in(tmp_path, "README-trainer", "model")[0].glob("*/saved_model.pb"))
+    assert list(outputs_in(tmp_path, "README-evaluator", "blessing")[0].glob("*BLESSED"))
 
 
-@pytest.mark.parametrize(("schema", "shape"), [(None, [1]), (SCHEMA, [])], ids=["inferred", "given"])
-def test_the_trainer_module_exports_true_probabilities_with_any_schema(schema, shape, tmp_path):
+@pytest.mark.parametrize(
+    ("schema", "shape", "names"),
+    [(None, [1], [b"ok", b"bad"]), (SCHEMA, [], [1, 2])],
+    ids=["inferred", "given"],
+)
+def test_the_trainer_module_exports_classes_and_true_probabilities(schema, shape, names, tmp_path):
     """Two unit Gaussians, far from 0, with a tenth of the records in the second."""
     rng, label = np.random.default_rng(0), (np.arange(20_000) % 10 == 0).astype(int)
     table = pd.DataFrame({"x": rng.normal(50 + 2 * label), "noise": rng.integers(5, size=len(label))})
     schema = schema and text_format.Parse(schema, schema_pb2.Schema())
-    result = balance(table.assign(label=label), tmp_path / "balanced", "label", schema=schema)
+    result = balance(
+        table.assign(label=[names[i] for i in label]), tmp_path / "balanced", "label", schema=schema
+    )
     spec = ClassSummary.load(result.files("train")).spec(fill_missing=True)
     assert (list(spec["x"].shape), list(spec["noise"].shape)) == (shape, [1])
 
@@ -103,9 +110,14 @@ def test_the_trainer_module_exports_true_probabilities_with_any_schema(schema, s
             serving_model_dir=str(tmp_path / "model"),
         )
     )
-    features, _ = next(iter(eval_input_fn(result.files("eval"), 4000)))
+    x = table["x"].to_numpy()[:4000]
     served = tf.saved_model.load(str(tmp_path / "model"))
-    found = served.serve({name: tf.cast(values, tf.float32) for name, values in features.items()})[:, 1]
-    truth = 1 / (1 + 9 * np.exp(2 - 2 * (features["x"].numpy().ravel() - 50)))
+    found = served.signatures["serving_default"](
+        examples=tf.constant([record(x=each, noise=1) for each in x])
+    )
+    rare = found["all_classes"].numpy()[0].tolist().index(names[1])
+    truth = 1 / (1 + 9 * np.exp(2 - 2 * (x - 50)))
     # Without the offsets, the error would be about 0.18.
-    assert np.abs(found - truth).mean() < 0.03
+    assert np.abs(found["probabilities"][:, rare] - truth).mean() < 0.03
+    # With equal classes the boundary is halfway, at 51. The highest probability would move it to 52.1.
+    assert np.mean(found["class"].numpy() == np.where(x > 51, names[1], names[0])) > 0.95

@@ -4,7 +4,6 @@ import json
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,14 +12,13 @@ from tfx import v1 as tfx
 
 from pipelines.taxi import trips
 from tests.support.components import outputs_in, run_pipeline
+from tests.support.imports import ROOT, imports, within
 from tests.support.records import record, write_tfrecords
 from tfx_balance import ClassBalancer
 
-ROOT = Path(__file__).parent.parent.parent
 
-
-def run(name, output, *arguments):
-    command = [sys.executable, "-m", f"pipelines.{name}.pipeline", "--output", output, *arguments]
+def run(name, output, *arguments, module="pipeline"):
+    command = [sys.executable, "-m", f"pipelines.{name}.{module}", "--output", output, *arguments]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert done.stderr == ""
@@ -46,11 +44,13 @@ def test_shuttle(tmp_path):
     model = tf.saved_model.load(str(pushed))
     common = record(**{f"V{i}": number for i, number in enumerate([37, 0, 76, 0, 28, 18, 40, 48, 8], 1)})
     outputs = model.signatures["serving_default"](examples=tf.constant([common]))
-    assert outputs["probabilities"][0, 0] >= outputs["scores"][0, 0] > 0.5
+    best = np.argmax(outputs["scores"][0])
+    assert outputs["all_classes"][0, best] == "Rad.Flow"
+    assert outputs["probabilities"][0, best] >= outputs["scores"][0, best] > 0.5
 
 
 def test_daily(tmp_path):
-    printed = run("daily", tmp_path, "--payments", "8000").stdout
+    printed = run("daily", tmp_path, "--payments", "8000", module="scheduler").stdout
     steps = re.findall(r"Trained from step (\d+) to (\d+)", printed)
     assert [(int(first) > 0, last) for first, last in steps] == [
         (False, "600"),
@@ -60,9 +60,9 @@ def test_daily(tmp_path):
     # Each file from the second on repeats the day before with corrected labels.
     assert re.findall(r"replaced (\S+) payments", printed) == ["0", "8,000", "8,000"]
     # On the first day there is no baseline, and afterwards it does well on examples with another encoding.
-    baselines = re.findall(r"^all .* (\S+)$", printed, re.MULTILINE)
-    assert baselines[0] == "none"
-    assert [float(auc) > 0.85 for auc in baselines[1:]] == [True, True]
+    days = [line.split()[4:] for line in printed.splitlines() if line.startswith("all ")]
+    assert [len(figures) for figures in days] == [1, 3, 3]
+    assert all(float(baseline) > 0.15 for _, baseline, _ in days[1:])
     assert len(re.findall(r"^west ", printed, re.MULTILINE)) == printed.count("Blessed and pushed") == 3
 
     trained, evaluated, both = re.search(
@@ -72,10 +72,14 @@ def test_daily(tmp_path):
     assert int(evaluated.replace(",", "")) > 300
     assert both == "0"
 
-    precision = float(re.search(r"precision of (\S+) and", printed)[1])
-    assert precision == pytest.approx(0.5, abs=0.15)
+    assert 0.1 < float(re.search(r"(\S+)% are flagged", printed)[1]) <= 1
     served, true = map(float, re.search(r"probability is (\S+), and the true rate (\S+)\.", printed).groups())
     assert served == pytest.approx(true, rel=0.15)
+
+
+def test_the_daily_pipeline_can_be_copied_without_the_rest():
+    for name in ("pipeline.py", "module.py"):
+        assert not [used for used in imports(ROOT / "pipelines/daily" / name) if within(used, ["pipelines"])]
 
 
 def test_taxi(tmp_path):
