@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 
-from experiments import abalone, adult, display, goemotions, negatives, runs
+from experiments import abalone, adult, after_training, display, goemotions, negatives, runs
 from experiments.long_tail import __main__ as long_tail
 from tfx_balance import ClassSummary
 
@@ -181,3 +181,23 @@ def test_the_table_has_means_over_the_seeds(tmp_path):
         "|---|---|---|---|",
         "| a | 2.5 | 1.0, 4.0 | 2.5 10.0 |",
     ]
+
+
+@pytest.mark.parametrize("kind", ["plain", "thinned", "in_bands", "in_groups"])
+def test_every_kind_of_made_up_scores_has_the_figures_that_are_taken_for_true(kind):
+    sample = getattr(after_training, kind)(np.random.default_rng(0), 400_000)
+    y, flags = sample["y"], sample["scores"] >= 2
+    weights = sample.get("weights", np.ones(len(y)))
+    found = {
+        "precision": np.average(y[flags], weights=weights[flags]),
+        "recall": flags[y].mean(),
+        "flagged": np.average(flags, weights=weights),
+    }
+    assert found == pytest.approx(after_training.truth(2), rel=0.04)
+
+
+def test_a_class_loses_half_its_recall():
+    y, scores = np.arange(600) % 3, np.random.default_rng(0).normal(size=(600, 3))
+    new, old = after_training.judge(y, after_training.with_half_the_recall(scores, y, 1), scores)
+    assert new["recall/1"] == pytest.approx(old["recall/1"] / 2, abs=0.005)
+    assert new["regressions"] == 1

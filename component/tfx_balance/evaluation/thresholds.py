@@ -159,7 +159,9 @@ class _Tests:
 
         # Records with equal scores are flagged together.
         last = np.flatnonzero(np.diff(records.scores, append=-np.inf))
-        last = last[::-1] if target == "recall" else last
+        if target == "recall":
+            # From the lowest score up. Only a positive's score is worth testing.
+            last = last[np.diff(np.cumsum(records.positive)[last], prepend=0) > 0][::-1]
         self._counts = last + 1
         self._hits, self._misses = (
             np.maximum(before.sum() + np.cumsum(after - before)[last], 0) for before, after in (hits, misses)
@@ -184,7 +186,9 @@ class _Tests:
         for start, end in zip(starts, [*starts[1:], len(self._counts)], strict=False):
             level += self._risk / len(starts)
             stretch = np.arange(start, end)
-            passes = self._p_values(share, stretch) <= level
+            # The test is slow, so it is spared where the records themselves fall short.
+            passes = self._hits[stretch] * (1 - share) >= self._misses[stretch] * share
+            passes[passes] = self._p_values(share, stretch[passes]) <= level
             if run := int(np.append(passes, False).argmin()):
                 passed = int(self._counts[stretch[run - 1]])
             if not passes.all():
