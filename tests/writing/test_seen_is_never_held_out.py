@@ -246,20 +246,20 @@ def test_groups_that_grow_and_leave_keep_a_split_near_its_ratio(tmp_path):
 SEARCH = """
 import numpy as np, pyarrow as pa
 from tfx_balance import split_table
-number = np.arange(3000)
-for groups in range(20, 44, 2):
-    data = pa.table({"x": number, "group": number**2 % 997 % groups, "label": number % 17 % 9 // 2 + number % 23})
-    print(split_table(data, "label", group_key="group", fold=(0, 3), per_class=None).rows["eval"].sum())
+for classes, groups, size in [(6, 60, 6), (6, 60, 9), (6, 90, 6), (12, 60, 12), (30, 60, 45)]:
+    number = np.arange(groups * size)
+    labels = np.random.default_rng(0).permutation(number % classes)
+    data = pa.table({"x": number, "group": number // size, "label": labels})
+    print(split_table(data, "label", group_key="group", fold=(0, 3), per_class=None).rows["eval"].tolist())
 """
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="These are kernels for x86-64.")
 def test_the_search_over_groups_is_the_same_on_every_processor():
+    """With AVX-512, this machine's own kernel rounds sums in another way than the old one does."""
     cuts = {
-        subprocess.check_output(
-            [sys.executable, "-c", SEARCH], env=os.environ | {"OPENBLAS_CORETYPE": kernel}
-        )
-        for kernel in ("Nehalem", "Haswell")
+        subprocess.check_output([sys.executable, "-c", SEARCH], env=os.environ | kernel)
+        for kernel in ({}, {"OPENBLAS_CORETYPE": "Nehalem"})
     }
     assert len(cuts) == 1
 
