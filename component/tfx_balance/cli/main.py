@@ -118,13 +118,15 @@ def _summary(
     """`outputs` has a title and a path in the output folder for each output but the report."""
     from tfx_balance.artifact.layout import REPORT_HTML
     from tfx_balance.reporting import table
+    from tfx_balance.storage import files
 
     notes = [*notes, *(finding["message"] for finding in report["findings"])]
     if given.get("previous") and report["units"] is not None:
         notes.append(_HELD.format_map(report))
     outputs = [*outputs, ("Report", f"class_report/{REPORT_HTML}")]
     width = max(len(title) for title, _ in outputs) + 2
-    paths = (f"{title}:".ljust(width) + os.path.join(given["output"], path) for title, path in outputs)
+    folder = files.as_path(given["output"]).removesuffix("/")
+    paths = (f"{title}:".ljust(width) + f"{folder}/{path}" for title, path in outputs)
     return "\n".join([f"{table.render(report)}\n", *map(_as_note, notes), *paths])
 
 
