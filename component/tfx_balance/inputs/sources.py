@@ -165,7 +165,7 @@ class Sources:
         by_root: dict[str, list[str]] = {}
         for name, split in self.splits.items():
             for path, *_ in split.files(Kind.TFRECORD, Kind.PARQUET):
-                path = os.path.abspath(path) if files.is_local(path) else path
+                path = files.absolute(path)
                 root, folder = posixpath.split(posixpath.dirname(path))
                 if folder == layout.SPLIT_PREFIX + name and root not in self.artifacts:
                     self.artifacts.append(root)
@@ -249,7 +249,7 @@ class Sources:
         """The content says what a file is. An empty one goes with the others, and one that comes twice counts once."""
         located = (each for each in items if isinstance(each, Location))
         by_span = sorted(located, key=lambda each: (each.span, each.path, -len(each.base)))
-        real = {each.path: _real(each.path) for each in by_span}
+        real = {each.path: files.real(each.path) for each in by_span}
         found = {real[each.path]: each for each in by_span}
         paths = sorted(each.path for each in found.values())
         if len(paths) == 1 and not files.size(paths[0]):
@@ -289,7 +289,7 @@ class Sources:
         split_of: dict[str, str] = {}
         for name, split in self.splits.items() if len(self.splits) > 1 else ():
             for path, *_ in (*split.files(*Kind), *split.class_folders):
-                if (other := split_of.setdefault(_real(path), name)) != name:
+                if (other := split_of.setdefault(files.real(path), name)) != name:
                     raise BalanceError(
                         f"{path} is in both {other!r} and {name!r}. Give it to one split only."
                     )
@@ -323,10 +323,6 @@ def _kind_of(path: str) -> Kind | None:
     return Kind.JSON_LINES if _JSON.match(start) or _JSON_NAME.search(path) else Kind.CSV
 
 
-def _real(path: str) -> str:
-    return os.path.realpath(path) if files.is_local(path) else path
-
-
 def _items_by_split(data: Mapping[Any, Any], label_key: str) -> dict[str, list[Location | Frame]]:
     try:
         return {split_name("data", name): _items(each, f"data[{name!r}]") for name, each in data.items()}
@@ -355,7 +351,7 @@ def _items(data: Any, name: str) -> list[Location | Frame]:
             f"{name} is {shown}. Give a path, a pattern, a DataFrame, a Dataset, an Arrow table or a list of these. "
             "For arrays in memory, use BalancedSampler or balanced_dataset."
         )
-    path = os.path.expanduser(os.fspath(data))
+    path = files.as_path(os.path.expanduser(data))
     path = path.rstrip("/") or path
     if path and files.exists(path):
         return [Location(path, path)]

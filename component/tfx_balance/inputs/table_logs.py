@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import json
-import os
 import posixpath
 import re
 from collections.abc import Sequence
@@ -29,7 +28,7 @@ _WRITE = re.compile(r"-tid-(\d+)-")
 
 def refuse_logged(folder: str) -> None:
     """`folder` may be a table's own, or one of its partitions."""
-    folder = os.path.abspath(folder) if files.is_local(folder) and "://" not in folder else folder
+    folder = files.absolute(folder)
     for root in dict.fromkeys([folder, _INSIDE.sub("", folder)]):
         for log, (kind, library) in _LOGS.items():
             if _has_log(root, log):

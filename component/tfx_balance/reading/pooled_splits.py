@@ -211,7 +211,7 @@ def _by_span(each: list[Any], columns: list[Indices], width: int) -> Array:
 def _flattened(file_pattern: FilePattern) -> list[str]:
     """Lists may be nested, as in `[monday.files("train"), tuesday.files("train")]`."""
     if isinstance(file_pattern, str | os.PathLike):
-        return [os.fspath(file_pattern)]
+        return [files.as_path(file_pattern)]
     if isinstance(file_pattern, bytes) or not isinstance(file_pattern, Iterable):
         raise BalanceError(f"A file_pattern is of type {type(file_pattern).__name__}. {_WHAT_TO_PASS}")
     return [pattern for each in file_pattern for pattern in _flattened(each)]
@@ -224,7 +224,7 @@ def _addresses(pattern: str) -> list[Address]:
         raise ArtifactError(f"{pattern!r} is not a split of a ClassBalancer artifact. {_WHAT_TO_PASS}")
     root = match[1] or "."
     roots = files.glob(root) if _WILDCARD.search(root) and not files.exists(root) else []
-    return [(os.path.abspath(each) if files.is_local(each) else each, match[2]) for each in roots or [root]]
+    return [(files.absolute(each), match[2]) for each in roots or [root]]
 
 
 def _open(address: Address) -> ArtifactSplit:

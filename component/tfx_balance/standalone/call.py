@@ -73,7 +73,7 @@ class Call:
         """Refuses an output inside the data, which the next run would take for classes."""
 
         def real(path: str) -> str:
-            return (os.path.realpath(path) if files.is_local(path) else path).rstrip("/") + "/"
+            return files.real(path).rstrip("/") + "/"
 
         for folder in self.sources.folders:
             if real(output).startswith(real(folder)):
