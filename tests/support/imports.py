@@ -48,7 +48,7 @@ _OUTSIDE_THE_CORE = {
 
 def imports(path, anywhere=True):
     """The dotted names that a file imports, anywhere or at its top level only."""
-    tree = ast.parse(path.read_text())
+    tree = ast.parse(path.read_bytes())
     for node in ast.walk(tree) if anywhere else tree.body:
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
