@@ -3,7 +3,7 @@ BIN := .venv/bin
 PEERS := .tools/uv/bin/uv pip install --quiet --python .venv --no-deps --target
 
 .PHONY: setup core demo daily taxi long-tail lint
-.PHONY: test test-core test-tfx-1.21 test-torch test-keras test-object-stores test-cluster test-prism
+.PHONY: test test-core test-tfx-1.21 test-torch test-keras test-object-stores test-cluster test-prism test-windows
 .PHONY: bench bench-tables bench-sampler bench-loaders bench-multi-label bench-object-stores
 .PHONY: bench-scale bench-ids bench-cut bench-thresholds constraints
 
@@ -40,7 +40,7 @@ test-core:
 test-tfx-1.21: setup
 	bash scripts/test_tfx_1_21.sh
 
-test-torch test-keras test-cluster test-prism: test-%: setup
+test-torch test-keras test-cluster test-prism test-windows: test-%: setup
 	bash scripts/test_$*.sh
 
 test-object-stores: setup

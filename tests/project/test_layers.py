@@ -117,9 +117,7 @@ def test_the_core_loads_an_optional_part_only_when_it_is_needed(optional):
 def test_every_package_that_a_module_loads_is_declared():
     def allowed(module):
         needed = ["tfx", "dask"] if within(module, SHELL) else ["stores"] if within(module, STORES) else []
-        # TFX itself requires the library of its Evaluator.
-        with_tfx = {"tensorflow-model-analysis"} if "tfx" in needed else set()
-        return declared().union(with_tfx, *map(declared, needed))
+        return declared().union(*map(declared, needed))
 
     undeclared = {
         module: distributions(imports(path, anywhere=within(module, SHELL | STORES))) - allowed(module)

@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -254,12 +255,18 @@ for classes, groups, size in [(6, 60, 6), (6, 60, 9), (6, 90, 6), (12, 60, 12), 
 """
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="These are kernels for x86-64.")
+@pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"),
+    reason="It asks Linux for x86-64's kernels.",
+)
 def test_the_search_over_groups_is_the_same_on_every_processor():
-    """With AVX-512, this machine's own kernel rounds sums in another way than the old one does."""
+    """The kernel for AVX-512 rounds sums in another way than the older ones do."""
+    newest = "SkylakeX" if "avx512f" in Path("/proc/cpuinfo").read_text() else "Sandybridge"
     cuts = {
-        subprocess.check_output([sys.executable, "-c", SEARCH], env=os.environ | kernel)
-        for kernel in ({}, {"OPENBLAS_CORETYPE": "Nehalem"})
+        subprocess.check_output(
+            [sys.executable, "-c", SEARCH], env=os.environ | {"OPENBLAS_CORETYPE": kernel}
+        )
+        for kernel in ("Nehalem", newest)
     }
     assert len(cuts) == 1
 
