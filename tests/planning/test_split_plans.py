@@ -106,7 +106,7 @@ def test_time_cuts_are_those_of_a_plain_sort(pairs, ratios):
         np.array([weight for _, weight in pairs]),
     )
     pieces = [(ticks[::2], weights[::2]), (ticks[1::2], weights[1::2])]
-    ranges = time_ranges.at_ratios(pieces, folding(ratios), np.zeros(len(ratios), int), int(ticks.max()))
+    ranges = time_ranges.at_ratios(pieces, folding(ratios), int(ticks.max()))
     ends = folding(ratios).targets(np.array([weights.sum()]), np.zeros(1, np.uint64))[0].cumsum()
     for tick, fold in zip(ticks, ranges.fold_at(ticks), strict=True):
         middle = weights[ticks < tick].sum() + weights[ticks == tick].sum() / 2

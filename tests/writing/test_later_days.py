@@ -186,14 +186,14 @@ def test_a_group_goes_by_its_earliest_time(tmp_path):
 
 
 @pytest.mark.parametrize("unit", [{}, {"group_key": "id"}])
-def test_with_previous_the_new_units_are_cut_by_time_among_themselves(tmp_path, unit):
+def test_with_previous_the_cut_by_time_advances(tmp_path, unit):
     records, arguments = (
         [record(id=i, label=i % 2, at=i) for i in range(200)],
         {"time_key": "at", **RATIOS, **unit},
     )
     first = without_beam(tmp_path / "1", records[:100], **arguments)
     second = without_beam(tmp_path / "2", records, previous=[first], **arguments)
-    assert sorted(second.values("id", "eval")) == [*range(80, 100), *range(180, 200)]
+    assert sorted(second.values("id", "eval")) == [*range(160, 200)]
     again = without_beam(tmp_path / "3", records, previous=[second], **arguments)
     assert again.records("eval") == second.records("eval")
 
@@ -204,7 +204,7 @@ def test_with_previous_the_new_units_are_cut_by_time_among_themselves(tmp_path, 
         ([None] * 4, "No record has the feature 'at'. Set time_key"),
         ([1, 2, None, [3, 4]], "exactly one value of time_key='at', but 2 of the 4"),
         ([1.0, 2.0, 3.0, float("nan")], "exactly one value of time_key"),
-        (["2024-01-01", "2024-01-02", "01/03/2024", "2024-01-04"], "holds '01/03/2024', which could mean"),
+        (["2024-01-01", "2024-01-02", "01/03/2024", "2024-01-04"], "none shows whether the day or"),
         (["2024-01-01", b"\xff", "2024-01-03", "2024-01-04"], "which is no time"),
         ([5] * 4, "would be empty.* too few different times"),
     ],

@@ -74,9 +74,11 @@ def cut_label_sets(
     ideal = np.maximum(np.outer(shares, level) - placed_labels.T.toarray(), 0)
     rounded = _round(sets, free, placed, shares, keys, ideal)
     least, most = np.floor(ideal + _TOLERANCE), np.ceil(ideal - _TOLERANCE)
-    # Like a class, a label with at least as many records as there are folds is to be in every one.
+    # Like a class, a label with a free record for each fold that lacks it is to be in every fold.
     held = placed_labels.T.toarray()
-    is_due = (held == 0) & (least == 0) & (sets.T @ free + held.sum(axis=0) >= len(shares))
+    is_due = (held == 0) & (least == 0) & (sets.T @ free >= (held == 0).sum(axis=0))
+    # The search ends only once the sizes are within their bounds, so those must stay possible.
+    is_due[:, _SIZE] = False
     least, most = least + is_due, np.maximum(most, is_due)
     excess = np.maximum(least.sum(axis=0) - sets.T @ free, 0)
     least[least.argmax(axis=0), np.arange(least.shape[1])] -= excess
