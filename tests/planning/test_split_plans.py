@@ -105,7 +105,8 @@ def test_time_cuts_are_those_of_a_plain_sort(pairs, ratios):
         np.array([tick for tick, _ in pairs], np.uint64),
         np.array([weight for _, weight in pairs]),
     )
-    pieces = [(ticks[::2], weights[::2]), (ticks[1::2], weights[1::2])]
+    held = np.full(len(ticks), NOT_PLACED)
+    pieces = [time_ranges.TimedUnits(ticks[half::2], weights[half::2], held[half::2]) for half in (0, 1)]
     ranges = time_ranges.at_ratios(pieces, folding(ratios), int(ticks.max()))
     ends = folding(ratios).targets(np.array([weights.sum()]), np.zeros(1, np.uint64))[0].cumsum()
     for tick, fold in zip(ticks, ranges.fold_at(ticks), strict=True):
