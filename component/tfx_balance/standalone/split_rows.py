@@ -142,14 +142,21 @@ class SplitRows:
         limits = np.zeros_like(self.assigned.plan.natural)
         limits[split] = counts
         # The last limit is that of NO_POOL.
-        limit, first, records, chosen = np.append(limits, 0), 0, [], []
+        limit, first, batches, chosen = np.append(limits, 0), 0, [], []
         for part in itertools.chain.from_iterable(self.run.data.splits.values()):
             for chunk in part.chunks():
                 assert isinstance(chunk, TableChunk)
                 places = self.assigned.cut.places.read(first, first := first + chunk.batch.num_rows)
                 if len(rows := np.flatnonzero(places["rank"] < limit[places["pool"]])):
-                    records.append(encoding.encode(chunk.batch.take(rows)))
+                    batches.append(chunk.batch.take(rows))
                     chosen.append(places["pool"][rows])
+        # Encoding costs as much for a few rows as for many, so batches with the same columns go together.
+        tables = (
+            pa.Table.from_batches(alike) for _, alike in itertools.groupby(batches, lambda each: each.schema)
+        )
+        records = [
+            encoding.encode(batch) for table in tables for batch in table.combine_chunks().to_batches()
+        ]
         return pa.concat_arrays(records).take(np.argsort(np.concatenate(chosen), kind="stable"))
 
     def made_columns(self) -> Iterator[pa.RecordBatch]:
