@@ -138,6 +138,7 @@ def test_a_refusal_names_a_target_that_can_be_promised(name, target):
         ({"y": [1, 2]}, "only 0 and 1"),
         ({"y": [0, 0]}, "needs positives"),
         ({"y": [1, 1]}, "needs negatives"),
+        ({"y": pd.array([True, None], "boolean")}, "with none missing"),
         ({"y": [], "scores": []}, "There must be a record"),
         ({"scores": [[0.1, 0.9], [0.8, 0.2]]}, "the positive class's column"),
         ({"scores": [0.1, np.nan]}, "scores must hold only finite"),

@@ -71,6 +71,11 @@ def test_a_feature_that_gives_the_label_away_is_found(tmp_path, column, way):
     assert suspected(balance(frame, tmp_path / "out", "ill").report) == expected
 
 
+def test_a_copy_of_the_label_is_found_in_a_small_table():
+    frame = pd.DataFrame({"size": np.random.default_rng(0).random(60), "y": np.arange(60) % 2})
+    assert "'copy'" in suspected(split_table(frame.assign(copy=frame.y), "y").report)["label_given_away"]
+
+
 def test_a_mark_of_a_very_rare_class_is_found_in_a_large_table():
     rng = np.random.default_rng(0)
     fraud = np.arange(200_000) % 4_000 == 0

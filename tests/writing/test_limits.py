@@ -1,12 +1,13 @@
 """The limits in docs/reference/component.md, at their real values. test_balancer.py has those on arguments."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from tests.support.components import balance, examples_at, execute
 from tests.support.records import record, sorted_records
 from tests.support.runs import without_beam
-from tfx_balance import BalanceError, ClassSummary, Equal
+from tfx_balance import BalanceError, ClassSummary, Equal, limits, split_table
 from tfx_balance.planning.plan import make_plan
 from tfx_balance.planning.settings import Settings
 from tfx_balance.records import tfrecords
@@ -44,6 +45,18 @@ def test_too_many_groups_are_refused(groups, cells):
     check_limits(Settings("label", group_key="user"), pairs[:-cells])
     with pytest.raises(BalanceError, match="more than 10,000,000 groups or 40,000,000 pairs"):
         check_limits(Settings("label", group_key="user"), pairs[: groups * cells + 1])
+
+
+def test_a_group_for_each_record_is_refused_before_the_cut_begins(monkeypatch):
+    monkeypatch.setattr(limits, "MAX_GROUPS", 100)
+    rows, steps = np.arange(105), set()
+    table = pa.table({"user": rows, "label": rows % 2})
+    with pytest.raises(BalanceError, match="more than 100 groups"):
+        split_table(table, "label", group_key="user", progress=lambda step, done, total: steps.add(step))
+    assert "NumberCopies" not in steps
+    assert split_table(
+        pa.table({"user": rows % 100, "x": rows, "label": rows % 2}), "label", group_key="user"
+    )
 
 
 def test_too_many_counts_are_refused(tmp_path):

@@ -104,8 +104,11 @@ def _ranked(y: Any, scores: Any, weights: Any, groups: Any) -> _Records:
     scores = _column("scores", scores, len(y))
     weights = np.ones(len(y)) if weights is None else _column("weights", weights, len(y))
     groups = np.arange(len(y)) if groups is None else _column("groups", groups, len(y))
-    if not ((y == 0) | (y == 1)).all():
-        raise BalanceError("y must hold only 0 and 1. For other labels, pass `labels == positive_label`.")
+    # A comparison with pandas' NA has no truth value, so objects are looked up instead.
+    if not (set(y.tolist()) <= {0, 1} if y.dtype == object else ((y == 0) | (y == 1)).all()):
+        raise BalanceError(
+            "y must hold only 0 and 1, with none missing. For other labels, pass `labels == positive_label`."
+        )
     scores, weights = _finite("scores", scores), _finite("weights", weights)
     if (weights < 0).any() or not weights.any():
         raise BalanceError("There must be a record with a weight above 0, and no weight may be negative.")

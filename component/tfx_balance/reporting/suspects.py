@@ -18,7 +18,7 @@ from tfx_balance.records.values import PATH_KEY
 MOST_COLUMNS = 1_000
 
 # A count below this proves nothing.
-_ENOUGH = 50
+_ENOUGH = 20
 
 # A column with fewer values is a category. Kappa is the part of all disagreement that an equal value removes.
 _LEAST_GROUPS, _LEAST_KAPPA = 50, 0.3
@@ -26,7 +26,6 @@ _LEAST_DEVIATIONS = 4
 
 # The part of the records on which a column may miss the label, and still give it away.
 _HARDLY_EVER = 0.02
-_LEAST_MARKED = 20
 
 _LONGEST_ID = 64
 
@@ -90,7 +89,7 @@ def _marks_a_class(present: Mask, classes: Indices) -> bool:
     for side in (present, ~present):
         counts = np.bincount(classes[side], minlength=len(sizes))
         most, size = counts.max(), sizes[counts.argmax()]
-        if most >= max(_LEAST_MARKED, size / 2, (1 - _HARDLY_EVER) * side.sum()) and size < sizes.max():
+        if most >= max(_ENOUGH, size / 2, (1 - _HARDLY_EVER) * side.sum()) and size < sizes.max():
             return True
     return False
 

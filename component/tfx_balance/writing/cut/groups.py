@@ -4,6 +4,8 @@ The records are summed up by group and combination first, so a huge group costs 
 are all in memory at once, which is why groups have a limit. `planning/group_cuts.py` has the method.
 """
 
+import itertools
+
 import numpy as np
 from scipy import sparse
 
@@ -111,6 +113,14 @@ def _sum_pairs(index: Index, held: Held, run: Run, given_ranges: TimeRanges | No
         if sum(map(len, waiting[1:])) > len(waiting[0]):
             waiting = [summed(waiting)]
     return summed(waiting)
+
+
+def check_first_records(index: Index, settings: Settings) -> None:
+    """A key that names nearly every record passes the limit early on, and is refused before any other work."""
+    pages = int(np.searchsorted(np.cumsum(index.input_sizes), limits.MAX_GROUPS * 5 // 4)) + 1
+    groups = np.concatenate([records.group for records in itertools.islice(index, pages)])
+    groups.sort()
+    check_limits(settings, groups.view([("group", groups.dtype)]))
 
 
 def check_limits(settings: Settings, pairs: Entries) -> None:

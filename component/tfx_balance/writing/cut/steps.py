@@ -55,6 +55,10 @@ def cut(run: Run, counted: Counted) -> Cut:
 
     # 1. Of the records with one id, only the latest stays in the index. Without ids, copies get numbers.
     index = _load_index(run, counted)
+    if settings.group_key and counted.records > limits.MAX_GROUPS:
+        from tfx_balance.writing.cut.groups import check_first_records
+
+        check_first_records(index, settings)
     index = (
         copies.keep_latest(index, settings, counted)
         if settings.id_key
