@@ -53,7 +53,7 @@ class Executor(base_beam_executor.BaseBeamExecutor):
             _sources(inputs, settings.label_key),
             folders,
             previous=[_root_of(artifact) for artifact in previous],
-            span=max((_number(each, "span") for each in inputs), default=None),
+            span=max((_number(each, "span") for each in inputs), default=0) or None,
             runner=BeamRunner(self._make_beam_pipeline),
             schema=_schema(input_dict.get("schema", [])),
             unheld_groups=bool(exec_properties.get("unheld_groups")),
