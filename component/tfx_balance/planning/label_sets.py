@@ -69,18 +69,17 @@ def cut_label_sets(
     # A fold's size is the count of one more label, which every set has.
     sets = sparse.hstack([sets, np.ones((len(free), 1), np.int64)], format="csr", dtype=np.int64)
 
-    placed_labels = sparse.csr_matrix(sets.T @ placed)
-    level = _levels(sets.T @ free, placed_labels, shares)
-    ideal = np.maximum(np.outer(shares, level) - placed_labels.T.toarray(), 0)
+    free_labels, placed_labels = sets.T @ free, sparse.csr_matrix(sets.T @ placed)
+    level, held = _levels(free_labels, placed_labels, shares), placed_labels.T.toarray()
+    ideal = np.maximum(np.outer(shares, level) - held, 0)
     rounded = _round(sets, free, placed, shares, keys, ideal)
     least, most = np.floor(ideal + _TOLERANCE), np.ceil(ideal - _TOLERANCE)
     # Like a class, a label with a free record for each fold that lacks it is to be in every fold.
-    held = placed_labels.T.toarray()
-    is_due = (held == 0) & (least == 0) & (sets.T @ free >= (held == 0).sum(axis=0))
+    is_due = (held == 0) & (least == 0) & (free_labels >= (held == 0).sum(axis=0))
     # The search ends only once the sizes are within their bounds, so those must stay possible.
     is_due[:, _SIZE] = False
     least, most = least + is_due, np.maximum(most, is_due)
-    excess = np.maximum(least.sum(axis=0) - sets.T @ free, 0)
+    excess = np.maximum(least.sum(axis=0) - free_labels, 0)
     least[least.argmax(axis=0), np.arange(least.shape[1])] -= excess
     by_fold = _swap_into_bounds(sets, rounded, least.astype(np.int64), most.astype(np.int64))
     return sparse.csr_matrix(sparse.vstack(by_fold).T)
