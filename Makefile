@@ -50,7 +50,8 @@ bench: setup
 	$(BIN)/python -m benchmarks.run $(or $(ARGS),reading memory writing)
 
 bench-tables: setup
-	$(BIN)/python -m benchmarks.run tables
+	$(PEERS) .tools/duckdb duckdb==1.5.6
+	PYTHONPATH=.tools/duckdb $(BIN)/python -m benchmarks.run $(or $(ARGS),tables frames)
 
 bench-sampler: setup
 	$(PEERS) .tools/peer tfx-addons==0.6.0

@@ -14,6 +14,7 @@ PARTS = {
     "memory": ("memory", "run"),
     "writing": ("writing", "run"),
     "tables": ("tables", "run"),
+    "frames": ("frames", "run"),
     "sampler": ("writing", "against_the_sampler"),
     "loaders": ("loaders", "run"),
 }

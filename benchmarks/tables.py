@@ -1,6 +1,6 @@
-"""Times the command on a CSV file as a whole process, and `Folds` on groups, against the tools that people use.
+"""Times the command on a CSV file as a whole process, against the tools that people use.
 
-Every side of the first reads the file, cuts it 8:2 by class, oversamples the training split and writes both splits.
+Every side reads the file, cuts it 8:2 by class, oversamples the training split and writes both splits.
 The command gets no flag but the label and the output.
 """
 
@@ -10,22 +10,21 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from imblearn.over_sampling import RandomOverSampler
 from pyarrow import csv
-from sklearn.model_selection import StratifiedGroupKFold, train_test_split
 
 from benchmarks.measure import Result, Rounds, seconds
-from tfx_balance import BalancedSampler, Folds, Progressive, split_table
+from tfx_balance import balance
 
 ROWS = 285_000
 ROUNDS = 3
-GROUPS = 100_000
 TINY_FILES = 10_000
+
+# About what `split` takes at its peak.
+DUCKDB_MEGABYTES = 500
 
 # Each program prints its own peak memory last. What the kernel tells a parent includes the parent's.
 _PEAK = """
@@ -64,6 +63,30 @@ pl.concat([*classes, *repeats]).write_parquet(f"{output}/train.parquet", compres
 frame.filter(marked).write_parquet(f"{output}/eval.parquet", compression="snappy")
 """
 
+# The table waits on disk if it outgrows the memory, and only row numbers and classes go through the window.
+_DUCKDB = """
+import os, sys
+import duckdb
+
+table, output, megabytes = sys.argv[1:]
+os.mkdir(output)
+config = {"memory_limit": f"{megabytes}MB", "temp_directory": f"{output}/work", "preserve_insertion_order": False}
+duckdb.connect(config=config).execute(f'''
+    CREATE TABLE rows AS FROM read_csv('{table}');
+    CREATE TABLE ranks AS
+        SELECT rowid AS row, row_number() OVER (PARTITION BY Class ORDER BY hash(rowid)) - 1 AS rank, size
+        FROM rows JOIN (SELECT Class, count(*) * 4 // 5 AS size FROM rows GROUP BY Class) USING (Class);
+    SET VARIABLE most = (SELECT max(size) FROM ranks);
+    COPY (FROM rows WHERE rowid IN (SELECT row FROM ranks WHERE rank >= size)) TO '{output}/eval.parquet';
+    COPY (
+        SELECT * EXCLUDE (copy) FROM (
+            SELECT rows.*, unnest(range(rank, getvariable('most'), size)) AS copy
+            FROM rows JOIN ranks ON rows.rowid = row WHERE rank < size
+        )
+    ) TO '{output}/train.parquet';
+''')
+"""
+
 _READING = """
 import glob, os, sys
 import pandas as pd
@@ -85,24 +108,12 @@ if main([command, table, "--label", "Class", "--output", output, *flags]):
 _SIDES = {
     "imbalanced-learn": (_PEERS,),
     "Polars": (_POLARS,),
+    "DuckDB": (_DUCKDB, str(DUCKDB_MEGABYTES)),
     "pandas": (_READING,),
     "run": (_OURS, "run"),
     "run --statistics": (_OURS, "run", "--statistics"),
     "split": (_OURS, "split"),
 }
-
-_FIRST_BATCH = """
-import time
-import numpy as np
-from tfx_balance import Equal, balanced_dataset
-import tensorflow
-
-random = np.random.default_rng(0)
-images, y = random.integers(256, size=(50_000, 32, 32, 3), dtype=np.uint8), random.integers(10, size=50_000)
-start = time.perf_counter()
-next(iter(balanced_dataset((images, y), Equal(640))))
-print(time.perf_counter() - start)
-"""
 
 
 def write_table(path: Path, rows: int) -> Path:
@@ -122,7 +133,7 @@ def write_table(path: Path, rows: int) -> Path:
     return path
 
 
-def _last_number(program: str, *arguments: object) -> float:
+def last_number(program: str, *arguments: object) -> float:
     line = [sys.executable, "-c", program, *map(str, arguments)]
     return float(subprocess.run(line, check=True, stdout=subprocess.PIPE, text=True).stdout.split()[-1])
 
@@ -134,7 +145,7 @@ def _compare(table: Path, *names: str, peer: str = "imbalanced-learn") -> tuple[
 
     def side(name: str, program: str, *flags: str) -> float:
         def measure() -> None:
-            peaks[name] = max(peaks.get(name, 0), _last_number(program + _PEAK, table, output, *flags))
+            peaks[name] = max(peaks.get(name, 0), last_number(program + _PEAK, table, output, *flags))
 
         taken = seconds(measure)
         shutil.rmtree(output)
@@ -149,20 +160,6 @@ def _time(what: str, rounds: Rounds, side: str, target: float, peer: str = "imba
     return Result(f"{side}, {what}, time against {peer}", rounds.ratio(side, peer), "at most", target, detail)
 
 
-def _folds_of_groups() -> Result:
-    """Five folds of an array with five rows in a group on average, and five skewed classes."""
-    random, rows = np.random.default_rng(0), 5 * GROUPS
-    groups = np.append(np.arange(GROUPS), random.integers(GROUPS, size=rows - GROUPS))
-    x, y = random.normal(size=(rows, 10)), random.choice(5, rows, p=[0.8, 0.1, 0.06, 0.03, 0.01])
-
-    def side(splitter: Any) -> Callable[[], float]:
-        return functools.partial(seconds, lambda: list(splitter.split(x, y, groups)))
-
-    peer = "StratifiedGroupKFold"
-    rounds = Rounds({"Folds": side(Folds(5)), peer: side(StratifiedGroupKFold(5))}, ROUNDS)
-    return _time(f"{GROUPS:,} groups", rounds, "Folds", 1 / 10, peer)
-
-
 def _tiny_files(folder: Path) -> Result:
     """Two rows in each file. pandas only reads them."""
     header, *rows = write_table(folder / "whole.csv", 2 * TINY_FILES).read_text().splitlines(keepends=True)
@@ -173,30 +170,21 @@ def _tiny_files(folder: Path) -> Result:
     return _time(f"{TINY_FILES:,} tiny CSV files", rounds, "run", 2, "pandas")
 
 
-def _frame(table: Path) -> Result:
-    """Both sides do to a frame what the programs above do to a file."""
-    frame = pd.read_csv(table)
+def _small_files(folder: Path, ending: str) -> Result:
+    """Ten times the files, of 100 rows each, in this process. The imports would hide how the time grows."""
+    frame = pd.read_csv(write_table(folder / "whole.csv", 100 * 3_000))
 
-    def by_hand() -> object:
-        train, held_out = train_test_split(frame, test_size=0.2, stratify=frame["Class"], random_state=0)
-        return RandomOverSampler(random_state=0).fit_resample(train, train["Class"]), held_out
+    def side(files: int) -> Callable[[], float]:
+        (own := folder / f"{files}-{ending}").mkdir()
+        for number in range(files):
+            rows, path = frame[100 * number : 100 * number + 100], own / f"{number}.{ending}"
+            rows.to_parquet(path) if ending == "parquet" else rows.to_json(path, orient="records", lines=True)
+        return functools.partial(
+            seconds, balance, own, folder / "balanced", "Class", progress=False
+        )
 
-    sides = {"split_table": lambda: split_table(frame, "Class", progress=False), "imbalanced-learn": by_hand}
-    rounds = Rounds({name: functools.partial(seconds, side) for name, side in sides.items()}, ROUNDS)
-    return _time(f"a frame of {len(frame):,} rows", rounds, "split_table", 0.5)
-
-
-def _late_progressive(classes: int) -> Result:
-    y, steps = np.arange(100_000) ** 2 * classes // 10**10, 10**7
-
-    def first_batch(step: int) -> object:
-        return next(iter(BalancedSampler(y, Progressive(8, steps), start_step=step)))
-
-    rounds = Rounds({str(step): functools.partial(seconds, first_batch, step) for step in (0, steps)}, ROUNDS)
-    what = f"Progressive over {classes} classes, resumed at its end, later than at step 0 by"
-    return Result(
-        what, rounds.median(str(steps)) - rounds.median("0"), "at most", 1, f"{steps:,} steps", " s"
-    )
+    rounds = Rounds({"3,000 files": side(3_000), "300": side(300)}, ROUNDS)
+    return _time(f"of 100 rows in .{ending}", rounds, "3,000 files", 11, "300")
 
 
 def run(folder: Path) -> Iterator[Result]:
@@ -206,16 +194,18 @@ def run(folder: Path) -> Iterator[Result]:
 
     what = f"CSV of {ROWS:,} rows"
     rounds, _ = _compare(write_table(table, ROWS), "run", "run --statistics", "split")
-    yield _time(what, rounds, "run", 0.75)
+    yield _time(what, rounds, "run", 0.5)
     yield _time(what, rounds, "run --statistics", 3)
     yield _time(what, rounds, "split", 0.5)
-    yield _frame(table)
+
+    rounds, _ = _compare(write_table(table, 1_000_000), "split", "DuckDB", peer="Polars")
+    yield from (_time("CSV of 1,000,000 rows", rounds, "split", 1.5, peer) for peer in ("Polars", "DuckDB"))
 
     what = f"CSV of {10 * ROWS:,} rows"
-    rounds, peaks = _compare(write_table(table, 10 * ROWS), "run", "split", "Polars")
+    rounds, peaks = _compare(write_table(table, 10 * ROWS), "run", "split", "Polars", "DuckDB")
     yield _time(what, rounds, "run", 1)
     yield _time(what, rounds, "split", 0.5)
-    yield _time(what, rounds, "split", 1.5, "Polars")
+    yield from (_time(what, rounds, "split", 1.5, peer) for peer in ("Polars", "DuckDB"))
     for side, target in (("run", 1 / 3), ("split", 1 / 10)):
         ours, theirs = peaks[side], peaks["imbalanced-learn"]
         detail = f"{ours:,.0f} MB against {theirs:,.0f} MB"
@@ -224,8 +214,4 @@ def run(folder: Path) -> Iterator[Result]:
         )
 
     yield _tiny_files(folder)
-    yield _folds_of_groups()
-    yield from map(_late_progressive, (3, 10))
-
-    first = Rounds({"first": functools.partial(_last_number, _FIRST_BATCH)}, ROUNDS).median("first")
-    yield Result("First batch of balanced_dataset", first, "at most", 1, "50,000 images of 32 x 32 x 3", " s")
+    yield from (_small_files(folder, ending) for ending in ("parquet", "jsonl"))

@@ -93,14 +93,14 @@ def largest_task(name: str, root: Path) -> Result:
     )
 
 
-def against_reading(root: Path, shape: Callable[[], shapes.Columns]) -> Result:
+def against_reading(root: Path, shape: Callable[[], shapes.Columns], target: float) -> Result:
     records = shapes.records(shape())
     data.write_examples(root, records, len(records) // 4 + 1)
     del records
     plain = Baselines(root, ClassSummary.load(data.pattern_of(root)).feature_spec).one_pass(256)
     drain_all(plain)
     sides = {"writing": lambda: data.balance(root, per_class=None), "reading": lambda: drain_all(plain)}
-    result = compare(f"{shape.__name__}: writing against one plain read", {**sides}, "at most", 4)
+    result = compare(f"{shape.__name__}: writing against one plain read", {**sides}, "at most", target)
     shutil.rmtree(root)
     return result
 
@@ -113,8 +113,9 @@ def against_the_sampler(root: Path) -> Iterator[Result]:
 
 
 def run(root: Path) -> Iterator[Result]:
-    for shape in (shapes.fraud, shapes.text, shapes.images, shapes.clicks, shapes.audio):
-        yield against_reading(root / shape.__name__, shape)
+    targets = {shapes.fraud: 3, shapes.text: 3, shapes.images: 4, shapes.clicks: 3, shapes.audio: 4}
+    for shape, target in targets.items():
+        yield against_reading(root / shape.__name__, shape, target)
 
     wide = data.write_examples(root / "wide", shapes.records(shapes.floats(1000, 200, 20)), 1000)
     sides = {
