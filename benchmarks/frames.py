@@ -58,9 +58,15 @@ def with_pandas(frame: pd.DataFrame) -> object:
     return pd.concat([train, *repeats]), held_out
 
 
+def _second_time(side: Callable[[], object]) -> float:
+    """On a virtual machine, memory that was not used just before can cost more than all the work on it."""
+    side()
+    return seconds(side)
+
+
 def _compare(what: str, target: float, sides: dict[str, Callable[[], object]]) -> Result:
     """The time of the first side over that of the second."""
-    rounds = Rounds({name: functools.partial(seconds, side) for name, side in sides.items()}, ROUNDS)
+    rounds = Rounds({name: functools.partial(_second_time, side) for name, side in sides.items()}, ROUNDS)
     ours, peer = sides
     detail = f"{rounds.median(ours):.2f} s against {rounds.median(peer):.2f} s"
     return Result(f"{ours}, {what}, time against {peer}", rounds.ratio(ours, peer), "at most", target, detail)

@@ -20,12 +20,14 @@ def derive(key: Array | int, *parts: Array | int) -> Array:
     """Hashes the parts, in order, into uint64 keys. Arrays broadcast. The mixer is SplitMix64's."""
     result = np.atleast_1d(key).astype(np.uint64, copy=False)
     for part in parts:
-        result = result + (np.atleast_1d(part).astype(np.uint64) + np.uint64(1)) * GOLDEN
-        result ^= result >> np.uint64(30)
+        # This is result + (part + 1) * GOLDEN, in one pass less where there is one key for many parts.
+        result = np.atleast_1d(part).astype(np.uint64, copy=False) * GOLDEN + (result + GOLDEN)
+        shifted = result >> np.uint64(30)
+        result ^= shifted
         result *= np.uint64(0xBF58476D1CE4E5B9)
-        result ^= result >> np.uint64(27)
+        result ^= np.right_shift(result, np.uint64(27), out=shifted)
         result *= np.uint64(0x94D049BB133111EB)
-        result ^= result >> np.uint64(31)
+        result ^= np.right_shift(result, np.uint64(31), out=shifted)
     return result
 
 

@@ -12,6 +12,7 @@ from tfx.proto import example_gen_pb2
 
 from tests.support.components import balance, examples_at, execute, write_examples
 from tests.support.records import record, sorted_records, write_tfrecords
+from tests.support.tables import records_in
 from tfx_balance import BalanceError
 from tfx_balance.inputs import examples, tfrecord_files
 
@@ -81,7 +82,7 @@ def test_a_failed_attempts_folder_is_passed_over_only_beside_whole_output(tmp_pa
             examples.split_files(str(split))
         write_tfrecords(split / f"data-0000{shard}-of-00002.gz", records[shard::2])
     parts = tfrecord_files.parts(examples.split_files(str(split)))
-    read = [each for part in parts for chunk in part.chunks() for each in chunk.records().to_pylist()]
+    read = [each for part in parts for chunk in part.chunks() for each in records_in(chunk).to_pylist()]
     assert sorted(read) == sorted(records)
 
 

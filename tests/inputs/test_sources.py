@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.records import write_files
-from tests.support.tables import decoded, read_data, rows_of
+from tests.support.tables import decoded, read_data, records_in, rows_of
 from tfx_balance import BalanceError, balance
 from tfx_balance.storage.files import LocalStore
 
@@ -22,7 +22,7 @@ def examples(found):
             row["path"][0].decode()
             for part in parts
             for chunk in part.chunks()
-            for row in decoded(chunk.records())
+            for row in decoded(records_in(chunk))
         )
         for name, parts in found.splits.items()
     }
@@ -143,5 +143,5 @@ def test_a_pass_costs_about_one_request_for_each_file(tmp_path, monkeypatch):
         monkeypatch.setattr(LocalStore, name, lambda *given, call=method: requests.append(1) or call(*given))
     write_files(tmp_path, {f"{label}/{i}.png": b"png" for label in "ab" for i in range(100)})
     parts = read_data(tmp_path).splits["all"]
-    assert sum(len(chunk.records()) for part in parts for chunk in part.chunks()) == 200
+    assert sum(len(records_in(chunk)) for part in parts for chunk in part.chunks()) == 200
     assert len(requests) < 220

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.records import masked_crc, record, sorted_records, write_tfrecords
 from tests.support.runs import without_beam
+from tests.support.tables import records_in
 from tests.support.wire import mutated
 from tfx_balance import BalanceError
 from tfx_balance.artifact import manifest
@@ -24,7 +25,7 @@ def plain(records):
 
 def read(path):
     parts = tfrecord_files.parts([str(path)])
-    return [each for part in parts for chunk in part.chunks() for each in chunk.records().to_pylist()]
+    return [each for part in parts for chunk in part.chunks() for each in records_in(chunk).to_pylist()]
 
 
 @pytest.mark.parametrize("compression", ["", "GZIP", "ZLIB"])

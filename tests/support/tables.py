@@ -34,6 +34,10 @@ def chunks_in(found):
     return [chunk for part in parts for chunk in part.chunks()]
 
 
+def records_in(chunk):
+    return pa.concat_arrays(list(chunk.records()))
+
+
 def columns_in(chunk):
     """Each record of a chunk as a dict of lists, taken from its columns."""
     found = chunk.columns()
@@ -44,7 +48,7 @@ def rows_of(found):
     """Each record as a dict of lists. Also checks that a chunk's columns say what its records do."""
     rows = []
     for chunk in chunks_in(found):
-        records = decoded(chunk.records())
+        records = decoded(records_in(chunk))
         columns = columns_in(chunk)
         assert repr(records) == repr(columns)
         rows += records

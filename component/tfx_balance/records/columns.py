@@ -8,12 +8,13 @@ import collections
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tfx_balance.arrays import Array, Counts, Indices, Mask, pack
+from tfx_balance.arrays import Array, Counts, Indices, Mask, ceil_div
 from tfx_balance.records.slices import offsets_of, reduce_runs
 from tfx_balance.records.values import FeatureProfile, ValueType
 
@@ -25,6 +26,33 @@ TYPES: dict[pa.DataType, ValueType] = {
 
 # The arrays for a group of this many lists stay in the processor's cache.
 LISTS_IN_A_GROUP = 1 << 16
+
+# Lists of one value each share these offsets.
+_COUNTING = pa.py_buffer(np.arange(2 * LISTS_IN_A_GROUP + 1))
+
+
+class Stack(NamedTuple):
+    """Columns of one type and length, end to end, so that one call handles them all."""
+
+    names: list[str]
+    values: pa.Array
+
+    def columns(self) -> Iterator[tuple[str, pa.Array]]:
+        rows = len(self.values) // len(self.names)
+        return ((name, self.values.slice(i * rows, rows)) for i, name in enumerate(self.names))
+
+
+def stacked(columns: Mapping[str, pa.Array], kind_of: Callable[[str, pa.Array], Hashable]) -> Iterator[Stack]:
+    """Stacks the columns that are of one kind. Those without any value stay among themselves."""
+    alike = collections.defaultdict[Hashable, list[str]](list)
+    for name, column in columns.items():
+        alike[kind_of(name, column), column.null_count == len(column)].append(name)
+    for names in alike.values():
+        step = ceil_div(LISTS_IN_A_GROUP, max(len(columns[names[0]]), 1))
+        for some in (names[first : first + step] for first in range(0, len(names), step)):
+            yield Stack(
+                some, pa.concat_arrays([columns[name] for name in some]) if some[1:] else columns[some[0]]
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,6 +75,15 @@ class FeatureGroup:
     @functools.cached_property
     def _edges(self) -> list[int]:
         return [0, *self.sizes.cumsum().tolist()]
+
+    @functools.cached_property
+    def singles(self) -> pa.Array | None:
+        """All values, if every record has exactly one of every feature."""
+        if self.rows is not None or self.in_sequence or pa.types.is_null(self.lists.type):
+            return None
+        offsets = offsets_of(self.lists)
+        is_single = offsets[-1] - offsets[0] == len(self.lists) and (offsets[1:] != offsets[:-1]).all()
+        return self.lists.values.slice(offsets[0], len(self.lists)) if is_single else None
 
     def features(self, first: int, stop: int) -> "FeatureGroup":
         own = slice(self._edges[first], self._edges[stop])
@@ -86,17 +123,18 @@ class Decoded:
     @classmethod
     def of(cls, table: pa.RecordBatch) -> "Decoded":
         """From columns that `as_lists` takes."""
-        rows, alike = table.num_rows, collections.defaultdict[pa.DataType, dict[str, pa.Array]](dict)
-        for name, column in zip(table.schema.names, table.columns, strict=True):
-            values = pa.nulls(rows) if column.null_count == rows else column
-            alike[values.type][name] = values
-        groups = []
-        for columns in alike.values():
-            names, arrays, sizes = list(columns), list(columns.values()), np.full(len(columns), rows)
-            for some in pack(sizes, LISTS_IN_A_GROUP):
-                lists = as_lists(pa.concat_arrays(arrays[some]))
-                groups.append(FeatureGroup(names[some], sizes[some], None, lists))
-        return cls(rows, groups)
+        columns = dict(zip(table.schema.names, table.columns, strict=True))
+        return cls.of_stacks(table.num_rows, stacked(columns, lambda _, column: column.type))
+
+    @classmethod
+    def of_stacks(cls, rows: int, stacks: Iterable[Stack]) -> "Decoded":
+        return cls(
+            rows,
+            [
+                FeatureGroup(names, np.full(len(names), rows), None, as_lists(values))
+                for names, values in stacks
+            ],
+        )
 
     @functools.cached_property
     def by_name(self) -> dict[tuple[str, bool], tuple[FeatureGroup, int]]:
@@ -128,23 +166,40 @@ class Decoded:
 
         An empty list has a type too. It must agree with the others, or no parser would read the records together.
         """
+        records = int(np.count_nonzero(labelled))
         for group in self.groups:
-            lengths, values = unpack(group.lists)
+            features = len(group.names)
+            if (values := group.singles) is not None:
+                by_name, present = group.sizes, [records] * features
+                least = most = [min(records, 1)] * features
+            else:
+                lengths, values = unpack(group.lists)
+                by_name = reduce_runs(np.add, lengths, group.sizes)
+                present, least, most = _lengths_by_feature(group, lengths, labelled)
             lists = values if group.in_sequence and not pa.types.is_null(group.lists.type) else group.lists
             value_type = None if pa.types.is_null(lists.type) else TYPES[lists.type.value_type]
-            bits = [64] * len(group.names)
+            bits = [64] * features
             if values.type == pa.int64():
-                by_name = reduce_runs(np.add, lengths, group.sizes)
                 widest = reduce_runs(np.maximum, values.to_numpy().view(np.uint64), by_name)
                 bits = [each.bit_length() for each in widest.tolist()]
-            counted = np.tile(labelled, len(group.names)) if group.rows is None else labelled[group.rows]
-            counted &= lengths > 0
-            present = group.sizes
-            if not counted.all():
-                lengths, present = lengths[counted], reduce_runs(np.add, counted.astype(np.int64), present)
-            least, most = (reduce_runs(end, lengths, present).tolist() for end in (np.minimum, np.maximum))
-            for i, (name, records) in enumerate(zip(group.names, present.tolist(), strict=True)):
-                yield name, FeatureProfile(value_type, records, least[i], most[i], group.in_sequence, bits[i])
+            for i, name in enumerate(group.names):
+                yield (
+                    name,
+                    FeatureProfile(value_type, present[i], least[i], most[i], group.in_sequence, bits[i]),
+                )
+
+
+def _lengths_by_feature(group: FeatureGroup, lengths: Counts, labelled: Mask) -> list[list[int]]:
+    """How many labelled records have a value, and the least and the most values among those."""
+    counted = np.tile(labelled, len(group.names)) if group.rows is None else labelled[group.rows]
+    counted &= lengths > 0
+    present = group.sizes
+    if not counted.all():
+        lengths, present = lengths[counted], reduce_runs(np.add, counted.astype(np.int64), present)
+    return [
+        present.tolist(),
+        *(reduce_runs(end, lengths, present).tolist() for end in (np.minimum, np.maximum)),
+    ]
 
 
 def nested(counts: Counts, values: pa.Array, valid: Mask | None = None) -> pa.LargeListArray:
@@ -165,8 +220,8 @@ def as_lists(column: pa.Array) -> pa.Array:
     if column.null_count:
         present = column.is_valid().to_numpy(zero_copy_only=False)
         return nested(present, column.drop_null(), present)
-    buffers = [None, pa.py_buffer(np.arange(len(column) + 1))]
-    return pa.Array.from_buffers(pa.large_list(column.type), len(column), buffers, children=[column])
+    offsets = _COUNTING if len(column) <= 2 * LISTS_IN_A_GROUP else pa.py_buffer(np.arange(len(column) + 1))
+    return pa.Array.from_buffers(pa.large_list(column.type), len(column), [None, offsets], children=[column])
 
 
 def unpack(lists: pa.Array) -> tuple[Counts, pa.Array]:

@@ -6,7 +6,7 @@ store fingerprints for `previous`, so these values must never change.
 """
 
 import dataclasses
-from collections.abc import Container, Iterator
+from collections.abc import Container
 
 import numpy as np
 import pyarrow as pa
@@ -82,15 +82,20 @@ def _is_file(batch: Decoded, label_key: str) -> Mask:
     return np.logical_and(is_file, len(own) == 3)
 
 
-def _hash_group(group: FeatureGroup, rows: int, as_sets: bool) -> Iterator[Array]:
+def _hash_group(group: FeatureGroup, rows: int, as_sets: bool) -> list[Array]:
     """By record, the two sums of the hashes of these features' values, and their bytes."""
     hashes = np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in group.names], np.uint64)
     keys = randomness.derive(hashes, int(group.in_sequence))
     around = _FEATURE_BYTES + np.array(list(map(len, group.names)))
+    if group.singles is not None:
+        shape = len(keys), rows
+        bits, sizes = _bits_of(group.singles, keys)
+        by_record = [each.sum(axis=0) for each in _hashes(keys[:, None], bits.reshape(shape))]
+        return [*by_record, sizes.reshape(shape).sum(axis=0) + around.sum()]
     if len(group.names) > 1:
         keys, around = keys.repeat(group.sizes), around.repeat(group.sizes)
     high, low, size = (_hash_sets if as_sets else _hash_lists)(group.lists, keys)
-    return (group.sum_by_record(each, rows) for each in (high, low, size + (size > 0) * around))
+    return [group.sum_by_record(each, rows) for each in (high, low, size + (size > 0) * around)]
 
 
 def _hash_lists(lists: pa.Array, keys: Keys, are_steps: bool = False) -> tuple[Keys, Keys, Counts]:
@@ -131,7 +136,9 @@ def _hash_sets(lists: pa.Array, key: Keys) -> tuple[Keys, Keys, Counts]:
 
 def _hashes(keys: Keys, bits: Keys) -> tuple[Keys, Keys]:
     high = randomness.derive(keys, bits)
-    return high, high * (high >> np.uint64(29))
+    low = high >> np.uint64(29)
+    low *= high
+    return high, low
 
 
 def _bits_of(values: pa.Array, keys: Keys) -> tuple[Keys, Counts]:
@@ -147,7 +154,7 @@ def _bits_of(values: pa.Array, keys: Keys) -> tuple[Keys, Counts]:
     bits = floats.view(np.uint64)
     if numbers.dtype == np.float32:
         floats[np.isnan(numbers)] = np.nan
-        return bits, np.full(len(bits), 4)
+        return bits, np.broadcast_to(4, len(bits))
     sizes = _INTEGER_BYTES[(bits >> np.uint64(52)).view(np.int64)]
     inexact = np.flatnonzero(np.abs(floats) >= 2.0**53)
     bits[inexact] = randomness.derive(0, numbers[inexact])

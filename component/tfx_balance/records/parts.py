@@ -29,8 +29,8 @@ class Chunk(Protocol):
         Each is of int64, float64 or large_binary. A key that is not here is taken from `columns`.
         """
 
-    def records(self) -> pa.LargeBinaryArray:
-        """The serialised records, in the same order."""
+    def records(self) -> Iterator[pa.LargeBinaryArray]:
+        """The serialised records, in the same order, some megabytes at a time."""
 
 
 class Part(Protocol):
@@ -79,5 +79,5 @@ class RecordChunk:
     def exact(self) -> dict[str, pa.Array]:
         return {}
 
-    def records(self) -> pa.LargeBinaryArray:
-        return self.serialised
+    def records(self) -> Iterator[pa.LargeBinaryArray]:
+        yield self.serialised

@@ -1,7 +1,6 @@
 """The types of value that a record can hold, and what some records hold under one name."""
 
-import dataclasses
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,8 +18,7 @@ SEQUENCES = "##SEQUENCE##"
 CONTENT_KEY, PATH_KEY = "content", "path"
 
 
-@dataclasses.dataclass(frozen=True)
-class FeatureProfile:
+class FeatureProfile(NamedTuple):
     """What the labelled records hold under one name.
 
     Attributes:

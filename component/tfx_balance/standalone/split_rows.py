@@ -1,11 +1,10 @@
 """The engine's count and cut, applied to a table's own rows. No record is written or shuffled."""
 
-import contextlib
 import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +15,7 @@ from tfx_balance.arrays import Counts, Floats, Indices, ceil_div, owners, starts
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.data import Progress
 from tfx_balance.inputs.tables import arrow_types, pandas_metadata
-from tfx_balance.inputs.tables.chunks import TableChunk
-from tfx_balance.records import encoding
+from tfx_balance.inputs.tables.typed import TablePart, joined
 from tfx_balance.reporting import outputs, statistics
 from tfx_balance.reporting.report import Report
 from tfx_balance.standalone.call import Call
@@ -142,21 +140,19 @@ class SplitRows:
         limits = np.zeros_like(self.assigned.plan.natural)
         limits[split] = counts
         # The last limit is that of NO_POOL.
-        limit, first, batches, chosen = np.append(limits, 0), 0, [], []
+        limit, first, taken, chosen = np.append(limits, 0), 0, [], []
         for part in itertools.chain.from_iterable(self.run.data.splits.values()):
-            for chunk in part.chunks():
-                assert isinstance(chunk, TableChunk)
-                places = self.assigned.cut.places.read(first, first := first + chunk.batch.num_rows)
+            assert isinstance(part, TablePart)
+            for batch in part.sources():
+                places = self.assigned.cut.places.read(first, first := first + batch.num_rows)
                 if len(rows := np.flatnonzero(places["rank"] < limit[places["pool"]])):
-                    batches.append(chunk.batch.take(rows))
+                    taken.append((part, arrow_types.take(batch, rows)))
                     chosen.append(places["pool"][rows])
-        # Encoding costs as much for a few rows as for many, so batches with the same columns go together.
-        tables = (
-            pa.Table.from_batches(alike) for _, alike in itertools.groupby(batches, lambda each: each.schema)
-        )
-        records = [
-            encoding.encode(batch) for table in tables for batch in table.combine_chunks().to_batches()
-        ]
+        # A chunk costs as much for a few rows as for many, so batches with the same columns go together.
+        records: list[pa.LargeBinaryArray] = []
+        for _, alike in itertools.groupby(taken, lambda each: each[0].rows.serialised_schema):
+            parts, batches = zip(*alike, strict=True)
+            records += (each for batch in joined(batches) for each in parts[0].chunk_of(batch).records())
         return pa.concat_arrays(records).take(np.argsort(np.concatenate(chosen), kind="stable"))
 
     def made_columns(self) -> Iterator[pa.RecordBatch]:
@@ -182,16 +178,16 @@ class SplitRows:
         """Yields the name of a split and its next rows, with `schema`. It holds one batch of the input at a time."""
         first, key = 0, self.call.settings.sample_weight_key
         for columns in self._batches():
-            rows = len(next(iter(columns.values())))
-            sizes = np.broadcast_to(sum(map(arrow_types.row_bytes, columns.values())) + 1, rows)
-            for name, selected in self.select(first, first + rows).items():
+            batch = pa.RecordBatch.from_pydict(columns)
+            sizes = np.broadcast_to(sum(map(arrow_types.row_bytes, columns.values())) + 1, batch.num_rows)
+            for name, selected in self.select(first, first := first + batch.num_rows).items():
                 for some in _in_pieces(selected.copies, sizes[selected.rows]):
-                    positions = pa.array(selected.rows[some])
-                    piece = {column: _take(values, positions) for column, values in columns.items()}
+                    piece = dict(
+                        zip(columns, arrow_types.take(batch, selected.rows[some]).columns, strict=True)
+                    )
                     if key and selected.weights is not None:
                         piece[key] = selected.weights[some]
                     yield name, pa.table(piece, schema=self.schema)
-            first += rows
 
     def _batches(self) -> Iterator[dict[str, pa.Array]]:
         """The table's own columns and the made ones, whose batches end at other rows."""
@@ -234,13 +230,3 @@ def _plain_column(columns: Columns, field: pa.Field) -> pa.Array:
         raise BalanceError(
             f"The new values of column {field.name!r} are bytes that are not UTF-8. Give them as text."
         ) from None
-
-
-def _take(values: Any, positions: pa.Array) -> pa.Array:
-    # Arrow cannot take from string views or run-end encoded columns, and Arrow 10 loses the values of intervals.
-    if "month_day_nano" not in str(values.type):
-        with contextlib.suppress(pa.ArrowNotImplementedError):
-            return values.take(positions)
-    rows = positions.to_numpy()
-    runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-    return pa.concat_arrays([values.slice(run[0], len(run)) for run in runs])

@@ -164,7 +164,9 @@ def _splits(cut: SplitRows) -> tuple[dict[str, Any], dict[str, Indices]]:
 
 def _join_pandas(given: list[Frame], excluded: Sequence[str]) -> Any:
     pandas = sys.modules["pandas"]
-    tables = [each.table.loc[:, [str(name) not in excluded for name in each.table.columns]] for each in given]
+    tables = [each.table for each in given]
+    if excluded:
+        tables = [each.loc[:, [str(name) not in excluded for name in each.columns]] for each in tables]
     if len(tables) == 1:
         return tables[0]
     try:

@@ -66,19 +66,20 @@ class StoreJob:
         """Holds one chunk of the input at a time."""
         first, derived = counted.first_record, 0
         for chunk, source in bundles.BundleReader(counted.bundle.sources, counted.checksums):
-            records = chunk.records()
-            if first + len(records) > counted.first_record + counted.records:
-                raise bundles.changed(source)
-            if self.deriver and (columns := Columns.of(chunk, self.deriver)).derived is not None:
-                records, derived = (
-                    encoding.append(records, columns.derived),
-                    derived + columns.derived_checksum(),
-                )
-            places, first = self.places.read(first, first + len(records)), first + len(records)
-            rows = self.layout.rows(places["pool"], places["rank"])
-            if len(stored := np.flatnonzero(rows != NOT_STORED)) < len(rows):
-                rows, records = rows[stored], records.take(stored)
-            yield Routed(rows, records)
+            made, start = None, first
+            if self.deriver:
+                columns = Columns.of(chunk, self.deriver)
+                made, derived = columns.derived, derived + columns.derived_checksum()
+            for records in chunk.records():
+                if first + len(records) > counted.first_record + counted.records:
+                    raise bundles.changed(source)
+                if made is not None:
+                    records = encoding.append(records, made.slice(first - start, len(records)))
+                places, first = self.places.read(first, first + len(records)), first + len(records)
+                rows = self.layout.rows(places["pool"], places["rank"])
+                if len(stored := np.flatnonzero(rows != NOT_STORED)) < len(rows):
+                    rows, records = rows[stored], records.take(stored)
+                yield Routed(rows, records)
         if derived != counted.derived_checksum:
             raise BalanceError(
                 f"{arg('derive_fn')} gave other values on the second pass over the input than on the first. It must "

@@ -4,8 +4,9 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.tables import columns_in, decoded
-from tfx_balance.inputs.tables.chunks import chunks_of
+from tests.support.tables import columns_in, decoded, records_in
+from tfx_balance.inputs.tables.chunks import TableChunk
+from tfx_balance.records.columns import Stack, stacked
 
 VALUES = [
     (pa.int64(), st.integers(-(2**63), 2**63 - 1)),
@@ -33,17 +34,18 @@ def batches(draw):
 
 @given(batches())
 def test_columns_are_what_protobuf_decodes_from_the_records(batch):
-    (chunk,) = chunks_of(dict(zip(batch.schema.names, batch.columns, strict=True)), {}, "table")
+    stacks = stacked(dict(zip(batch.schema.names, batch.columns, strict=True)), lambda _, column: column.type)
+    chunk = TableChunk(batch.num_rows, list(stacks), {}, "table")
     expected = [
         {name: value if value is None or isinstance(value, list) else [value] for name, value in row.items()}
         for row in batch.to_pylist()
     ]
-    assert decoded(chunk.records()) == columns_in(chunk) == expected
+    assert decoded(records_in(chunk)) == columns_in(chunk) == expected
 
 
 def test_the_checksum_follows_values_order_and_gaps():
     def checksum(values, name="a", **exact):
-        return next(chunks_of({name: values}, exact, "t")).checksum()
+        return TableChunk(2, [Stack([name], pa.array(values))], exact, "t").checksum()
 
     text = [pa.array(each, pa.large_binary()) for each in (["ab", "c"], ["a", "bc"], ["ab", "d"])]
     lists = [pa.array(each, pa.large_list(pa.int64())) for each in ([[1, 2], []], [[1, 2], None])]

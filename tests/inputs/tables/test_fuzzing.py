@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import feather, parquet
 
-from tests.support.tables import chunks_in, own_rows, read_data, rows_of
+from tests.support.tables import chunks_in, own_rows, read_data, records_in, rows_of
 from tfx_balance import BalanceError
 from tfx_balance.inputs.tables import chunks
 
@@ -105,5 +105,5 @@ def test_a_damaged_table_of_many_types_has_all_its_rows_or_is_refused(tmp_path):
         (tmp_path / "data").write_bytes(data)
         with contextlib.suppress(BalanceError):
             found = read_data(tmp_path / "data")
-            in_chunks = sum(len(chunk.records()) for chunk in chunks_in(found))
+            in_chunks = sum(len(records_in(chunk)) for chunk in chunks_in(found))
             assert in_chunks == sum(map(len, found.rows("all"))) == len(rows), seed

@@ -1,5 +1,6 @@
 """Arrow's many types, reduced to the numbers and the text that a record can hold."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfx_balance.arrays import Counts
+from tfx_balance.arrays import Counts, Indices
 from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, TEXT, without_nan
 from tfx_balance.records.columns import nested
 from tfx_balance.records.slices import reduce_runs
@@ -37,6 +38,13 @@ def is_list(kind: pa.DataType) -> bool:
 
 def is_string(kind: pa.DataType) -> bool:
     return _is(plain_type(kind), "string", "large_string", "string_view")
+
+
+def is_simple(kind: pa.DataType) -> bool:
+    """Whether its `id` says all about the type."""
+    return _is(
+        kind, "null", "boolean", "integer", "floating", "string", "large_string", "binary", "large_binary"
+    )
 
 
 def _is_bytes(kind: pa.DataType) -> bool:
@@ -165,14 +173,18 @@ def as_exact(values: pa.Array) -> pa.Array:
     return as_text(values)
 
 
-def table_bytes(table: pa.Table) -> int:
-    """Some versions of Arrow cannot give the `nbytes` of a view."""
-    return sum(decoded_bytes(chunk) for column in table.columns for chunk in column.chunks)
+def table_bytes(table: pa.Table | pa.RecordBatch) -> int:
+    """Roughly the bytes of the `plain` values. Those of a category or a view can be far more than it stores.
+
+    A number counts as 8 bytes, which it takes as a feature however small its type.
+    """
+    others = [i for i, kind in enumerate(table.schema.types) if not _is(kind, "primitive", "null")]
+    arrays = (each for column in map(table.column, others) for each in getattr(column, "chunks", [column]))
+    return int(8 * table.num_rows * (table.num_columns - len(others)) + sum(map(_decoded_bytes, arrays)))
 
 
-def decoded_bytes(values: pa.Array) -> int:
-    """Roughly the bytes of the `plain` values. Those of a category or a view can be far more than it stores."""
-    if _is(values.type, "primitive", "string", "large_string", "binary", "large_binary"):
+def _decoded_bytes(values: pa.Array) -> int:
+    if _is(values.type, "string", "large_string", "binary", "large_binary"):
         return int(values.nbytes) if len(values) else 0
     return int(np.sum(np.broadcast_to(row_bytes(values), len(values))))
 
@@ -202,6 +214,19 @@ def row_bytes(values: pa.Array) -> Counts | int:
 
 def _numbers(values: pa.Array) -> Counts:
     return np.asarray(values.cast(INTEGER).fill_null(0))
+
+
+def take(batch: pa.RecordBatch, rows: Indices) -> pa.RecordBatch:
+    # Arrow cannot take from string views or run-end encoded columns, and Arrow 10 loses the values of intervals.
+    if "month_day_nano" not in str(pa.struct(batch.schema)):
+        with contextlib.suppress(pa.ArrowNotImplementedError):
+            return batch.take(rows)
+    if batch.num_columns > 1:
+        columns = [take(pa.record_batch([each], [""]), rows)[0] for each in batch.columns]
+    else:
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
+        columns = [pa.concat_arrays([batch[0].slice(run[0], len(run)) for run in runs])]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
 def check_names(kind: pa.DataType) -> None:

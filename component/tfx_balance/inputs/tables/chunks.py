@@ -2,7 +2,7 @@
 
 import dataclasses
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import xxhash
 
 from tfx_balance.arrays import ceil_div
 from tfx_balance.records import encoding, tfrecords
-from tfx_balance.records.columns import Decoded
+from tfx_balance.records.columns import Decoded, Stack
 from tfx_balance.records.slices import offsets_of
 from tfx_balance.storage import files
 
@@ -27,7 +27,7 @@ _FEATURE_BYTES = 10
 
 # Each column of a chunk has a fixed cost, so tables have larger chunks than records, and wide ones the largest.
 _CHUNK_FACTOR = 1.75
-_BYTES_BY_COLUMN = 16 << 10
+_BYTES_BY_COLUMN = 64 << 10
 _MOST_BYTES = 64 << 20
 
 
@@ -37,27 +37,37 @@ def chunk_bytes(columns: int) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class TableChunk:
-    batch: pa.RecordBatch
+    """Each feature is of INTEGER, FLOAT or TEXT, of large lists of these, or of type null."""
+
+    rows: int
+    features: list[Stack]
     exact_columns: dict[str, pa.Array]
     source: str
 
     def checksum(self) -> int:
-        names = (self.batch.schema.names, list(self.exact_columns), self.batch.num_rows)
+        names = ([each.names for each in self.features], list(self.exact_columns), self.rows)
         digest = xxhash.xxh3_64(repr(names).encode())
-        for column in (*self.batch.columns, *self.exact_columns.values()):
+        for column in (*(each.values for each in self.features), *self.exact_columns.values()):
             _add_to_digest(digest, column)
         return digest.intdigest()
 
     def columns(self) -> Decoded:
-        return Decoded.of(self.batch)
+        return Decoded.of_stacks(self.rows, self.features)
 
     def exact(self) -> dict[str, pa.Array]:
         return self.exact_columns
 
-    def records(self) -> pa.LargeBinaryArray:
-        records = encoding.encode(self.batch)
-        tfrecords.check_record_size(int(np.diff(offsets_of(records)).max()), self.source)
-        return records
+    def records(self) -> Iterator[pa.LargeBinaryArray]:
+        """In pieces, since the names in each record can take many times the room of the values."""
+        batch = pa.RecordBatch.from_pydict(
+            dict(column for each in self.features for column in each.columns())
+        )
+        size = sum(each.values.nbytes for each in self.features) + self.rows * name_bytes(batch.schema.names)
+        step = ceil_div(self.rows, ceil_div(size, chunk_bytes(batch.num_columns)))
+        for first in range(0, self.rows, step):
+            records = encoding.encode(batch.slice(first, step))
+            tfrecords.check_record_size(int(np.diff(offsets_of(records)).max()), self.source)
+            yield records
 
 
 def _add_to_digest(digest: xxhash.xxh3_64, column: pa.Array) -> None:
@@ -78,25 +88,9 @@ def _add_to_digest(digest: xxhash.xxh3_64, column: pa.Array) -> None:
         digest.update(column.to_numpy().data)
 
 
-def chunks_of(
-    features: Mapping[str, pa.Array], exact: Mapping[str, pa.Array], source: str
-) -> Iterator[TableChunk]:
-    """Each feature is of INTEGER, FLOAT or TEXT, of large lists of these, or of type null."""
-    batch = pa.RecordBatch.from_pydict(features)
-    if not batch.num_rows:
-        return
-    rows = ceil_div(batch.num_rows, ceil_div(record_bytes(batch), chunk_bytes(len(features))))
-    for first in range(0, batch.num_rows, rows):
-        exact_columns = {name: column.slice(first, rows) for name, column in exact.items()}
-        yield TableChunk(batch.slice(first, rows), exact_columns, source)
-
-
-def record_bytes(
-    batch: pa.RecordBatch, bytes_of: Callable[[pa.Array], int] = lambda each: each.nbytes
-) -> int:
-    """Roughly the bytes of all its rows as records."""
-    names = sum(len(name) + _FEATURE_BYTES for name in batch.schema.names)
-    return int(sum(map(bytes_of, batch.columns)) + batch.num_rows * names)
+def name_bytes(names: Sequence[str]) -> int:
+    """Roughly what a record with these features takes beside their values."""
+    return sum(map(len, names)) + _FEATURE_BYTES * len(names)
 
 
 def without_nan(values: pa.Array) -> pa.Array:

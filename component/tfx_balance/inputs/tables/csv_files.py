@@ -20,7 +20,7 @@ from tfx_balance.inputs.tables import chunks, csv_cells
 from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, LARGEST_FLOAT, TEXT, Spilled
 from tfx_balance.inputs.tables.options import ColumnRules
 from tfx_balance.inputs.tables.text_files import Block, CsvFiles, Header, QuoteError, find_header
-from tfx_balance.inputs.tables.typed import WRITTEN, SpilledRows
+from tfx_balance.inputs.tables.typed import WRITTEN, SpilledRows, record_bytes
 from tfx_balance.records.columns import nested
 from tfx_balance.storage import files
 
@@ -273,7 +273,7 @@ class CsvReader:
         spilled = Spilled.of(batch, self._folder) if batch.num_rows else None
         stored = {name: getattr(each.type, "value_type", each.type) for name, each in arrays.items()}
         place = _Place(block.files, block.number)
-        return _Parsed(place, block.name, chunks.record_bytes(batch), spilled, stored), found
+        return _Parsed(place, block.name, record_bytes(batch), spilled, stored), found
 
     def _read_column(
         self, block: Block, name: str, cells: pa.Array, kind: pa.DataType | None

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -18,9 +18,17 @@ from tfx_balance.arrays import ceil_div, pack
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.tables import arrow_types, chunks, pandas_metadata
 from tfx_balance.inputs.tables.arrow_types import is_list, is_string, plain
-from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, LARGEST_EXACT_FLOAT, LARGEST_FLOAT, TEXT, Spilled
+from tfx_balance.inputs.tables.chunks import (
+    FLOAT,
+    INTEGER,
+    LARGEST_EXACT_FLOAT,
+    LARGEST_FLOAT,
+    TEXT,
+    Spilled,
+    TableChunk,
+)
 from tfx_balance.inputs.tables.options import ColumnRules
-from tfx_balance.records.columns import nested
+from tfx_balance.records.columns import Stack, nested, stacked
 from tfx_balance.records.values import check_feature_count
 
 # Beside a column of keys, `Rows.read` may give its text under this prefix. No header can hold the character.
@@ -91,15 +99,19 @@ class _JoinedRows(Rows):
     is_several = True
 
     def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        batches = (batch for rows in self.members for batch in rows.read(columns))
-        for table, _ in _gathered(pa.Table.from_batches([batch]) for batch in batches):
-            # Arrow cannot join every type, such as categories that outgrow their one byte.
-            with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-                table = table.combine_chunks()
-            yield from table.to_batches()
+        return joined(self.read_own(columns))
 
     def read_own(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
         return (batch for rows in self.members for batch in rows.read(columns))
+
+
+def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """The same rows, in batches that fill a chunk."""
+    for table, _ in _gathered(pa.Table.from_batches([batch]) for batch in batches):
+        # Arrow cannot join every type, such as categories that outgrow their one byte.
+        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            table = table.combine_chunks()
+        yield from table.to_batches()
 
 
 def _gathered(tables: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, int]]:
@@ -122,8 +134,12 @@ def spill(tables: Iterable[pa.Table], name: str, folder: str | None) -> Iterator
         step = ceil_div(table.num_rows, max(size // chunks.chunk_bytes(table.num_columns), 1))
         for first in range(0, table.num_rows, step):
             for batch in table.slice(first, step).combine_chunks().to_batches():
-                as_records = chunks.record_bytes(batch, arrow_types.decoded_bytes)
-                yield SpilledRows(name, as_records, schema, {}, Spilled.of(batch, folder))
+                yield SpilledRows(name, record_bytes(batch), schema, {}, Spilled.of(batch, folder))
+
+
+def record_bytes(batch: pa.RecordBatch) -> int:
+    """Roughly the bytes of all its rows as records."""
+    return arrow_types.table_bytes(batch) + batch.num_rows * chunks.name_bytes(batch.schema.names)
 
 
 def _small(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -132,7 +148,7 @@ def _small(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         waiting, most = [whole], 4 * chunks.chunk_bytes(whole.num_columns)
         while waiting:
             batch = waiting.pop()
-            if batch.num_rows > 1 and sum(map(arrow_types.decoded_bytes, batch.columns)) > most:
+            if batch.num_rows > 1 and arrow_types.table_bytes(batch) > most:
                 waiting += [batch.slice(batch.num_rows // 2), batch.slice(0, batch.num_rows // 2)]
             elif batch.num_rows:
                 yield batch
@@ -174,25 +190,47 @@ class TablePart:
         """The rows of `chunks`, in the same order, with `schema`."""
         return _small(self.rows.read_own(self.schema.names))
 
-    def chunks(self) -> Iterator[chunks.TableChunk]:
-        for batch in _small(self.rows.read(self.columns)):
-            flat = _flat(batch)
-            columns = {name: plain(each) for name, each in flat.items() if name in self.types}
-            features = {name: self._feature(name, column) for name, column in columns.items()}
-            exact = {
-                name: self._exact(name, flat.get(WRITTEN + name, column))
-                for name, column in columns.items()
-                if self.rules.derives or name in self.rules.keys
-            }
-            for name, kind in self.for_deriving.items():
-                values = plain(flat[name]) if name in flat else pa.nulls(batch.num_rows)
-                read = arrow_types.as_text if kind == TEXT else arrow_types.as_doubles
-                exact[name] = values.cast(INTEGER, safe=False) if kind == INTEGER else read(values)
-            yield from chunks.chunks_of(
-                self.rules.with_joined_label(features, self.name),
-                {name: column for name, column in exact.items() if column is not None},
-                self.name,
-            )
+    def chunks(self) -> Iterator[TableChunk]:
+        return map(self.chunk_of, self.sources())
+
+    def sources(self) -> Iterator[pa.RecordBatch]:
+        """What each chunk is made from."""
+        return _small(self.rows.read(self.columns))
+
+    def chunk_of(self, batch: pa.RecordBatch) -> TableChunk:
+        flat = _flat(batch)
+        columns = {name: plain(each) for name, each in flat.items() if name in self.types}
+        others = {name: column for name, column in columns.items() if name not in self.rules.named}
+        named = {name: self._feature(name, column) for name, column in columns.items() if name not in others}
+        features = [
+            *map(self._features, stacked(others, self._rule_for)),
+            *(Stack([name], each) for name, each in self.rules.with_joined_label(named, self.name).items()),
+        ]
+        exact = {
+            name: self._exact(name, flat.get(WRITTEN + name, column))
+            for name, column in columns.items()
+            if self.rules.derives or name in self.rules.keys
+        }
+        for name, kind in self.for_deriving.items():
+            values = plain(flat[name]) if name in flat else pa.nulls(batch.num_rows)
+            read = arrow_types.as_text if kind == TEXT else arrow_types.as_doubles
+            exact[name] = values.cast(INTEGER, safe=False) if kind == INTEGER else read(values)
+        exact = {name: column for name, column in exact.items() if column is not None}
+        return TableChunk(batch.num_rows, features, exact, self.name)
+
+    def _rule_for(self, name: str, column: pa.Array) -> Hashable:
+        """Of the columns that no argument names, those with equal results here become features in the same way."""
+        kind = column.type
+        return (kind.id, self.types[name].id) if arrow_types.is_simple(kind) else name
+
+    def _features(self, stack: Stack) -> Stack:
+        try:
+            return Stack(stack.names, self._feature(stack.names[0], stack.values))
+        except BalanceError:
+            # The error should name the column that is at fault.
+            for name, column in stack.columns():
+                self._feature(name, column)
+            raise
 
     def _feature(self, name: str, column: pa.Array) -> pa.Array:
         if self.types[name] == _CONTENT:
