@@ -8,7 +8,7 @@ from scipy import stats
 
 from tests.support.runs import FIXTURES
 from tfx_balance.artifact import manifest
-from tfx_balance.reporting.findings import Mix, changed_shares, recall_margin
+from tfx_balance.reporting.shares import Mix, changed_shares, recall_margin
 
 
 def mix(counts, weight_of_each=1.0):

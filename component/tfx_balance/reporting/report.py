@@ -12,16 +12,15 @@ from tfx_balance.arrays import Counts, Floats
 from tfx_balance.errors import arg, spelt
 from tfx_balance.planning.plan import LABELLED, UNLABELLED
 from tfx_balance.planning.settings import Settings
-from tfx_balance.reporting.findings import (
-    KINDS,
-    Finding,
+from tfx_balance.reporting.findings import KINDS, Finding
+from tfx_balance.reporting.names import Names, has_own_strata, to_json
+from tfx_balance.reporting.shares import (
     Mix,
     TwoRuns,
     by_class,
     recall_margin,
     scored_records,
 )
-from tfx_balance.reporting.names import Names, has_own_strata, to_json
 from tfx_balance.reporting.statistics import (
     Comparison,
     Description,

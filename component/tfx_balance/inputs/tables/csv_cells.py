@@ -125,8 +125,10 @@ def _largest_row(data: bytes, dialect: Dialect) -> tuple[int, int]:
     )
     is_quote = text[marks] == ord(dialect.quote or '"')
     is_outside = is_quote.cumsum() % 2 == 0
-    # The delimiters from each mark to the next, and before the first.
-    delimiters = np.add.reduceat(text == ord(dialect.delimiter), np.append(0, marks), dtype=np.int32)
+    # The delimiters from each mark to the next, and before the first. The narrowest type that holds them sums fastest.
+    narrowest = np.min_scalar_type(np.diff(marks, prepend=0, append=len(text)).max())
+    is_delimiter = (text == ord(dialect.delimiter)).view(np.uint8)
+    delimiters = np.add.reduceat(is_delimiter, np.append(0, marks), dtype=narrowest).astype(np.int64)
     ends = np.flatnonzero(is_outside & ~is_quote)
     before_end = (delimiters * np.append(True, is_outside)).cumsum()[ends]
     return 1 + int(np.diff(before_end, prepend=0).max()), int(np.diff(marks[ends], prepend=-1).max())
