@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from isal import igzip
 from tfx import types
 from tfx.types import standard_artifacts
 
@@ -16,7 +17,7 @@ from pipelines.local import BEAM_ARGS
 from pipelines.shuttle.pipeline import DATA
 from tfx_balance import ClassBalancer
 from tfx_balance.components.executor import Executor
-from tfx_balance.records import tfrecords
+from tfx_balance.records import slices, tfrecords
 
 
 def shuttle() -> list[bytes]:
@@ -56,7 +57,10 @@ def write_examples(root: Path, records: Iterable[bytes], records_per_file: int) 
     for number in itertools.count():
         if not (some := list(itertools.islice(records, records_per_file))):
             break
-        (folder / f"data-{number:05d}.gz").write_bytes(tfrecords.compress(some).data)
+        # Our own writer would only store the images, where ExampleGen's deflates those of a JPEG file.
+        (folder / f"data-{number:05d}.gz").write_bytes(
+            igzip.compress(slices.join(tfrecords.framed(some)).data, 2)
+        )
     return root
 
 

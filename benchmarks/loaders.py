@@ -1,4 +1,4 @@
-"""Times `BalancedSampler` and `balanced_batches` against PyTorch, Grain and LitData, in a plain Python loop.
+"""Times `BalancedSampler` and `balanced_batches` against PyTorch, Arrow, Grain and LitData, in a plain Python loop.
 
 scripts/bench_loaders.sh runs this in an environment of its own, which has those and no TensorFlow.
 """
@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 from litdata.streaming import Cache
+from pyarrow import feather
 
 from benchmarks.measure import Result, Rounds
 from tfx_balance import BalancedSampler, Equal, balance, balanced_batches
@@ -67,6 +68,15 @@ def with_grain(x: np.ndarray, y: np.ndarray, batch_size: int) -> Iterable[Any]:
     return batches.to_iter_dataset(grain.ReadOptions(num_threads=0, prefetch_buffer_size=0))
 
 
+def with_arrow(path: Path, table: pa.Table, batch_size: int) -> Iterable[Any]:
+    """Our sampler's rows, taken from a memory-mapped file. NumPy takes them faster than Arrow does."""
+    feather.write_feather(table, str(path), "uncompressed", chunksize=len(table))
+    (mapped,) = feather.read_table(str(path), memory_map=True).to_batches()
+    x, y = mapped["x"].values.to_numpy().reshape(len(mapped), -1), mapped["label"].to_numpy()
+    for rows in map(np.array, endless(BalancedSampler(y, Equal(batch_size)))):
+        yield {"x": x.take(rows, axis=0)}, y.take(rows)
+
+
 def with_litdata(root: Path, x: np.ndarray, y: np.ndarray, batch_size: int) -> Iterable[Any]:
     """Not balanced and not compressed, which is its fastest way to read files on a disk."""
     cache = Cache(str(root), chunk_bytes="16MB")
@@ -89,6 +99,10 @@ def loaders(root: Path, name: str, x: np.ndarray, y: np.ndarray, batch_size: int
     ours = balanced_batches(pattern, Equal(batch_size))
     yield compare(
         f"{name}: balanced_batches in memory against Grain", ours, with_grain(x, y, batch_size), batch_size, 5
+    )
+    theirs = with_arrow(root / "table.arrow", table, batch_size)
+    yield compare(
+        f"{name}: balanced_batches in memory against memory-mapped Arrow", ours, theirs, batch_size, 1
     )
     ours = balanced_batches(pattern, Equal(batch_size), memory_budget=x.nbytes // 10)
     theirs = with_litdata(root / "litdata", x, y, batch_size)

@@ -45,7 +45,7 @@ def compare(
     """The time of the first side over that of the second."""
     times = Rounds({name: functools.partial(seconds, side) for name, side in sides.items()}, rounds)
     return Result(
-        what, times.ratio(*sides), bound, target, ", ".join(f"{n} {times.median(n):.1f} s" for n in sides)
+        what, times.ratio(*sides), bound, target, ", ".join(f"{n} {times.median(n):.2f} s" for n in sides)
     )
 
 

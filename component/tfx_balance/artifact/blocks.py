@@ -9,6 +9,7 @@ so only where it lies has to be looked up.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import google_crc32c
@@ -157,11 +158,11 @@ def encode(records: pa.LargeBinaryArray, order: Indices, rows_by_block: Counts) 
         raise ValueError(f"Blocks of {rows_by_block} rows cannot hold {len(order):,} records.")
     edges = np.append(0, rows_by_block.cumsum())
     block_bytes = np.add.reduceat(np.diff(offsets_of(records))[order], edges[:-1])
-    frames = [
-        frame
-        for some in pack(block_bytes, _INFLATED_BYTES)
-        for frame in compress(records.take(order[edges[some.start] : edges[some.stop]]), rows_by_block[some])
-    ]
+
+    def frames_of(some: slice) -> list[bytes]:
+        return list(compress(records.take(order[edges[some.start] : edges[some.stop]]), rows_by_block[some]))
+
+    frames = [*itertools.chain(*files.in_threads(frames_of, pack(block_bytes, _INFLATED_BYTES), 2))]
     entries = np.empty(len(frames), TABLE_ENTRY)
     entries["size"], entries["crc32c"] = list(map(len, frames)), list(map(crc32c, frames))
     table = entries.tobytes()

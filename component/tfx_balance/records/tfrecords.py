@@ -7,8 +7,10 @@ records, and Beam's works record by record. Here the end of the compressed strea
 import concurrent.futures
 import functools
 import io
+import itertools
 import re
 import struct
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -29,6 +31,8 @@ CHUNK_BYTES = 4 << 20
 
 # Few enough that they are still in the CPU's cache when they are compressed.
 _JOINED_BYTES = 1 << 20
+
+_LEVEL, _LEAST_SAVING = 2, 0.05
 
 HEADER_BYTES = 12
 _FOOTER_BYTES = 4
@@ -235,10 +239,19 @@ def _as_binary(items: Array) -> pa.LargeBinaryArray:
 
 def compress(records: pa.LargeBinaryArray | Sequence[bytes], order: Indices | None = None) -> Array:
     """The same as a GZIP file, with no time stamp. Another thread deflates each piece while the next is framed."""
-    deflater = isal_zlib.compressobj(level=2, wbits=_AS_GZIP)
+    rest = framed(records, order)
+    first = list(itertools.islice(rest, 1))
+    deflater = _deflater(first[0][:_JOINED_BYTES].data if first else b"")
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
         pieces: list[concurrent.futures.Future[bytes]] = []
-        for piece in framed(records, order):
+        for piece in itertools.chain(first, rest):
             concurrent.futures.wait(pieces[-2:-1])
             pieces.append(thread.submit(deflater.compress, piece))
     return slices.join([*(piece.result() for piece in pieces), deflater.flush()])
+
+
+def _deflater(start: Any) -> Any:
+    """Bytes that hardly shrink, such as those of JPEG files, are stored as they are. They inflate ten times as fast."""
+    shrinks = len(isal_zlib.compress(start, _LEVEL)) < (1 - _LEAST_SAVING) * len(start)
+    # ISA-L has no level that only stores.
+    return isal_zlib.compressobj(_LEVEL, wbits=_AS_GZIP) if shrinks else zlib.compressobj(0, wbits=_AS_GZIP)

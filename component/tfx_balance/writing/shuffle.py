@@ -8,6 +8,7 @@ packets, twice. Files thus grow in proportion to the data, and packets as its po
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ import pyarrow as pa
 from tfx_balance import structs
 from tfx_balance.arrays import Indices, ceil_div, pack
 from tfx_balance.records import slices
+from tfx_balance.storage import files
 from tfx_balance.writing.scratch import Scratch
 
 # What one task takes in. It holds that a few times over.
@@ -142,8 +144,10 @@ class Shuffle:
 
         contents: list[Any] = []
         addresses, offset = [], 0
-        for members in np.split(order, np.flatnonzero(opens)[1:]):
-            receiver, (pieces, record_bytes) = int(receivers[members[0]]), _pack(routed, members)
+        each = np.split(order, np.flatnonzero(opens)[1:])
+        packed = files.in_threads(functools.partial(_pack, routed), each, 2)
+        for members, (pieces, record_bytes) in zip(each, packed, strict=True):
+            receiver = int(receivers[members[0]])
             if self.sends_data:
                 yield receiver, Packet(len(members), record_bytes, b"".join(pieces))
                 continue
