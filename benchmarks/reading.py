@@ -74,7 +74,6 @@ WORKLOADS: dict[str, tuple[Callable[[], list[bytes]], list[Case]]] = {
     "audio": (generated(shapes.audio), equal(30, 2, VARIABLE | {(MEMORY, CACHED): 2.0})),
     "survey": (generated(shapes.survey), equal(4, 64, VARIABLE)),
     "products": (generated(shapes.products), equal(20, 10, VARIABLE)),
-    # The code is never profiled or tuned on these two, so they show what to expect of a new shape.
     "sensors": (generated(shapes.sensors), equal(6, 32, DENSE)),
     "tickets": (generated(shapes.tickets), equal(12, 8, VARIABLE)),
     "Shuttle": (data.shuttle, equal(7, 64, DENSE | FEW_CLASSES)),

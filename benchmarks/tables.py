@@ -179,7 +179,8 @@ def _small_files(folder: Path, ending: str) -> Result:
         for number in range(files):
             rows, path = frame[100 * number : 100 * number + 100], own / f"{number}.{ending}"
             rows.to_parquet(path) if ending == "parquet" else rows.to_json(path, orient="records", lines=True)
-        return functools.partial(seconds, balance, own, folder / "balanced", "Class", progress=False)
+        outputs = (folder / f"{own.name}-{number}" for number in range(ROUNDS))
+        return lambda: seconds(balance, own, next(outputs), "Class", feature_statistics=False, progress=False)
 
     rounds = Rounds({"3,000 files": side(3_000), "300": side(300)}, ROUNDS)
     return _time(f"of 100 rows in .{ending}", rounds, "3,000 files", 11, "300")

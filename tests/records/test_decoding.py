@@ -169,6 +169,21 @@ def test_long_lists_of_strings_and_many_prefixes(without_protobuf):
     assert reader_of(TYPES)([record(s=each) for each in words])["s"] == words
 
 
+@pytest.mark.parametrize("edge", [1 << 7, 1 << 14])
+def test_entries_around_a_change_in_the_width_of_their_lengths(without_protobuf, edge):
+    """The second reading finds the prefixes that the first has seen. The names differ only at their ends."""
+    types = {"long name, first": "string", "long name, other": "string", "long name, again": "int64"}
+    written = [
+        dict(zip(types, ([b"a" * size], [b"b" * size], [size % 128] * size), strict=True))
+        for size in range(edge - 40, edge + 5)
+    ]
+    records = [record(**features) for features in written]
+    for chosen in (types, {"long name, other": "string"}):
+        read = reader_of(chosen)
+        for _ in range(2):
+            assert read(records) == {name: [f[name] for f in written] for name in chosen}
+
+
 def test_integers_of_every_width_in_lists_that_are_decoded_in_several_parts():
     rng = np.random.default_rng(0)
     values = rng.integers(-(2**63), 2**63, 100_000) >> rng.integers(0, 64, 100_000)

@@ -89,6 +89,15 @@ def test_no_cut_of_a_compressed_file_goes_unnoticed(tmp_path, monkeypatch, compr
             read(path)
 
 
+@pytest.mark.parametrize("zeros", [0, 1000])
+def test_only_bytes_that_shrink_are_deflated(zeros):
+    rng = np.random.default_rng(0)
+    records = [rng.bytes(1000) + bytes(zeros) for _ in range(3000)]
+    written = tfrecords.compress(records).tobytes()
+    assert gzip.decompress(written) == plain(records)
+    assert (records[0] in written) == (len(written) > len(plain(records))) == (not zeros)
+
+
 def test_joined_gzip_files_are_one(tmp_path):
     records = sorted_records({"a": 40})
     (tmp_path / "data.gz").write_bytes(gzip.compress(plain(records[:1])) + gzip.compress(plain(records[1:])))

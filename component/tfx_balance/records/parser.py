@@ -51,6 +51,9 @@ _SHORT_ENTRY_BYTES = 129
 _NAME_LENGTH_AT = 3
 _AROUND_NAME_BYTES = 10
 
+# Up to this many, the entry's own length takes two, and so may the three lengths after its name.
+_CACHED_ENTRY_BYTES = (1 << 14) + 2
+
 # With this many buckets for each name, few prefixes push each other out.
 _BUCKETS_BY_NAME = 32
 _LEAST_BUCKETS = 1 << 14
@@ -255,8 +258,13 @@ class ExampleParser:
         """The records' buffer must be padded, as `Slices.padded` does."""
         record, entries = _entries(records, _FIRST)
         feature, has_kind = np.empty(len(entries), np.int32), np.empty(len(entries), bool)
-        # The first lookups are few, since they may find the cache empty.
-        edges = [0, *range(min(_ENTRIES_AT_ONCE // 16, len(entries)), len(entries), _ENTRIES_AT_ONCE)]
+        # Few lookups are enough to fill an empty cache.
+        edges = [
+            0,
+            *range(
+                _ENTRIES_AT_ONCE // (16 if self._prefixes.is_empty else 1), len(entries), _ENTRIES_AT_ONCE
+            ),
+        ]
         for low, high in zip(edges, [*edges[1:], len(entries)], strict=True):
             some = entries.take(slice(low, high))
             numbers, first, kinds, unknown = self._prefixes.find(some)
@@ -340,6 +348,10 @@ class _PrefixCache:
         self._feature, self._length = np.zeros(buckets, np.int32), np.zeros(buckets, np.int64)
         self._has_kind = np.zeros(buckets, bool)
 
+    @property
+    def is_empty(self) -> bool:
+        return len(self._words) < _LEAST_BUCKETS
+
     def find(self, entries: Slices) -> tuple[Indices, Indices, Mask, Indices]:
         """Each entry's feature, where its values begin, and whether it has a kind. Then the unknown entries."""
         words, buckets = self._hashed(entries)
@@ -350,7 +362,7 @@ class _PrefixCache:
 
     def add(self, entries: Slices, feature: Indices, first: Indices, has_kind: Mask, names: int) -> None:
         compared, length = _compared_bytes(entries), first - entries.begin
-        is_short = (entries.end - entries.begin <= _SHORT_ENTRY_BYTES) & (compared <= PADDING_BYTES)
+        is_short = (entries.end - entries.begin <= _CACHED_ENTRY_BYTES) & (compared <= PADDING_BYTES)
         # All of a prefix must be compared, unless nobody asked for the feature, whose number is then `names`.
         new = (is_short & ((length <= compared) | (feature == names))).nonzero()[0]
         if not len(new):
@@ -377,9 +389,11 @@ class _PrefixCache:
 
 def _compared_bytes(entries: Slices) -> Counts:
     """Those of a whole prefix, or fewer where the list is empty."""
-    name_bytes = entries.data[_NAME_LENGTH_AT:].take(entries.begin)
-    compared: Counts = np.add(name_bytes, _AROUND_NAME_BYTES, dtype=np.int64)
-    return np.minimum(compared, entries.end - entries.begin, out=compared)
+    sizes = entries.end - entries.begin
+    is_long = sizes > _SHORT_ENTRY_BYTES if sizes.max(initial=0) > _SHORT_ENTRY_BYTES else np.False_
+    name_bytes = entries.data[_NAME_LENGTH_AT:].take(entries.begin + is_long)
+    compared: Counts = np.add(name_bytes, _AROUND_NAME_BYTES + 4 * is_long, dtype=np.int64)
+    return np.minimum(compared, sizes, out=compared)
 
 
 @functools.cache

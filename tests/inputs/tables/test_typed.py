@@ -188,6 +188,17 @@ def test_a_label_to_rename_that_no_row_has_is_noted(read):
     assert note.endswith("names '4', which no record has.")
 
 
+def test_columns_of_one_type_keep_their_own_values_gaps_and_faults(read):
+    columns = {"label": [0, 1], "a": [0.5, None], "b": [None, None], "c": [1.5, 2.5], "wide": [2.0**30, 1.0]}
+    table = pa.table(columns, pa.schema({name: pa.float64() for name in columns}))
+    assert [{name: row[name] for name in ("a", "b", "c", "wide")} for row in read(table)] == [
+        {"a": [0.5], "b": None, "c": [1.5], "wide": [2**30]},
+        {"a": None, "b": None, "c": [2.5], "wide": [1]},
+    ]
+    with pytest.raises(BalanceError, match="column 'huge' holds 1e"):
+        read(table.append_column("huge", pa.array([0.5, 1e300])))
+
+
 def test_structs_are_flattened(read):
     table = pa.table({"image": [{"bytes": b"png", "id": 2.0**30}], "__index_level_0__": [4]})
     assert repr(read(table)) == repr([{"image.bytes": [b"png"], "image.id": [2**30]}])

@@ -104,6 +104,7 @@ class RandomAccess(io.RawIOBase):
 
     def __init__(self, path: str, size: int) -> None:
         self._path, self.size, self._at = path, size, 0
+        self._whole = b""
         self.failure: OSError | None = None
 
     def readable(self) -> bool:
@@ -122,12 +123,19 @@ class RandomAccess(io.RawIOBase):
         left = max(self.size - self._at, 0)
         size = left if size < 0 else min(size, left)
         try:
-            data = files.read_ranges([(self._path, self._at, size)])[0]
+            data = self._fetch(self._at, size)
         except OSError as error:
             self.failure = error
             raise
         self._at += size
         return data
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        if self.size > _BUFFER_BYTES:
+            return files.read_ranges([(self._path, offset, size)])[0]
+        # A small file takes one request, where Arrow would make one for each column.
+        self._whole = self._whole or files.read_ranges([(self._path, 0, self.size)])[0]
+        return self._whole[offset : offset + size]
 
     def readinto(self, buffer: Any) -> int:
         data = self.read(len(buffer))
