@@ -38,6 +38,30 @@ def floats(rows: int, columns: int) -> pd.DataFrame:
     return frame.assign(Class=(random.random(rows) < 0.02).astype(np.int64))
 
 
+def orders() -> pd.DataFrame:
+    """Categories, short texts, times, truth values and numbers with gaps. Nothing is tuned to it, nor to `pixels`."""
+    random, rows = np.random.default_rng(0), 400_000
+    words = np.array([f"item-{number}" for number in range(5_000)], object)
+    makers: dict[str, Callable[[], Any]] = {
+        "category": lambda: pd.Categorical(words[random.integers(30, size=rows)]),
+        "text": lambda: words[random.zipf(1.3, rows) % len(words)],
+        "time": lambda: pd.to_datetime(random.integers(16 * 10**8, 17 * 10**8, rows), unit="s"),
+        "flag": lambda: random.random(rows) < 0.3,
+        "count": lambda: random.poisson(4, rows),
+        "amount": lambda: np.where(random.random(rows) < 0.2, np.nan, random.exponential(50, rows)),
+    }
+    columns = {f"{kind}_{number}": make() for kind, make in makers.items() for number in range(4)}
+    return pd.DataFrame(columns).assign(Class=random.choice(3, rows, p=[0.9, 0.08, 0.02]))
+
+
+def pixels() -> pd.DataFrame:
+    """Small images, in a frame around an array that holds them row by row."""
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.integers(256, size=(70_000, 784), dtype=np.uint8), copy=False)
+    frame["Class"] = random.zipf(1.5, len(frame)) % 10
+    return frame
+
+
 def _cut(frame: pd.DataFrame) -> list[pd.DataFrame]:
     return list(train_test_split(frame, test_size=0.2, stratify=frame["Class"], random_state=0))
 
@@ -120,6 +144,8 @@ def run(folder: Path) -> Iterator[Result]:
     yield splitting(fraud, 0.5, with_imbalanced_learn, "numbers")
     yield splitting(floats(120_000, 400), 3, with_pandas, "floats")
     yield splitting(floats(1_500_000, 14), 1.5, with_pandas, "floats")
+    yield splitting(orders(), 3, with_pandas, "mixed columns")
+    yield splitting(pixels(), 3, with_pandas, "bytes")
     yield folds_of_a_frame()
     yield folds_of_groups()
     yield from map(_late_progressive, (3, 10))

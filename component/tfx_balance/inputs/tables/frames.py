@@ -100,7 +100,8 @@ class _DatasetRows(Rows):
 
     def table(self) -> pa.Table:
         embed, features = sys.modules["datasets"].table.embed_array_storage, self.dataset.features
-        table = self.dataset[self.positions]
+        # After `shuffle` or `filter`, each row comes as a chunk of its own.
+        table = self.dataset[self.positions].combine_chunks()
         columns = {name: table[name] for name in table.column_names}
         for name in self.media:
             try:
