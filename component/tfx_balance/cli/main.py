@@ -23,7 +23,8 @@ _HELD = (
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    # At its exit, Python would search all that the libraries loaded for cycles, which is a tenth of a short run.
+    # While the libraries load, and again at its exit, Python would search them for cycles: a fifth of a short run.
+    gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     try:
         return _main(words)
