@@ -17,7 +17,7 @@ from pipelines.local import BEAM_ARGS
 from pipelines.shuttle.pipeline import DATA
 from tfx_balance import ClassBalancer
 from tfx_balance.components.executor import Executor
-from tfx_balance.records import slices, tfrecords
+from tfx_balance.records import tfrecords
 
 
 def shuttle() -> list[bytes]:
@@ -58,9 +58,9 @@ def write_examples(root: Path, records: Iterable[bytes], records_per_file: int) 
         if not (some := list(itertools.islice(records, records_per_file))):
             break
         # Our own writer would only store the images, where ExampleGen's deflates those of a JPEG file.
-        (folder / f"data-{number:05d}.gz").write_bytes(
-            igzip.compress(slices.join(tfrecords.framed(some)).data, 2)
-        )
+        with igzip.open(folder / f"data-{number:05d}.gz", "wb", compresslevel=2) as file:
+            for piece in tfrecords.framed(some):
+                file.write(piece.data)
     return root
 
 

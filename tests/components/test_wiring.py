@@ -312,6 +312,25 @@ def test_a_balancer_before_transform_must_keep_the_natural_totals(steps, amounts
 
 
 @pytest.mark.parametrize(
+    ("amounts", "message"),
+    [
+        ({"per_class": "max"}, "repeats, samples or drops"),
+        ({"keep": {"train": {0: 0.1}}}, "add_upstream_node before"),
+    ],
+)
+def test_a_balancer_behind_an_edge_that_is_added_late_is_seen(steps, tmp_path, amounts, message):
+    first = steps.cut(**amounts).producer_component
+    query = tfx.dsl.Channel(
+        type=artifacts.Examples, producer_component_id=first.id, output_key="balanced_examples"
+    )
+    spans = tfx.dsl.Resolver(dsl.LatestArtifactStrategy, found=query)
+    steps.balance(steps.transform(steps.add(spans, "found")))
+    spans.add_upstream_node(first)
+    with pytest.raises(BalanceError, match=message):
+        compiler.Compiler().compile(pipeline(steps.nodes, tmp_path))
+
+
+@pytest.mark.parametrize(
     ("amounts", "expected"),
     [({"keep": {"train": {0: 0.1}}, "per_class": None}, {0: 100, 1: 5}), ({"per_class": "min"}, None)],
 )

@@ -15,7 +15,7 @@ from pyarrow import parquet
 from tests.support.payments import counts, payments, rows_of_balance
 from tests.support.records import contents
 from tests.support.sizes import shrink
-from tfx_balance import BalanceError, balance, split_table
+from tfx_balance import BalanceError, ClassSummary, balance, split_table
 from tfx_balance.records import tfrecords
 from tfx_balance.standalone import split_files as to_files
 from tfx_balance.standalone import split_rows
@@ -291,3 +291,19 @@ def test_a_run_leaves_all_of_its_files_or_none_and_replaces_no_other(tmp_path):
         with pytest.raises(BalanceError, match="already exists"):
             run(payments(), tmp_path / "out", "label", split_ratios={"a": 1, "b": 1}, balance_splits=[])
     assert contents(tmp_path / "out") == before
+
+
+def test_the_files_of_split_keep_their_natural_totals_or_are_refused(tmp_path):
+    frame = pd.DataFrame({"x": range(1000), "y": [0] * 900 + [1] * 100})
+    split_files(frame, tmp_path / "repeated", "y")
+    for data in (tmp_path / "repeated/train.parquet", tmp_path / "repeated/*.parquet"):
+        with pytest.raises(BalanceError, match="already balanced"):
+            split_table(data, "y")
+    frame.to_parquet(tmp_path / "repeated/other.parquet")
+    for name, rows in (("eval", 200), ("other", 1000)):
+        parts = split_table(tmp_path / f"repeated/{name}.parquet", "y", per_class=None)
+        assert sum(map(len, parts.values())) == rows
+
+    split_files(frame, tmp_path / "thinned", "y", keep={"train": {0: 0.1}}, per_class=None)
+    again = balance({"train": tmp_path / "thinned/train.parquet"}, tmp_path / "again", "y")
+    assert ClassSummary.load(again.files()).counts == {0: 720, 1: 80}

@@ -138,8 +138,8 @@ def test_the_latest_span_and_then_the_latest_time_is_kept(tmp_path):
 @pytest.mark.parametrize(
     ("ids", "message"),
     [
-        ([1, 2, 3, 3], "At least 1 ids .* differ .* pass group_key='id' instead"),
-        (["7", "7.0", "a", "A"], "At least 1 ids"),
+        ([1, 2, 3, 3], "Some ids .* differ .* pass group_key='id' instead"),
+        (["7", "7.0", "a", "A"], "Some ids"),
         ([1, 2, None, [3, 4]], "exactly one value of id_key='id', but 2 of the 4"),
         (["a", "b", " ", ""], "2 of the 4 have none, several, or one that is blank"),
         ([1.0, 2.0, 3.0, 2.0**25], "float32 cannot tell neighbouring ids apart"),
@@ -329,8 +329,8 @@ def given_splits(shared=()):
 @pytest.mark.parametrize(
     ("key", "refusal"),
     [
-        ({"id_key": "id"}, "At least 1 ids of id_key='id', such as 99,"),
-        ({"group_key": "user"}, "1 groups of group_key='user', such as 24,"),
+        ({"id_key": "id"}, "Some ids of id_key='id', such as 99,"),
+        ({"group_key": "user"}, "Some groups of group_key='user', such as 24,"),
     ],
 )
 def test_a_key_alone_keeps_the_given_splits_and_checks_them(tmp_path, key, refusal):

@@ -37,6 +37,11 @@ def shard_path(root: str, split: str, number: int, shards: int) -> str:
     return f"{split_folder(root, split)}/data_tfrecord-{number:05d}-of-{shards:05d}.gz"
 
 
+def table_name(split: str) -> str:
+    """`tfx-balance split` writes this file in place of a split's folder."""
+    return f"{split}.parquet"
+
+
 def pools_folder(root: str, split: str) -> str:
     return f"{own_folder(root)}/pools-{split}"
 

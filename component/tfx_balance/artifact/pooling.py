@@ -72,7 +72,8 @@ def check_natural_totals(root: str, stored: Manifest, paths: Sequence[str] | Non
     given = {tuple(path.split("/")[-2:]) for path in paths or ()}
     for name, split in stored.splits.items():
         count, where = len(split.shards), f"Split {labels.quoted(name)} of {root}"
-        shards = {tuple(layout.shard_path(root, name, i, count).split("/")[-2:]) for i in range(count)}
+        own = [layout.shard_path(root, name, i, count) for i in range(count)]
+        shards = {tuple(path.split("/")[-2:]) for path in own or [f"{root}/{layout.table_name(name)}"]}
         if paths is not None and not shards <= given:
             if not shards & given:
                 continue

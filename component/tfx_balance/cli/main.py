@@ -76,10 +76,11 @@ def _run(given: dict[str, Any], terminal: TextIO) -> str:
 
 
 def _split(given: dict[str, Any], terminal: TextIO) -> str:
-    from tfx_balance.standalone.split_files import file_name, split_files
+    from tfx_balance.artifact.layout import table_name
+    from tfx_balance.standalone.split_files import split_files
 
     report, notes = _work(split_files, given, terminal)
-    return _summary(report, notes, given, [(name, file_name(name)) for name in report["splits"]])
+    return _summary(report, notes, given, [(name, table_name(name)) for name in report["splits"]])
 
 
 def _show(given: dict[str, Any], terminal: TextIO) -> str:

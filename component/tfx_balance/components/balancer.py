@@ -183,7 +183,9 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         if upstream.is_transformed:
             settings.check_transformed()
         upstream.check_natural_totals()
-        if inherited := upstream.weights(settings.weight_key):
+        self._given_weight_key = settings.weight_key
+        self._inherited = inherited = upstream.weights(settings.weight_key)
+        if inherited:
             settings = settings.with_weights_of(*inherited)
         if schema is not None:
             _check_channel("schema", schema, "schema_gen.outputs['schema']")
@@ -225,6 +227,7 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
     @property
     def exec_properties(self) -> dict[str, Any]:
         """Every runner's compiler asks for these once the pipeline is whole, so the wiring is checked here."""
+        wiring.check_later_edges(self, self._given_weight_key, self._inherited)
         wiring.check_evaluators(self)
         if not self._allows_earlier_models:
             wiring.check_earlier_models(self)

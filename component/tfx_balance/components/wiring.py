@@ -253,6 +253,21 @@ class Upstream:
         return (found[0], any(each.get("sample_weight_key") for each in nearest)) if found else None
 
 
+def check_later_edges(balancer: BaseNode, weight_key: str | None, inherited: tuple[str, bool] | None) -> None:
+    """A resolver may get its upstream edge after the balancer was made, and only that shows what lies behind it.
+
+    Without a Transform between them, the executor finds an earlier balancer by its files.
+    """
+    if (upstream := Upstream(balancer.inputs["examples"])).is_transformed:
+        upstream.check_natural_totals()
+        if upstream.weights(weight_key) != inherited:
+            raise BalanceError(
+                f"{balancer.id} was made before the wiring showed that its examples have weights from an earlier "
+                "ClassBalancer, so it would get the natural counts wrong. Call the resolver's add_upstream_node "
+                f"before you make {balancer.id}."
+            )
+
+
 def check_evaluators(balancer: BaseNode) -> None:
     """Refuses an Evaluator unless its examples and its model's are on the same side of the balancer's cut."""
     if not (cut := Output(balancer, balancer.id, BALANCED)).has_new_splits:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from isal import isal_zlib
 
 from tfx_balance import labels
-from tfx_balance.artifact import layout
+from tfx_balance.artifact import layout, manifest
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs import class_files, examples, table_logs, tfrecord_files
 from tfx_balance.inputs.class_files import ClassFolders, FolderOptions, Tree
@@ -104,7 +104,7 @@ class Sources:
     Attributes:
         has_splits: The data came with splits of its own.
         artifacts: The roots of the Examples artifacts that give splits under their own names.
-        paths_by_root: The files that come from each Examples artifact, under whatever names of splits.
+        paths_by_root: The files from each Examples artifact or output of `split`, under whatever names of splits.
         transform: The digest of the Transform graph that encoded the files, if one did.
         folders: The folders that are read whole.
         notes: What the user should know was skipped or pooled.
@@ -173,8 +173,22 @@ class Sources:
                 if folder.startswith(layout.SPLIT_PREFIX) or is_transformed:
                     by_root.setdefault(root, []).append(path)
         self.artifacts.sort()
-        self.paths_by_root = by_root
+        self.paths_by_root = by_root | self._tables_of_split()
         self.transform = examples.common_transform(by_root)
+
+    def _tables_of_split(self) -> dict[str, list[str]]:
+        """By folder, the files that `tfx-balance split` wrote there."""
+        paths = {
+            files.absolute(each.path) for split in self.splits.values() for each in split.files(Kind.PARQUET)
+        }
+
+        def written_in(folder: str) -> list[str]:
+            is_output = files.size(layout.manifest_path(folder)) is not None
+            splits = manifest.load(folder).splits if is_output else ()
+            return sorted(paths.intersection(f"{folder}/{layout.table_name(name)}" for name in splits))
+
+        found = files.map_paths(written_in, sorted(set(map(posixpath.dirname, paths))))
+        return {folder: own for folder, own in found.items() if own}
 
     def _add_whole_folder(self, folder: Location) -> None:
         """A folder that is all the data may have splits of its own."""

@@ -105,14 +105,17 @@ def make_plan(
 
 def _empty_splits(names: list[str], settings: Settings, found: str) -> BalanceError:
     fault = f"Split {labels.listed(names)} would be empty"
-    held = f" With {arg('previous')}, a record that was in an earlier split cannot go there."
     if settings.split_times:
         return BalanceError(
-            f"{fault}: no record that may go there has a time in its range. Check {arg('split_times')}.{held}"
+            f"{fault}: no record that may go there has a time in its range. Check {arg('split_times')}. "
+            f"With {arg('previous')}, a record that was in an earlier split cannot go there."
         )
     way_out = f"to be cut this way ({found}). Use fewer splits, folds or strata."
     if settings.time_key:
-        return BalanceError(f"{fault}: the input has too few different times {way_out}{held}")
+        return BalanceError(
+            f"{fault}: either the latest records are missing, and {arg('previous')} holds all others in earlier "
+            f"splits, or the input has too few different times {way_out}"
+        )
     if settings.group_key:
         return BalanceError(f"{fault}: the input has too few groups in each stratum {way_out}")
     return BalanceError(

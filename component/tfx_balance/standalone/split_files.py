@@ -28,10 +28,6 @@ _WAITING_BYTES = 24 << 20
 _LOG = logging.getLogger(__name__)
 
 
-def file_name(split: str) -> str:
-    return f"{split}.parquet"
-
-
 def split_files(
     data: Any, output: str, label_key: str | Sequence[str], progress: bool | Progress = True, **options: Any
 ) -> Report:
@@ -48,7 +44,7 @@ def split_files(
     call = Call.of(data, label_key, **options)
     call.check_apart(output)
     splits = call.settings.new_splits or list(call.sources.splits)
-    names = [*map(file_name, splits), "class_report", layout.own_folder("").lstrip("/")]
+    names = [*map(layout.table_name, splits), "class_report", layout.own_folder("").lstrip("/")]
     with output_folder.writing(output, names) as places, reporting(progress) as report_progress:
         *paths, report_folder, _ = places
         root = output_folder.work_folder(output)

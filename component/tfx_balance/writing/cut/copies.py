@@ -74,10 +74,7 @@ def keep_latest(index: Index, settings: Settings, counted: Counted) -> Index:
         for ids, refusal in ((in_two_splits, _in_two_splits), (undecided, _undecided)):
             if ids.any():
                 example = counted.quote(index.row_in_input(latest["address"][ids][0]), [str(settings.id_key)])
-                which_ids = (
-                    f"At least {ids.sum():,} ids of {arg('id_key', settings.id_key)}, such as {example},"
-                )
-                raise refusal(which_ids, settings)
+                raise refusal(f"Some ids of {arg('id_key', settings.id_key)}, such as {example},", settings)
 
     rows: Spool[Indices | slice] = index.spool(
         np.flatnonzero(~replaced) if replaced.any() else slice(None) for replaced in is_replaced.drain()
