@@ -330,7 +330,7 @@ def given_splits(shared=()):
     ("key", "refusal"),
     [
         ({"id_key": "id"}, "Some ids of id_key='id', such as 99,"),
-        ({"group_key": "user"}, "Some groups of group_key='user', such as 24,"),
+        ({"group_key": "user"}, r"Groups of group_key='user' \(1 in all, such as 24\)"),
     ],
 )
 def test_a_key_alone_keeps_the_given_splits_and_checks_them(tmp_path, key, refusal):

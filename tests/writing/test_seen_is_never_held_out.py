@@ -181,7 +181,9 @@ def test_versions_of_an_id_that_differ_only_in_a_derived_value_are_refused_and_o
 
 def test_a_group_in_two_given_splits_is_named():
     data = payments(range(10))
-    with pytest.raises(BalanceError, match="Some groups of group_key='day', such as 5, are in more than one"):
+    with pytest.raises(
+        BalanceError, match=r"Groups of group_key='day' \(1 in all, such as 5\) are in more than one"
+    ):
         split_table({"train": data[:110], "test": data[110:]}, "label", group_key="day")
 
 

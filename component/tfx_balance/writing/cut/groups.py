@@ -80,7 +80,7 @@ def cut_groups(
             address = next(
                 each.address[at][0] for each in index if (at := each.group == today[torn[0]]).any()
             )
-            raise _torn(counted.quote(index.row_in_input(address), settings.group_keys), settings)
+            raise _torn(len(torn), counted.quote(index.row_in_input(address), settings.group_keys), settings)
         if settings.new_splits:
             fold = _stratified(pairs, group, today, fold, run, counted.combinations)
 
@@ -147,8 +147,8 @@ def _with_fixed(fold: Indices, group: Indices, fixed: Indices) -> tuple[Indices,
     return fold, np.unique(group[is_fixed & (fixed != fold[group])])
 
 
-def _torn(example: str, settings: Settings) -> BalanceError:
-    groups_of = f"Some groups of {arg('group_key', settings.group_key)}, such as {example},"
+def _torn(groups: int, example: str, settings: Settings) -> BalanceError:
+    groups_of = f"Groups of {arg('group_key', settings.group_key)} ({groups:,} in all, such as {example})"
     if settings.new_splits:
         return BalanceError(
             f"{groups_of} now have records whose ids {PREVIOUS} holds in another split, so either an id or a group "
