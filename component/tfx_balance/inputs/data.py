@@ -17,7 +17,8 @@ from tfx_balance.inputs.sources import Frame, Kind, Location, Sources
 from tfx_balance.inputs.tables import arrow_files, arrow_types, frames, json_lines, pandas_metadata
 from tfx_balance.inputs.tables.csv_files import CsvReader
 from tfx_balance.inputs.tables.options import ColumnRules
-from tfx_balance.inputs.tables.typed import Rows, TablePart, Tables
+from tfx_balance.inputs.tables.rows import Rows
+from tfx_balance.inputs.tables.typed import TablePart, Tables
 from tfx_balance.planning.settings import Role, Settings, TableOptions, with_role
 from tfx_balance.records.parts import Part
 

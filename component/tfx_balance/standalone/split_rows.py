@@ -15,7 +15,8 @@ from tfx_balance.arrays import Counts, Floats, Indices, ceil_div, owners, starts
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.data import Progress
 from tfx_balance.inputs.tables import arrow_types, pandas_metadata
-from tfx_balance.inputs.tables.typed import TablePart, joined
+from tfx_balance.inputs.tables.rows import joined
+from tfx_balance.inputs.tables.typed import TablePart
 from tfx_balance.reporting import outputs, statistics
 from tfx_balance.reporting.report import Report
 from tfx_balance.standalone.call import Call

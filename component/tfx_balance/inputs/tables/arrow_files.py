@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from tfx_balance.inputs.tables import arrow_types, opening, typed
+from tfx_balance.inputs.tables import arrow_types, opening
+from tfx_balance.inputs.tables.rows import SpilledRows, spill
 
 # Those of a file, and of a stream.
 MAGICS = (b"ARROW1", b"\xff\xff\xff\xff")
 
 
-def rows(path: str, folder: str | None) -> list[typed.SpilledRows]:
-    return list(typed.spill(_tables(path), path, folder))
+def rows(path: str, folder: str | None) -> list[SpilledRows]:
+    return list(spill(_tables(path), path, folder))
 
 
 def _tables(path: str) -> Iterator[pa.Table]:

@@ -19,8 +19,8 @@ from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.tables import chunks, csv_cells
 from tfx_balance.inputs.tables.chunks import FLOAT, INTEGER, LARGEST_FLOAT, TEXT, Spilled
 from tfx_balance.inputs.tables.options import ColumnRules
+from tfx_balance.inputs.tables.rows import WRITTEN, SpilledRows, record_bytes
 from tfx_balance.inputs.tables.text_files import Block, CsvFiles, Header, QuoteError, find_header
-from tfx_balance.inputs.tables.typed import WRITTEN, SpilledRows, record_bytes
 from tfx_balance.records.columns import nested
 from tfx_balance.storage import files
 

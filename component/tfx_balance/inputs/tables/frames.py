@@ -14,7 +14,7 @@ from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.tables import arrow_types
 from tfx_balance.inputs.tables.options import ColumnRules
-from tfx_balance.inputs.tables.typed import Rows, spill
+from tfx_balance.inputs.tables.rows import Rows, spill
 
 _NOT_ONE_TYPE = (pa.ArrowException, TypeError, OverflowError, UnicodeError)
 

@@ -20,8 +20,9 @@ import pyarrow.json
 
 from tfx_balance import labels
 from tfx_balance.errors import BalanceError, arg
-from tfx_balance.inputs.tables import opening, typed
+from tfx_balance.inputs.tables import opening
 from tfx_balance.inputs.tables.options import ColumnRules
+from tfx_balance.inputs.tables.rows import SpilledRows, spill
 from tfx_balance.inputs.tables.text_files import matches
 from tfx_balance.records import tfrecords
 from tfx_balance.records.values import check_feature_count
@@ -37,8 +38,8 @@ _OBJECTS = r"(?:(?:\{[^\n]*\})?[ \t\r]*\n)*"
 _KINDS = {bool: "truth values", int: "numbers", float: "numbers", str: "text", list: "lists", dict: "objects"}
 
 
-def rows(path: str, rules: ColumnRules, folder: str | None) -> list[typed.SpilledRows]:
-    return list(typed.spill(_tables(path, rules), path, folder))
+def rows(path: str, rules: ColumnRules, folder: str | None) -> list[SpilledRows]:
+    return list(spill(_tables(path, rules), path, folder))
 
 
 def _tables(path: str, rules: ColumnRules) -> Iterator[pa.Table]:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from tfx_balance import labels
 from tfx_balance.inputs.tables import arrow_types, chunks, pandas_metadata
 from tfx_balance.inputs.tables.opening import RandomAccess, for_arrow
-from tfx_balance.inputs.tables.typed import Rows
+from tfx_balance.inputs.tables.rows import Rows
 from tfx_balance.storage import files
 
 _PART_BYTES = 16 << 20

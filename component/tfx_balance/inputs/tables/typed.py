@@ -1,20 +1,18 @@
 """The one set of rules for all tables. Each kind gives `Rows` of Arrow columns, and these become features here."""
 
-import abc
-import contextlib
 import dataclasses
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfx_balance import labels
-from tfx_balance.arrays import ceil_div, pack
+from tfx_balance.arrays import pack
 from tfx_balance.errors import BalanceError, arg
 from tfx_balance.inputs.tables import arrow_types, chunks, pandas_metadata
 from tfx_balance.inputs.tables.arrow_types import is_list, is_string, plain
@@ -24,15 +22,12 @@ from tfx_balance.inputs.tables.chunks import (
     LARGEST_EXACT_FLOAT,
     LARGEST_FLOAT,
     TEXT,
-    Spilled,
     TableChunk,
 )
 from tfx_balance.inputs.tables.options import ColumnRules
+from tfx_balance.inputs.tables.rows import WRITTEN, JoinedRows, Rows, in_small_batches
 from tfx_balance.records.columns import Stack, nested, stacked
 from tfx_balance.records.values import check_feature_count
-
-# Beside a column of keys, `Rows.read` may give its text under this prefix. No header can hold the character.
-WRITTEN = "\0"
 
 # Files share a part up to about this size, and this number.
 _SMALL_BYTES = 1 << 20
@@ -43,115 +38,6 @@ _CONTENT = pa.null()
 
 # Where a list only tells rows apart, these stand for a missing item.
 _GAPS = {INTEGER: -(2**63), TEXT: b"\0"}
-
-
-@dataclasses.dataclass(frozen=True)
-class Rows(abc.ABC):
-    """Some rows of a table, which one worker reads. The schema is serialised, as some types do not pickle.
-
-    Attributes:
-        bounds: For the columns where it is known without reading, how large their floats are at most.
-        is_renamed: `rename_labels` has been applied, as it must be before the type of a label in text is known.
-        is_several: The rows are those of several files.
-    """
-
-    name: str
-    size: int
-    serialised_schema: bytes
-    bounds: Mapping[str, float]
-
-    is_renamed: ClassVar[bool] = False
-    is_several: ClassVar[bool] = False
-
-    @property
-    def schema(self) -> pa.Schema:
-        return pa.ipc.read_schema(pa.py_buffer(self.serialised_schema))
-
-    @abc.abstractmethod
-    def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """These columns, in this order, some megabytes at a time."""
-
-    @property
-    def own_schema(self) -> pa.Schema:
-        """The columns as they are handed back."""
-        return self.schema
-
-    def read_own(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        return self.read(columns)
-
-
-@dataclasses.dataclass(frozen=True)
-class SpilledRows(Rows):
-    """One batch that waits in a file of its own, or in memory."""
-
-    spilled: Spilled
-
-    def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        yield from pa.Table.from_batches([self.spilled.load()]).select(columns).to_batches()
-
-
-@dataclasses.dataclass(frozen=True)
-class _JoinedRows(Rows):
-    """Small files with the same columns. They share a chunk, which costs as much as some thousand rows do."""
-
-    members: list[Rows]
-
-    is_several = True
-
-    def read(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        return joined(self.read_own(columns))
-
-    def read_own(self, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        return (batch for rows in self.members for batch in rows.read(columns))
-
-
-def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The same rows, in batches that fill a chunk."""
-    for table, _ in _gathered(pa.Table.from_batches([batch]) for batch in batches):
-        # Arrow cannot join every type, such as categories that outgrow their one byte.
-        with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            table = table.combine_chunks()
-        yield from table.to_batches()
-
-
-def _gathered(tables: Iterable[pa.Table]) -> Iterator[tuple[pa.Table, int]]:
-    """Joins neighbours of one schema until they fill a chunk. Yields each result with its bytes."""
-    waiting, size = list[pa.Table](), 0
-    for table in (each for each in tables if each.num_rows):
-        if waiting and (size >= chunks.chunk_bytes(table.num_columns) or table.schema != waiting[0].schema):
-            yield pa.concat_tables(waiting), size
-            waiting, size = [], 0
-        waiting.append(table)
-        size += arrow_types.table_bytes(table)
-    if waiting:
-        yield pa.concat_tables(waiting), size
-
-
-def spill(tables: Iterable[pa.Table], name: str, folder: str | None) -> Iterator[SpilledRows]:
-    """Cuts large tables and joins small ones, so that each batch fills about a chunk."""
-    for table, size in _gathered(tables):
-        schema = table.schema.serialize().to_pybytes()
-        step = ceil_div(table.num_rows, max(size // chunks.chunk_bytes(table.num_columns), 1))
-        for first in range(0, table.num_rows, step):
-            for batch in table.slice(first, step).combine_chunks().to_batches():
-                yield SpilledRows(name, record_bytes(batch), schema, {}, Spilled.of(batch, folder))
-
-
-def record_bytes(batch: pa.RecordBatch) -> int:
-    """Roughly the bytes of all its rows as records."""
-    return arrow_types.table_bytes(batch) + batch.num_rows * chunks.name_bytes(batch.schema.names)
-
-
-def _small(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Cuts the batches until each is small even when its categories are spelt out."""
-    for whole in batches:
-        waiting, most = [whole], 4 * chunks.chunk_bytes(whole.num_columns)
-        while waiting:
-            batch = waiting.pop()
-            if batch.num_rows > 1 and arrow_types.table_bytes(batch) > most:
-                waiting += [batch.slice(batch.num_rows // 2), batch.slice(0, batch.num_rows // 2)]
-            elif batch.num_rows:
-                yield batch
 
 
 def _flat(batch: pa.RecordBatch) -> dict[str, pa.Array]:
@@ -188,14 +74,14 @@ class TablePart:
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """The rows of `chunks`, in the same order, with `schema`."""
-        return _small(self.rows.read_own(self.schema.names))
+        return in_small_batches(self.rows.read_own(self.schema.names))
 
     def chunks(self) -> Iterator[TableChunk]:
         return map(self.chunk_of, self.sources())
 
     def sources(self) -> Iterator[pa.RecordBatch]:
         """What each chunk is made from."""
-        return _small(self.rows.read(self.columns))
+        return in_small_batches(self.rows.read(self.columns))
 
     def chunk_of(self, batch: pa.RecordBatch) -> TableChunk:
         flat = _flat(batch)
@@ -346,7 +232,7 @@ class Tables:
                 first, size = members[0], sum(rows.size for rows in members)
                 name = f"One of the files from {first.name} to {members[-1].name}"
                 yield self.part(
-                    _JoinedRows(name, size, first.serialised_schema, {}, members) if members[1:] else first
+                    JoinedRows(name, size, first.serialised_schema, {}, members) if members[1:] else first
                 )
 
     def part(self, rows: Rows) -> TablePart:
@@ -370,7 +256,9 @@ class Tables:
     def _values(self, name: str, wanted: Callable[[Rows], bool] = bool) -> Iterator[tuple[Rows, pa.Array]]:
         for origin in self._origins.get(name, ()):
             for rows in filter(wanted, origin.rows):
-                yield from ((rows, plain(_flat(each)[name])) for each in _small(rows.read([origin.column])))
+                yield from (
+                    (rows, plain(_flat(each)[name])) for each in in_small_batches(rows.read([origin.column]))
+                )
 
     def _by_schema(self, name: str, origins: list[_Origin]) -> pa.DataType | None:
         """The type of a feature, or None if that depends on the sizes of its numbers."""
@@ -430,7 +318,7 @@ class Tables:
                 by_schema.setdefault(id(origin.rows), (origin.rows, {}))[1][name] = origin.column
         for rows, columns in ((rows, columns) for alike, columns in by_schema.values() for rows in alike):
             wanted = list(dict.fromkeys(column for name, column in columns.items() if name in whole))
-            for flat in map(_flat, _small(rows.read(wanted))) if wanted else ():
+            for flat in map(_flat, in_small_batches(rows.read(wanted))) if wanted else ():
                 for name in flat.keys() & whole.keys():
                     if (largest := _largest_whole_number(plain(flat[name]))) is None:
                         del whole[name]
