@@ -307,3 +307,28 @@ def test_the_files_of_split_keep_their_natural_totals_or_are_refused(tmp_path):
     split_files(frame, tmp_path / "thinned", "y", keep={"train": {0: 0.1}}, per_class=None)
     again = balance({"train": tmp_path / "thinned/train.parquet"}, tmp_path / "again", "y")
     assert ClassSummary.load(again.files()).counts == {0: 720, 1: 80}
+
+
+def test_thinned_splits_are_not_cut_anew_together(tmp_path):
+    frame = pd.DataFrame({"x": range(1000), "y": [0] * 900 + [1] * 100})
+    first = balance(frame, tmp_path, "y", keep={"train": {0: 0.1}}, per_class=None)
+    ratios = {"split_ratios": {"train": 8, "eval": 2}, "per_class": None}
+    with pytest.raises(BalanceError, match="before 'train' was thinned"):
+        balance(first.examples, tmp_path / "anew", "y", **ratios)
+    held = balance(first.examples, tmp_path / "held", "y", previous=first, **ratios)
+    assert ClassSummary.load(held.files("eval")).counts == {0: 180, 1: 20}
+    alone = balance(first.files("train"), tmp_path / "alone", "y", **ratios)
+    assert ClassSummary.load(alone.files("eval")).counts == {0: 140, 1: 16}
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_truth_values_get_no_second_y_by_way_of_a_csv_file(tmp_path, step):
+    frame = pd.DataFrame({"id": range(100), "x": range(100), "y": np.arange(100) < 20})
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    monday, tuesday = (frame, tmp_path / "table.csv")[::step]
+    first = balance(monday, tmp_path / "monday", "y", id_key="id")
+    with pytest.raises(BalanceError, match="rename_labels"):
+        balance(tuesday, tmp_path / "tuesday", "y", id_key="id", previous=first)
+    names = dict(pair[::step] for pair in (("False", "0"), ("True", "1")))
+    second = balance(tuesday, tmp_path / "tuesday", "y", id_key="id", previous=first, rename_labels=names)
+    assert ClassSummary.load(second.files()).y == ClassSummary.load(first.files()).y

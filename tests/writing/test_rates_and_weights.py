@@ -186,7 +186,9 @@ def natural_totals(result):
 def test_natural_totals_hold_however_the_records_are_handed_over(tmp_path, route, amounts):
     records = [record(x=i) + each for i, each in enumerate(weighted(lambda i: 2.0))]
     first = without_beam(tmp_path / "1", records, id_key="id", weight_key="w", **RATIOS, **amounts)
-    second = balance(HANDED_OVER[route](first), tmp_path / "2", "label")
+    is_cut_again = route in ("the files of each split", "a pattern")
+    held = {"previous": first.root, "id_key": "id"} if is_cut_again else {}
+    second = balance(HANDED_OVER[route](first), tmp_path / "2", "label", **held)
     assert natural_totals(second) == pytest.approx({0: 720, 1: 80})
     stored = manifest.load(second.examples)
     assert stored.features.keys() - stored.hidden_features == {"x"}

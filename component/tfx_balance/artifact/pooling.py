@@ -64,12 +64,12 @@ def _check_transforms(root_by_digest: dict[str | None, str]) -> None:
         )
 
 
-def check_natural_totals(root: str, stored: Manifest, paths: Sequence[str] | None = None) -> None:
+def check_natural_totals(root: str, stored: Manifest, paths: Sequence[str] | None = None) -> list[str]:
     """Refuses files of an artifact from which a later run could not count what the first one counted.
 
-    A split may be given or left out, but only as a whole. Without `paths`, all are given.
+    A split may be given or left out, but only as a whole. Without `paths`, all are given. Returns those that are.
     """
-    given = {tuple(path.split("/")[-2:]) for path in paths or ()}
+    given, whole = {tuple(path.split("/")[-2:]) for path in paths or ()}, []
     for name, split in stored.splits.items():
         count, where = len(split.shards), f"Split {labels.quoted(name)} of {root}"
         own = [layout.shard_path(root, name, i, count) for i in range(count)]
@@ -98,6 +98,19 @@ def check_natural_totals(root: str, stored: Manifest, paths: Sequence[str] | Non
                 f"they stand for, so the natural counts would be wrong. {as_it_was} or "
                 f"{arg('sample_weight_key', 'sample_weight')}."
             )
+        whole.append(name)
+    return whole
+
+
+def check_can_be_cut_anew(root: str, stored: Manifest, splits: Sequence[str]) -> None:
+    """A new cut follows the same order as the last, so a split would get the records of one rate of sampling."""
+    sampled = [name for name in splits if sum(stored.splits[name].written) < sum(stored.splits[name].natural)]
+    if sampled and len(splits) > 1 and stored.units:
+        raise BalanceError(
+            f"{root} was cut into splits before {labels.listed(sampled)} was thinned or sampled, so new splits of them "
+            f"together would not have the natural mix. Cut the data that went into it, keep its splits, or pass it as "
+            f"{arg('previous')}."
+        )
 
 
 def check_disjoint(artifacts: Sequence[tuple[str, Manifest]]) -> None:

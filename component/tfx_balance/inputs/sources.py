@@ -231,7 +231,8 @@ class Sources:
         if tree.holds(layout.manifest_path(tree.path)):
             raise BalanceError(
                 f"{tree.path} was written by `tfx-balance split`, so its tables may hold repeats. Give the data that "
-                f"went into it and, to keep its splits, this folder as {arg('previous')}."
+                f"went into it and, to keep its splits, this folder as {arg('previous')}. Or name those of its Parquet "
+                "files that have no repeats."
             )
         table_logs.refuse_logged(tree.path)
         if (names := table_logs.saved_files(tree) or self._table_files(tree)) is not None:

@@ -130,6 +130,7 @@ def resolve_classes(
     if earlier and earlier.task != "bins":
         y = dict(zip(labels.typed_like(found[0], earlier.labels), earlier.y, strict=True))
     new = [label for label in found if label not in y]
+    _refuse_respelt_truth(key, [label for label in y if label not in counts], new)
     if isinstance(found[0], str) and new:
         where = f"upstream or, in a table, with {arg('rename_labels')}"
         if_two = f"list all classes in {arg('classes', ...)}"
@@ -152,6 +153,19 @@ def resolve_classes(
 
 def _look(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().removesuffix(".").casefold()
+
+
+def _refuse_respelt_truth(feature: str, gone: Sequence[Label], new: Sequence[Label]) -> None:
+    """A table's truth values are the labels 0 and 1, but those of its CSV file are words."""
+    before, now = ({_look(str(label)): label for label in each} for each in (gone, new))
+    for pair in (("0", "false"), ("1", "true")):
+        for old, current in (pair, pair[::-1]):
+            if old in before and current in now:
+                raise BalanceError(
+                    f"Feature {feature!r} has the label {now[current]!r} where {arg('previous')} had "
+                    f"{before[old]!r}, so the class would get a second y. Spell the labels as before, upstream or with "
+                    f"{arg('rename_labels')}, or list them in order of y in {arg('classes', ...)}."
+                )
 
 
 def refuse_lookalikes(feature: str, texts: Iterable[str], where: str, if_two: str) -> None:

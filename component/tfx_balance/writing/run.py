@@ -82,7 +82,7 @@ class Run:
     ) -> "Run":
         """Parses the tables that are text, and logs the notes. `previous` has the roots of `balanced_examples`."""
         progress = progress or (lambda step, done, total: None)
-        upstream = _upstream(sources)
+        upstream = _upstream(sources, bool(settings.new_splits) and not previous)
         settings = _with_weights_of(upstream, settings)
         settings.check_split_names(settings.new_splits or list(sources.splits))
         times.check_split_times(settings.split_times)
@@ -104,12 +104,14 @@ class Run:
         )
 
 
-def _upstream(sources: Sources) -> list[tuple[str, Manifest]]:
+def _upstream(sources: Sources, cuts_anew: bool) -> list[tuple[str, Manifest]]:
     found = []
     for root, paths in sorted(sources.paths_by_root.items()):
         if manifest.is_artifact(root):
             stored = manifest.load(root)
-            pooling.check_natural_totals(root, stored, paths)
+            splits = pooling.check_natural_totals(root, stored, paths)
+            if cuts_anew:
+                pooling.check_can_be_cut_anew(root, stored, splits)
             found.append(
                 (root, stored if root in sources.artifacts else dataclasses.replace(stored, units=None))
             )
