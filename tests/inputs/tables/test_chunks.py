@@ -45,15 +45,16 @@ def test_columns_are_what_protobuf_decodes_from_the_records(batch):
 
 def test_the_checksum_follows_values_order_and_gaps():
     def checksum(values, name="a", **exact):
-        return TableChunk(2, [Stack([name], pa.array(values))], exact, "t").checksum()
+        return TableChunk(2, [Stack([name], values)], exact, "t").checksum()
 
     text = [pa.array(each, pa.large_binary()) for each in (["ab", "c"], ["a", "bc"], ["ab", "d"])]
     lists = [pa.array(each, pa.large_list(pa.int64())) for each in ([[1, 2], []], [[1, 2], None])]
-    found = [checksum(each) for each in ([1, 2], [2, 1], [1, None], [None, 1], *text, *lists)]
-    assert len({*found, checksum([1, 2], "b")}) == 10
+    numbers = [pa.array(each) for each in ([1, 2], [2, 1], [1, None], [None, 1])]
+    found = [checksum(each) for each in (*numbers, *text, *lists)]
+    assert len({*found, checksum(numbers[0], "b")}) == 10
     assert checksum(pa.array([0, 1, 2])[1:]) == found[0]
 
     assert (
-        len({found[0], *(checksum([1, 2], a=pa.array(each)) for each in ([1.0, 2.0], [1.0, 2.00000001]))})
+        len({found[0], *(checksum(numbers[0], a=pa.array(each)) for each in ([1.0, 2.0], [1.0, 2.00000001]))})
         == 3
     )
