@@ -76,6 +76,15 @@ class Steps:
         node.add_upstream_node(output.producer_component)
         return self.add(node, "found")
 
+    def behind_a_late_edge(self, output, add_the_rest):
+        """A resolver of `output` and a Transform, where the resolver gets its edge after all else is made."""
+        query = tfx.dsl.Channel(
+            type=output.type, producer_component_id=output.producer_component_id, output_key=output.output_key
+        )
+        node = tfx.dsl.Resolver(dsl.LatestArtifactStrategy, found=query)
+        add_the_rest(self.transform(self.add(node, "found")))
+        node.add_upstream_node(output.producer_component)
+
     def last_model(self):
         query = tfx.dsl.Channel(type=artifacts.Model)
         return self.add(tfx.dsl.Resolver(dsl.LatestArtifactStrategy, model=query), "model")
@@ -319,15 +328,31 @@ def test_a_balancer_before_transform_must_keep_the_natural_totals(steps, amounts
     ],
 )
 def test_a_balancer_behind_an_edge_that_is_added_late_is_seen(steps, tmp_path, amounts, message):
-    first = steps.cut(**amounts).producer_component
-    query = tfx.dsl.Channel(
-        type=artifacts.Examples, producer_component_id=first.id, output_key="balanced_examples"
-    )
-    spans = tfx.dsl.Resolver(dsl.LatestArtifactStrategy, found=query)
-    steps.balance(steps.transform(steps.add(spans, "found")))
-    spans.add_upstream_node(first)
+    steps.behind_a_late_edge(steps.cut(**amounts), steps.balance)
     with pytest.raises(BalanceError, match=message):
         compiler.Compiler().compile(pipeline(steps.nodes, tmp_path))
+
+
+def parameters_of(steps, tmp_path, node_id):
+    nodes = compiler.Compiler().compile(pipeline(steps.nodes, tmp_path)).nodes
+    (node,) = (each.pipeline_node for each in nodes if each.pipeline_node.node_info.id == node_id)
+    return {name: value.field_value for name, value in node.parameters.parameters.items()}
+
+
+def test_groups_that_are_cut_anew_behind_a_late_edge_are_seen(steps, tmp_path):
+    steps.behind_a_late_edge(steps.cut(group_key="user"), steps.balance)
+    assert parameters_of(steps, tmp_path, "ClassBalancer1")["unheld_groups"].int_value == 1
+
+
+def test_an_importer_behind_a_late_edge_is_seen_and_leaves_twin_cuts_alike(steps, tmp_path):
+    def score_on_a_twin(examples):
+        cut = {"resplit_transformed": True}
+        steps.evaluate(steps.train(steps.cut(examples, **cut)), steps.cut(examples, per_class="max", **cut))
+
+    steps.behind_a_late_edge(
+        steps.add(tfx.dsl.Importer("old", artifacts.Examples), "result"), score_on_a_twin
+    )
+    assert parameters_of(steps, tmp_path, "ClassBalancer")["imported"].string_value == '["old"]'
 
 
 @pytest.mark.parametrize(

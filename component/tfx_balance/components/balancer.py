@@ -183,7 +183,7 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         if upstream.is_transformed:
             settings.check_transformed()
         upstream.check_natural_totals()
-        self._given_weight_key = settings.weight_key
+        self._given_weight_key, self._keeps_splits = settings.weight_key, not settings.new_splits
         self._inherited = inherited = upstream.weights(settings.weight_key)
         if inherited:
             settings = settings.with_weights_of(*inherited)
@@ -201,10 +201,6 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
         if settings.derive_fn is not None:
             digest = _derive_digest(parameters["derive_fn"])
             parameters["derive_digest"], self._watches_source = digest or uuid.uuid4().hex, bool(digest)
-        if imported := upstream.imported:
-            parameters["imported"] = json.dumps(imported)
-        if not settings.new_splits and upstream.has_unheld_groups:
-            parameters["unheld_groups"] = 1
         outputs = {
             name: types.Channel(type=output.type) for name, output in ClassBalancerSpec.OUTPUTS.items()
         }
@@ -226,12 +222,17 @@ class ClassBalancer(base_beam_component.BaseBeamComponent):
 
     @property
     def exec_properties(self) -> dict[str, Any]:
-        """Every runner's compiler asks for these once the pipeline is whole, so the wiring is checked here."""
-        wiring.check_later_edges(self, self._given_weight_key, self._inherited)
+        """Every runner's compiler asks for these once the pipeline is whole, so the wiring is read here."""
+        upstream = wiring.Upstream(self.inputs["examples"])
+        upstream.check_later_edges(self.id, self._given_weight_key, self._inherited)
         wiring.check_evaluators(self)
         if not self._allows_earlier_models:
             wiring.check_earlier_models(self)
         properties = self.spec.exec_properties
+        if imported := upstream.imported:
+            properties["imported"] = json.dumps(imported)
+        if self._keeps_splits and upstream.has_unheld_groups:
+            properties["unheld_groups"] = 1
         if self._watches_source:
             # A notebook may run one component again after an edit.
             properties["derive_digest"] = _derive_digest(properties["derive_fn"]) or uuid.uuid4().hex

@@ -252,20 +252,21 @@ class Upstream:
             )
         return (found[0], any(each.get("sample_weight_key") for each in nearest)) if found else None
 
+    def check_later_edges(
+        self, balancer_id: str, given: str | None, weights: tuple[str, bool] | None
+    ) -> None:
+        """A resolver may get its upstream edge after the balancer was made, and only that shows what lies behind it.
 
-def check_later_edges(balancer: BaseNode, weight_key: str | None, inherited: tuple[str, bool] | None) -> None:
-    """A resolver may get its upstream edge after the balancer was made, and only that shows what lies behind it.
-
-    Without a Transform between them, the executor finds an earlier balancer by its files.
-    """
-    if (upstream := Upstream(balancer.inputs["examples"])).is_transformed:
-        upstream.check_natural_totals()
-        if upstream.weights(weight_key) != inherited:
-            raise BalanceError(
-                f"{balancer.id} was made before the wiring showed that its examples have weights from an earlier "
-                "ClassBalancer, so it would get the natural counts wrong. Call the resolver's add_upstream_node "
-                f"before you make {balancer.id}."
-            )
+        Without a Transform between them, the executor finds an earlier balancer by its files.
+        """
+        if self.is_transformed:
+            self.check_natural_totals()
+            if self.weights(given) != weights:
+                raise BalanceError(
+                    f"{balancer_id} was made before the wiring showed that its examples have weights from an earlier "
+                    "ClassBalancer, so it would get the natural counts wrong. Call the resolver's add_upstream_node "
+                    f"before you make {balancer_id}."
+                )
 
 
 def check_evaluators(balancer: BaseNode) -> None:
@@ -351,7 +352,8 @@ def _cut_of(output: Output) -> tuple[Any, ...]:
         # Comparing two placeholders would make a third, and give no answer.
         name: id(value) if isinstance(value, Placeholder) else value
         for name, value in output.properties.items()
-        if name not in with_role(Role.AFTER_CUT)
+        # `imported` follows from the examples, and is not there until a compiler has asked that balancer.
+        if name not in (*with_role(Role.AFTER_CUT), "imported")
     }
     return output.inputs["examples"], "previous" in output.inputs, properties
 
