@@ -43,7 +43,10 @@ def fit(
     model.compile(optimizer, loss, steps_per_execution=steps)
     train = balanced_input_fn(data.files("train"), batches, seed=seed, start_step=optimizer, **reading)
     encoded = train.map(lambda features, *rest: (encode(features), *rest)).prefetch(2)
-    model.fit(encoded, steps_per_epoch=steps, verbose=0)
+    options = tf.data.Options()
+    # Otherwise each of the many runs may end with a wait of up to a minute for tf.data's tuning thread.
+    options.autotune.enabled = False
+    model.fit(encoded.with_options(options), steps_per_epoch=steps, verbose=0)
     return int(optimizer.iterations)
 
 
