@@ -4,8 +4,8 @@ import os
 import subprocess
 import sys
 
+from scripts.processes import free_ports
 from tests.support.fixtures import FORMAT_2
-from tests.support.records import free_port
 
 
 def start(module, *arguments):
@@ -29,6 +29,6 @@ def test_one_process_goes_on_exactly(tmp_path):
 
 
 def test_two_processes_go_on_exactly_and_are_refused_what_keras_would_break(tmp_path):
-    port = free_port()
+    (port,) = free_ports(1)
     processes = [start("jax_process", number, port, tmp_path / str(number)) for number in range(2)]
     assert last_lines(processes) == [(["resumed on 2 processes"], 0)] * 2

@@ -10,7 +10,6 @@ import pytest
 from PIL import Image
 
 from tests.support import torch_jobs
-from tests.support.records import free_port
 from tests.support.torch_jobs import EPOCHS, MANUAL, TEXT_LABELS
 from tfx_balance import BalancedSampler, Equal
 
@@ -21,7 +20,7 @@ BATCHES_AN_EPOCH = 10
 
 
 def run(folder, processes, code=CODE, **arguments):
-    return torch_jobs.run(torch_jobs.under_trainer, code, folder, processes, free_port(), **arguments)
+    return torch_jobs.run(torch_jobs.under_trainer, code, folder, processes, **arguments)
 
 
 def outcome(folder):

@@ -9,7 +9,6 @@ import pytest
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from tests.support import torch_jobs
-from tests.support.records import free_port
 from tests.support.torch_jobs import DATASET, EPOCHS, LABELS, lines_under
 from tfx_balance import BalancedSampler, Equal
 
@@ -21,9 +20,7 @@ FRAMEWORKS = {
 
 
 def run(name, folder, processes, code=None, **arguments):
-    return torch_jobs.run(
-        FRAMEWORKS[name], code or lines_under(name), folder, processes, free_port(), **arguments
-    )
+    return torch_jobs.run(FRAMEWORKS[name], code or lines_under(name), folder, processes, **arguments)
 
 
 def edited(name, *replacements):

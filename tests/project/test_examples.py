@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -99,6 +100,7 @@ def test_the_tuner_in_the_manual_finds_that_balance_helps(tmp_path):
     code = re.search(r"```python\n(import keras_tuner.*?)```", page, re.DOTALL)[1]
     module = tmp_path / "tuned.py"
     module.write_text((ROOT / "tests/modules/user_code.py").read_text() + code)
+    keras.utils.set_random_seed(0)
     rng = np.random.default_rng(0)
     records = [record(label=label, x=rng.normal(2 * label)) for label in [0] * 1900 + [1] * 100]
     write_tfrecords(tmp_path / "data/records.gz", records)

@@ -24,7 +24,8 @@ def pattern(tmp_path_factory):
 
 def output_of(code, pattern):
     command = [sys.executable, "-c", START + code, pattern]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    # The limit is for a hang. Freeing an iterator can take a minute, while tf.data's tuning thread sleeps.
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert "Traceback" not in done.stderr
     return done.stdout

@@ -14,10 +14,11 @@ import pytest
 import tensorflow as tf
 
 from pipelines.shuttle import module
+from scripts.processes import LOOPBACK, free_ports
 from tests.support import keras_cases
 from tests.support.docs import trainer_module
 from tests.support.recipe_cases import counts_by_step
-from tests.support.records import free_port, record
+from tests.support.records import record
 from tests.support.runs import take, without_beam
 from tfx_balance import (
     BalanceError,
@@ -276,7 +277,7 @@ def test_mirrored_strategy_on_two_devices(pattern, stream, tmp_path):
 
 def test_two_worker_processes_are_killed_and_resumed(pattern, tmp_path):
     def run(killed_at):
-        cluster = {"worker": [f"127.0.0.1:{free_port()}" for _ in range(2)]}
+        cluster = {"worker": [f"{LOOPBACK}:{port}" for port in free_ports(2)]}
         configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in range(2)]
         workers = [
             start_worker("multi-worker", pattern, tmp_path / str(i), str(killed_at), TF_CONFIG=config)

@@ -2,7 +2,6 @@
 
 import gzip
 import itertools
-import socket
 import struct
 import zlib
 from pathlib import Path
@@ -52,12 +51,6 @@ def write_files(root, contents):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_bytes(content)
     return root
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def masked_crc(data):

@@ -20,6 +20,7 @@ import torch
 import transformers
 from transformers import BertForSequenceClassification, Trainer
 
+from scripts.processes import free_ports
 from tfx_balance import BalancedSampler, Equal
 
 MANUAL = Path(__file__).parents[2] / "docs/guides/pytorch-and-jax.md"
@@ -196,9 +197,10 @@ def _process(framework, code, job, port):
         raise
 
 
-def run(framework, code, folder, world_size, port, save_at=None, kill_at=None):
+def run(framework, code, folder, world_size, save_at=None, kill_at=None):
     """Returns the exit code of each process, and the rows of its batches."""
     folder.mkdir(exist_ok=True)
+    (port,) = free_ports(1)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
     logs = [folder / f"rows-{rank}" for rank in range(world_size)]
